@@ -1,7 +1,9 @@
+import errno
 import functools
 import hashlib
 import http.server
 import os
+import random
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ from trainshed.data.downloads import copy_into_store
 from trainshed.errors import InputError, StoreError
 from trainshed.recipe import Data
 from trainshed.store import Location
+from trainshed.store.folder import write_uncached
 
 
 def test_files_and_folders(store, tmp_path):
@@ -35,6 +38,22 @@ def test_files_and_folders(store, tmp_path):
     for missing in (folder.read, lambda: folder.download(tmp_path / "copy")):
         with pytest.raises(FileNotFoundError):
             missing()
+
+
+@pytest.mark.parametrize("size", [0, 4097, 2**20, 3 * 2**20 + 5])
+@pytest.mark.parametrize("allowed", [0, 1, 9])
+def test_an_uncached_write_is_whole_however_many_direct_writes_the_system_allows(tmp_path, monkeypatch, size, allowed):
+    data, writes = random.Random(size).randbytes(size), [os.write] * allowed
+
+    def write(descriptor, block):
+        if not writes:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return writes.pop()(descriptor, block)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write)
+        write_uncached(tmp_path / "new/shard", data)
+    assert [path.read_bytes() for path in (tmp_path / "new").iterdir()] == [data]
 
 
 def test_an_exclusive_write_keeps_the_first(store):

@@ -2,6 +2,7 @@
 
 import io
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from trainshed.manifest import StoredFile
 from trainshed.store import Location
+from trainshed.store.folder import write_uncached
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,16 @@ def deserialize(data: bytes) -> pa.Table:
     return pa.ipc.open_file(pa.py_buffer(data)).read_all()
 
 
-def write_table(table: pa.Table, location: Location) -> StoredFile:
+def write_table(table: pa.Table, location: Location, read_soon: bool = True) -> StoredFile:
     data = serialize(table)
-    location.write(data)
-    return StoredFile.of(location.name, data)
+    with ThreadPoolExecutor(1) as hasher:
+        # A write mostly waits, for the disk or the network.
+        stored = hasher.submit(StoredFile.of, location.name, data)
+        if location.local_path and not read_soon:
+            write_uncached(location.local_path, data)
+        else:
+            location.write(data)
+    return stored.result()
 
 
 def read_table(location: Location) -> pa.Table:

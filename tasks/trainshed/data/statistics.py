@@ -45,7 +45,7 @@ def add_tallies(first: Tallies, second: Tallies) -> Tallies:
 
 
 def write_shard(table: pa.Table, folder: Location, split: str, number: int, unknown_id: int | None) -> Tallies:
-    stored = write_table(table, folder / f"{split}-{number:05d}.arrow").model_dump()
+    stored = write_table(table, folder / f"{split}-{number:05d}.arrow", read_soon=False).model_dump()
     if "tokens" in table.column_names:
         tokens = column_array(table, "tokens")
         shard = Shard(**stored, rows=len(table), tokens=len(tokens))

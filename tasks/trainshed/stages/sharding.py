@@ -91,12 +91,16 @@ class Workshop:
         in_order = [item for item in placed if item.split != "train" or self.order != "shuffled"]
         tallies = [self.spread(in_order).map(partial(_write_in_order, finish, write, placement))] if in_order else []
         if shuffled:
-            blocks = self.spread(shuffled).flatMap(partial(_scatter, finish, placement))
-            # A task must hold all its rows at once, so only light ones let it write many shards.
-            tasks = min(placement.shards, self.spark.defaultParallelism) if load else placement.shards
-            tallies.append(
-                blocks.partitionBy(tasks, int).mapPartitions(partial(_write_gathered, write, placement, load))
-            )
+            scatter = partial(_scatter, finish, placement)
+            if load:
+                # Such rows are so light that each task reads them all sooner than Spark can shuffle them.
+                tasks = min(placement.shards, self.spark.defaultParallelism)
+                blocks = self.spread(range(tasks)).flatMap(
+                    lambda task: (block for item in shuffled for block in scatter(item) if block[0] % tasks == task)
+                )
+            else:
+                blocks = self.spread(shuffled).flatMap(scatter).partitionBy(placement.shards, int)
+            tallies.append(blocks.mapPartitions(partial(_write_gathered, write, placement, load)))
         # A tree, since each tally holds a sum the size of an image.
         return reduce(add_tallies, (rdd.treeReduce(add_tallies, depth=2 if len(placed) > 64 else 1) for rdd in tallies))
 

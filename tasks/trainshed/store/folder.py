@@ -1,5 +1,7 @@
 """A store in the local file system."""
 
+import fcntl
+import mmap
 import os
 import shutil
 import stat
@@ -13,6 +15,7 @@ from trainshed.errors import StoreError
 from trainshed.store.backend import FileInfo
 
 _UNFINISHED = ".trainshed-unfinished"
+_DIRECT_BYTES = 2**20
 
 
 @contextmanager
@@ -39,6 +42,21 @@ def atomic_file(path: Path, exclusive: bool = False) -> Iterator[BinaryIO]:
         (os.link if exclusive else os.replace)(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def write_uncached(path: Path, data: bytes) -> None:
+    """Straight to the disk where the system allows it: filling the page cache costs more, and evicts the input."""
+    with _explained("write", str(path)), atomic_file(path) as file, mmap.mmap(-1, _DIRECT_BYTES) as aligned:
+        descriptor, written = file.fileno(), 0
+        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+        # The ordinary write below takes whatever is left, and reports any trouble that it shares.
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
+            while len(data) - written >= _DIRECT_BYTES:
+                aligned[:] = memoryview(data)[written : written + _DIRECT_BYTES]
+                written += os.write(descriptor, aligned)
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+        file.write(memoryview(data)[written:])
 
 
 class FolderBackend:
