@@ -3,9 +3,12 @@
 TensorFlow's ring would serialise them and send them through gRPC and the loopback device, on the cores that train.
 """
 
+import itertools
 import mmap
 import os
 import secrets
+import select
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +18,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 _ALIGNMENT = 64
 _WORD = np.dtype(np.int64).itemsize
+# A core that goes to sleep is slow to wake, most of all a virtual one, and a peer is seldom later than this.
+_AWAKE_SECONDS = 0.01
 
 
 class _Area:
@@ -32,6 +37,14 @@ class _Area:
         typed: Array = self._bytes[offset:end].view(dtype)
         return typed
 
+    def arrays(self, like: Sequence[Array]) -> list[Array]:
+        """The area begins with their sizes."""
+        views, offset = [], _aligned(len(like) * _WORD)
+        for count, array in zip(self.view(0, len(like), np.int64).tolist(), like, strict=True):
+            views.append(self.view(offset, count, array.dtype).reshape(-1, *array.shape[1:]))
+            offset += _aligned(views[-1].nbytes)
+        return views
+
 
 def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
@@ -44,12 +57,20 @@ def _empty_like(array: Array) -> Array:
     return memory[start : start + array.nbytes].view(array.dtype)
 
 
-class SharedMemory:
-    """Each worker adds up one slice of every array, in the order of the ranks, and copies the others' slices."""
+def _sum(terms: Sequence[Array]) -> Array:
+    total: Array = np.add(terms[0], terms[1], out=_empty_like(terms[0]))
+    for term in terms[2:]:
+        total += term
+    return total
 
-    def __init__(self, rank: int, parts: Sequence[_Area], totals: Sequence[_Area], bells: Sequence[int]) -> None:
-        self._rank, self._parts, self._totals, self._bells = rank, parts, totals, bells
-        self._others = [other for other in range(len(bells)) if other != rank]
+
+class SharedMemory:
+    """Each worker writes to two areas in turn, so that it can fill one while the others still read the other."""
+
+    def __init__(self, rank: int, areas: Sequence[Sequence[_Area]], bells: Sequence[int]) -> None:
+        self._rank, self._areas, self._bells = rank, itertools.cycle(areas), bells
+        self._own_bell = select.poll()
+        self._own_bell.register(bells[rank], select.POLLIN)
 
     @classmethod
     def join(cls, rank: int, gather: Callable[[Array], Array]) -> "SharedMemory | None":
@@ -62,60 +83,44 @@ class SharedMemory:
         opened = [_open(*card) for card in gather(np.array([[token, os.getpid(), *own]], np.int64)).tolist()]
         if not gather(np.array([all(opened)], np.int64)).all():
             return None
-        parts, totals, bells = zip(*filter(None, opened), strict=True)
-        return cls(rank, list(map(_Area, parts)), list(map(_Area, totals)), bells)
+        *areas, bells = zip(*filter(None, opened), strict=True)
+        return cls(rank, [list(map(_Area, turn)) for turn in areas], bells)
+
+    def exchange(self, dense: Sequence[Array], rows: Sequence[Array]) -> list[Array]:
+        """The sums of `dense`, and then all workers' `rows`, both in the order of the ranks."""
+        shown = self._show([*(array.reshape(-1) for array in dense), *rows])
+        terms, joined = shown[: len(dense)], [np.concatenate(arrays) for arrays in shown[len(dense) :]]
+        if (size := len(self._bells)) == 2 or not dense:
+            sums = list(map(_sum, terms))
+        else:
+            # Among more than two, sharing out the additions is worth a second wait.
+            slices = [_sum([np.array_split(term, size)[self._rank] for term in each]) for each in terms]
+            sums = [
+                np.concatenate(pieces, out=_empty_like(array))
+                for pieces, array in zip(self._show(slices), dense, strict=True)
+            ]
+        return [*(total.reshape(array.shape) for total, array in zip(sums, dense, strict=True)), *joined]
+
+    def _show(self, arrays: Sequence[Array]) -> list[Sequence[Array]]:
+        """Every worker's version of each array. They may differ in length, and last until the next call."""
+        areas = next(self._areas)
+        own = areas[self._rank]
+        own.view(0, len(arrays), np.int64)[:] = [array.size for array in arrays]
+        for shared, array in zip(own.arrays(arrays), arrays, strict=True):
+            shared[...] = array
+        self._wait_for_all()
+        return list(zip(*(arrays if area is own else area.arrays(arrays) for area in areas), strict=True))
 
     def _wait_for_all(self) -> None:
         """A peer that has died never rings; the launcher's watchdog ends the wait."""
-        for other in self._others:
-            os.write(self._bells[other], b"\0")
-        missing = len(self._others)
+        for rank, bell in enumerate(self._bells):
+            if rank != self._rank:
+                os.write(bell, b"\0")
+        missing, bedtime = len(self._bells) - 1, time.monotonic() + _AWAKE_SECONDS
         while missing:
+            while not self._own_bell.poll(0) and time.monotonic() < bedtime:
+                os.sched_yield()
             missing -= len(os.read(self._bells[self._rank], missing))
-
-    def exchange(self, dense: Sequence[Array], rows: Sequence[Array]) -> list[Array]:
-        """The sums of `dense`, and then all workers' `rows`, joined in the order of the ranks."""
-        rank, size = self._rank, len(self._bells)
-        self._parts[rank].view(0, len(rows), np.int64)[:] = [array.size for array in rows]
-        offset, slices = _aligned(len(rows) * _WORD), []
-        for array in dense:
-            flat = array.reshape(-1)
-            cuts = [slice(len(flat) * n // size, len(flat) * (n + 1) // size) for n in range(size)]
-            shared = self._parts[rank].view(offset, len(flat), flat.dtype)
-            for other in self._others:
-                shared[cuts[other]] = flat[cuts[other]]
-            slices.append((flat, offset, cuts))
-            offset += _aligned(flat.nbytes)
-        for shared, array in zip(self._rows_of(rank, offset, rows), rows, strict=True):
-            shared[...] = array
-        self._wait_for_all()
-
-        for flat, start, cuts in slices:
-            terms = [
-                flat if n == rank else area.view(start, len(flat), flat.dtype) for n, area in enumerate(self._parts)
-            ]
-            total = self._totals[rank].view(start, len(flat), flat.dtype)[cuts[rank]]
-            np.add(terms[0][cuts[rank]], terms[1][cuts[rank]], out=total)
-            for term in terms[2:]:
-                total += term[cuts[rank]]
-        by_rank = [self._rows_of(n, offset, rows) for n in range(size)]
-        joined = [np.concatenate(arrays) for arrays in zip(*by_rank, strict=True)]
-        self._wait_for_all()
-
-        sums = []
-        for (flat, start, cuts), array in zip(slices, dense, strict=True):
-            pieces = [
-                area.view(start, len(flat), flat.dtype)[cut] for area, cut in zip(self._totals, cuts, strict=True)
-            ]
-            sums.append(np.concatenate(pieces, out=_empty_like(flat)).reshape(array.shape))
-        return [*sums, *joined]
-
-    def _rows_of(self, rank: int, offset: int, like: Sequence[Array]) -> list[Array]:
-        views = []
-        for count, array in zip(self._parts[rank].view(0, len(like), np.int64).tolist(), like, strict=True):
-            views.append(self._parts[rank].view(offset, count, array.dtype).reshape(-1, *array.shape[1:]))
-            offset += _aligned(views[-1].nbytes)
-        return views
 
 
 def _open(token: int, pid: int, *descriptors: int) -> list[int] | None:

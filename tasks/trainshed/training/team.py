@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,23 @@ def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
         parts = (tensor.values, tensor.indices) if sparse else (tensor,)
         sizes[sparse].extend(tf.size(part, tf.int64) * part.dtype.size for part in parts)
     return tf.cast(tf.stack([tf.add_n([tf.constant(0, tf.int64), *kind]) for kind in sizes]), tf.float64)
+
+
+def _packed(add_up: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Calls `add_up` with the dense tensors of each type in one buffer, since each tensor has a fixed cost."""
+    sparse = [index for index, tensor in enumerate(tensors) if isinstance(tensor, tf.IndexedSlices)]
+    by_type: dict[Any, list[int]] = {}
+    for index, tensor in enumerate(tensors):
+        if index not in sparse:
+            by_type.setdefault(tensor.dtype, []).append(index)
+    # The identity gives a buffer a device, without which all_reduce refuses it.
+    buffers = [tf.identity(tf.concat([tf.reshape(tensors[n], [-1]) for n in group], 0)) for group in by_type.values()]
+    results = add_up([*(tensors[index] for index in sparse), *buffers])
+    sums = dict(zip(sparse, results, strict=False))
+    for group, total in zip(by_type.values(), results[len(sparse) :], strict=True):
+        pieces = tf.split(total, tf.stack([tf.size(tensors[index]) for index in group]))
+        sums |= {n: tf.reshape(piece, tf.shape(tensors[n])) for n, piece in zip(group, pieces, strict=True)}
+    return [sums[index] for index in range(len(tensors))]
 
 
 class Team:
@@ -85,9 +103,9 @@ class Team:
         if self.size == 1:
             return list(tensors)
         if self._neighbours:
-            return self._sum_in_memory(self._neighbours, tensors)
+            return _packed(partial(self._sum_in_memory, self._neighbours), tensors)
         began = self._time_of(tensors)
-        sums = self._all_reduce(tensors)
+        sums = _packed(self._all_reduce, tensors)
         self._graphs_account.assign_add(tf.concat([bytes_in(tensors), [self._time_of(sums) - began]], 0))
         return sums
 
@@ -119,22 +137,7 @@ class Team:
         ]
 
     def _all_reduce(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Dense tensors of one type travel as one buffer."""
-        sums = list(tensors)
-        all_reduce = tf.distribute.get_replica_context().all_reduce
-        by_type: dict[Any, list[int]] = {}
-        for index, tensor in enumerate(tensors):
-            if isinstance(tensor, tf.IndexedSlices):
-                sums[index] = all_reduce("SUM", tensor)
-            else:
-                by_type.setdefault(tensor.dtype, []).append(index)
-        for indices in by_type.values():
-            # The identity gives the tensor a device, without which all_reduce refuses it.
-            buffer = tf.identity(tf.concat([tf.reshape(tensors[index], [-1]) for index in indices], 0))
-            pieces = tf.split(all_reduce("SUM", buffer), tf.stack([tf.size(tensors[index]) for index in indices]))
-            for index, piece in zip(indices, pieces, strict=True):
-                sums[index] = tf.reshape(piece, tf.shape(tensors[index]))
-        return sums
+        return [tf.distribute.get_replica_context().all_reduce("SUM", tensor) for tensor in tensors]
 
     def _gather(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [tf.distribute.get_replica_context().all_gather(tf.identity(tensor), axis=0) for tensor in tensors]
