@@ -23,18 +23,18 @@ def command_line(recipe, settings, workers, store, run_id="bench"):
     return [sys.executable, "-m", "trainshed", "run", recipe, *where, *overrides]
 
 
-def run(recipe, settings, workers=2, fresh=False, watch_memory=False):
+def run(recipe, settings, workers=2, fresh=False, watch_memory=False, first_core=0):
     """result.json, with the command's `wall` time and each kind of process's `peak` memory."""
-    store = WORK / "store"
+    store, output = WORK / f"store-{first_core}", WORK / f"trainshed-{first_core}.log"
     shutil.rmtree(store if fresh else store / "runs", ignore_errors=True)
-    pinned = ["taskset", "-c", ",".join(map(str, CORES[:workers]))]
+    pinned = ["taskset", "-c", ",".join(map(str, CORES[first_core:][:workers]))]
     began, peak = time.perf_counter(), {}
-    with (WORK / "trainshed.log").open("w") as log:
+    with output.open("w") as log:
         command = psutil.Popen([*pinned, *command_line(recipe, settings, workers, store)], stdout=log, stderr=log)
         while watch_memory and command.poll() is None:
             _note_peaks(command, peak)
             time.sleep(0.25)
-        assert command.wait() == 0, (WORK / "trainshed.log").read_text()
+        assert command.wait() == 0, output.read_text()
     return json.loads((store / "runs/bench/result.json").read_text()) | {
         "wall": time.perf_counter() - began,
         "peak": peak,

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ ENVIRONMENTS = {
     "horovod": ["horovod=0.28.1", "tensorflow=2.15.0=cpu*"],
 }
 # Enough steps to pass a snapshot, and the MFLOP that a sample costs.
-MODELS = {"lenet": (1800, 13), "lstm": (280, 16)}
+MODELS = {"lenet": (3300, 13), "lstm": (660, 16)}
 _PEAK = """
 import time, tensorflow as tf
 matrix = tf.random.normal((2048, 2048))
@@ -54,6 +55,13 @@ def ours(model, results, workers=2, changes=None):
     return results[-1]["samples_per_second"]
 
 
+def unrelated_pair(model):
+    """Two workers that share nothing but the machine, which shows what using its second core costs."""
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(product.run, *settings_of(model), workers=1, first_core=core) for core in range(2)]
+    return sum(run.result()["samples_per_second"] for run in runs)
+
+
 def peer(script, model, python=(sys.executable,), variables=None, launches_itself=False):
     with ExitStack() as stack:
         ports = [str(stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]) for _ in CORES]
@@ -77,6 +85,7 @@ def main(rounds):
         "trainshed, over TCP": lambda model: ours(model, [], changes={"sync.shared_memory": False}),
         "trainshed, averaging every 10 steps": lambda model: ours(model, [], changes={"sync.mode": "average"}),
         "trainshed, one worker on one core": lambda model: ours(model, [], workers=1),
+        "trainshed, two such runs side by side": unrelated_pair,
         "The stock loop with our variables": partial(peer, "stock_loop.py", variables=tuned),
         **peers,
     }
@@ -112,6 +121,7 @@ def _measures(speed, peers, results):
         "The same, over TCP": f"{speed['trainshed, over TCP'] / fastest:.2f} times",
         "Efficiency with all-reduce": f"{speed['trainshed'] / twice_one:.0%}",
         "Efficiency with averaging": f"{speed['trainshed, averaging every 10 steps'] / twice_one:.0%}",
+        "Efficiency of unrelated runs": f"{speed['trainshed, two such runs side by side'] / twice_one:.0%}",
         "Waiting for data, at worst": worst_share("data_wait"),
         "Stalls for snapshots, at worst": worst_share("snapshots"),
     }
