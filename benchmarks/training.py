@@ -5,7 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -18,8 +18,10 @@ ENVIRONMENTS = {
     "torch": ["pytorch-cpu=2.14.1", "numpy"],
     "horovod": ["horovod=0.28.1", "tensorflow=2.15.0=cpu*"],
 }
-# Enough steps to pass a snapshot, and the MFLOP that a sample costs.
-MODELS = {"lenet": (3300, 13), "lstm": (660, 16)}
+# The samples in a worker's batch, and the MFLOP that one costs.
+MODELS = {"lenet": (64, 13), "lstm": (400, 16)}
+# Long enough to pass a snapshot.
+_SECONDS = 40
 _PEAK = """
 import time, tensorflow as tf
 matrix = tf.random.normal((2048, 2048))
@@ -38,8 +40,16 @@ def environment(name):
     return prefix / "bin"
 
 
-def settings_of(model):
-    common = {"data.test": None, "data.validation": None, "train.steps": MODELS[model][0], "train.weight_decay": 0}
+@cache
+def steps_of(model):
+    """From a short trial, because processors differ threefold."""
+    speed = product.run(*settings_of(model, steps=200))["samples_per_second"]
+    return round(_SECONDS * speed / (2 * MODELS[model][0]))
+
+
+def settings_of(model, steps=None):
+    common = {"data.test": None, "data.validation": None, "train.weight_decay": 0}
+    common |= {"train.steps": steps or steps_of(model)}
     common |= {"train.optimizer": {"name": "sgd", "args": {"momentum": 0.9}}, "train.learning_rate": 0.01}
     common |= {"train.lr_schedule": {}, "train.clip_norm": None, "snapshots.every_minutes": 0.5}
     if model == "lenet":
@@ -67,7 +77,7 @@ def peer(script, model, python=(sys.executable,), variables=None, launches_itsel
         ports = [str(stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]) for _ in CORES]
     shared = {"BENCH_CORES": ",".join(map(str, CORES)), "BENCH_PORTS": ",".join(ports), "OMP_NUM_THREADS": "1"}
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": ports[0], "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
-    line = [*python, PEERS / script, model, MODELS[model][0] // 3]
+    line = [*python, PEERS / script, model, steps_of(model) // 2]
     ranks = [shared | (variables or {}) | {"RANK": str(rank)} for rank in range(1 if launches_itself else 2)]
     return product.figure_from("samples_per_second", [(line, own) for own in ranks])
 
