@@ -28,7 +28,9 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
         totals = tf.reduce_sum(exponentials, axis=1)
 
         def gradient(upstream: Tensor) -> Tensor:
-            return tf.tensor_scatter_nd_sub(exponentials * (upstream / totals)[:, None], targets, upstream)
+            # In place, where tf.tensor_scatter_nd_sub would copy all the scores.
+            shares = exponentials * (upstream / totals)[:, None]
+            return tf.raw_ops.ScatterNdNonAliasingAdd(input=shares, indices=targets, updates=-upstream)
 
         return tf.math.log(totals) + (largest - tf.gather_nd(scores, targets)), gradient
 

@@ -1,6 +1,7 @@
 """The workers as one MultiWorkerMirroredStrategy, and the few collectives that the loop needs."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ from trainshed.training.shared_memory import SharedMemory
 # The launcher's watchdog keeps the deadlines and can name the rank. TensorFlow's own, about 8 s, would fire
 # first, on a busy machine too.
 _TENSORFLOW_PATIENCE_MS = 24 * 3600 * 1000
+# In shared memory, copying a larger tensor into a buffer and out of it costs more than sending it alone.
+_WORTH_PACKING = 2**16
 
 
 def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
@@ -32,18 +35,24 @@ def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
     return tf.cast(tf.stack([tf.add_n([tf.constant(0, tf.int64), *kind]) for kind in sizes]), tf.float64)
 
 
-def _packed(add_up: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor]) -> list[Tensor]:
+def _packed(
+    add_up: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor], largest: float = math.inf
+) -> list[Tensor]:
     """Calls `add_up` with the dense tensors of each type in one buffer, since each tensor has a fixed cost."""
-    sparse = [index for index, tensor in enumerate(tensors) if isinstance(tensor, tf.IndexedSlices)]
+    alone = [
+        index
+        for index, tensor in enumerate(tensors)
+        if isinstance(tensor, tf.IndexedSlices) or (tensor.shape.num_elements() or 0) > largest
+    ]
     by_type: dict[Any, list[int]] = {}
     for index, tensor in enumerate(tensors):
-        if index not in sparse:
+        if index not in alone:
             by_type.setdefault(tensor.dtype, []).append(index)
     # The identity gives a buffer a device, without which all_reduce refuses it.
     buffers = [tf.identity(tf.concat([tf.reshape(tensors[n], [-1]) for n in group], 0)) for group in by_type.values()]
-    results = add_up([*(tensors[index] for index in sparse), *buffers])
-    sums = dict(zip(sparse, results, strict=False))
-    for group, total in zip(by_type.values(), results[len(sparse) :], strict=True):
+    results = add_up([*(tensors[index] for index in alone), *buffers])
+    sums = dict(zip(alone, results, strict=False))
+    for group, total in zip(by_type.values(), results[len(alone) :], strict=True):
         pieces = tf.split(total, tf.stack([tf.size(tensors[index]) for index in group]))
         sums |= {n: tf.reshape(piece, tf.shape(tensors[n])) for n, piece in zip(group, pieces, strict=True)}
     return [sums[index] for index in range(len(tensors))]
@@ -103,7 +112,7 @@ class Team:
         if self.size == 1:
             return list(tensors)
         if self._neighbours:
-            return _packed(partial(self._sum_in_memory, self._neighbours), tensors)
+            return _packed(partial(self._sum_in_memory, self._neighbours), tensors, _WORTH_PACKING)
         began = self._time_of(tensors)
         sums = _packed(self._all_reduce, tensors)
         self._graphs_account.assign_add(tf.concat([bytes_in(tensors), [self._time_of(sums) - began]], 0))
