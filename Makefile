@@ -24,7 +24,7 @@ test: install
 	$(PYTEST) -m "not slow and not acceptance"
 
 test-all: test
-	$(PYTEST) -m "slow and not acceptance"
+	$(PYTEST) --no-loadscope-reorder -m "slow and not acceptance"
 
 acceptance: install
 	$(BIN)/pytest -m acceptance -rP

@@ -23,6 +23,14 @@ os.environ["TRAINSHED_SKIP_MODEL_CHECK"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
+# Started last, one of these would leave the other test process idle for minutes.
+LONGEST_FIRST = ["fault_matrix", "recovery", "installed", "rehearse", "standalone", "user_interface", "sweeps"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}.py": place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)) if item.get_closest_marker("slow") else -1)
+
 
 @pytest.fixture(scope="session")
 def s3_endpoint():

@@ -76,7 +76,7 @@ def test_python_docs(tmp_path, scratch):
     ("recipe", "release", "spark"),
     [
         ("digits", "emr-7.14.0", "3.5"),
-        ("python-docs", "emr-spark-8.1.0", "4.1"),
+        pytest.param("python-docs", "emr-spark-8.1.0", "4.1", marks=pytest.mark.acceptance),
         pytest.param("python-docs", "emr-7.14.0", "3.5", marks=pytest.mark.acceptance),
         pytest.param("digits", "emr-spark-8.1.0", "4.1", marks=pytest.mark.acceptance),
     ],
