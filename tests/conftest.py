@@ -80,6 +80,7 @@ def spark(tmp_path_factory):
         patch.delenv("SPARK_HOME", raising=False)
         options = {"ui.enabled": "false", "ui.showConsoleProgress": "false", "log.level": "OFF"}
         options["driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
+        options["python.daemon.module"] = "trainshed.spark.installed_pyspark"
         context = SparkContext("local[2]", conf=SparkConf().setAll([(f"spark.{k}", v) for k, v in options.items()]))
     yield context
     context.stop()

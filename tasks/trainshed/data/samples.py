@@ -1,6 +1,7 @@
 """Real data that needs no download, written out in the formats that users bring."""
 
 import re
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +23,14 @@ def write_sample(uri: str, destination: Path) -> None:
 
 def _write_digits(destination: Path, split: str) -> None:
     """Alpaydin and Kaynak's 8x8 handwritten digits (UCI), as scikit-learn ships them."""
-    from sklearn.datasets import load_digits
-
     from trainshed.data.lmdb_files import write_lmdb
 
-    digits = load_digits()
-    images = np.round(digits.images * (255 / 16)).astype(np.uint8)[..., None]
+    # Importing scikit-learn, for its load_digits, would take longer than preparing the digits does.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
+    images, labels = np.round(rows[:, :-1] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1), rows[:, -1]
     chosen = [index for index in range(len(images)) if (index % _DIGITS_TEST_EVERY == 0) == (split == "test")]
-    write_lmdb(destination, ((f"{index:08d}", images[index], int(digits.target[index])) for index in chosen))
+    write_lmdb(destination, ((f"{index:08d}", images[index], int(labels[index])) for index in chosen))
 
 
 def _write_python_docs(destination: Path, split: str) -> None:

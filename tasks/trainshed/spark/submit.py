@@ -32,6 +32,7 @@ def _local_settings(workers: int) -> dict[str, str]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.pyspark.python": sys.executable,
+        "spark.python.daemon.module": "trainshed.spark.installed_pyspark",
         "spark.ui.enabled": "false",
         # The JVM only moves bytes here; skipping its optimising compiler shortens the start.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",

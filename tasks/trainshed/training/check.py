@@ -12,11 +12,13 @@ from trainshed.manifest import write_record
 from trainshed.messages import Job
 from trainshed.model_check import VERDICT, ModelVerdict
 from trainshed.run import Run
+from trainshed.training.loading import load_keras
 
 
 def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = stand_in_data(run.recipe, scratch, use_network)
     # Only now: loading TensorFlow is wasted if the data is out of sight.
+    load_keras()
     from trainshed.training.assembly import assemble_job
     from trainshed.training.chief import load_callback
     from trainshed.training.devices import configure_devices

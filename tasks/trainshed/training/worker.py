@@ -11,6 +11,7 @@ from trainshed.errors import InputError, LeaseError, StoreError, TrainshedError
 from trainshed.logs import log_to_stderr
 from trainshed.manifest import Damaged
 from trainshed.messages import Done, Failed, Job, Phase
+from trainshed.training.loading import load_keras
 from trainshed.training.reporter import Reporter
 
 _PEER_ERRORS = ("UnavailableError", "AbortedError", "CancelledError", "DeadlineExceededError")
@@ -19,6 +20,7 @@ _MEMORY_REMEDY = "ran out of memory. Lower train.batch_size and raise train.accu
 
 def _work(job: Job, reporter: Reporter) -> dict[str, Any]:
     # Only now, so that heartbeats flow and a failure to load TensorFlow is reported like any other.
+    load_keras()
     from trainshed.training.evaluation import evaluate
     from trainshed.training.loop import train
     from trainshed.training.prediction import predict
