@@ -10,11 +10,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from trainshed.training.devices import on_gpu
 from trainshed.training.parts import Tensor
 
 
 def speed_up_lstms(model: keras.Model) -> None:
-    if tf.config.get_visible_devices("GPU"):
+    if on_gpu():
         return
     for layer in model._flatten_layers():
         if type(layer) is keras.layers.LSTM and _is_plain(layer):

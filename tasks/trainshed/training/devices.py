@@ -27,3 +27,7 @@ def configure_devices(job: Job) -> None:
         )
     tf.config.set_visible_devices(gpus[:1], "GPU")
     tf.config.experimental.set_memory_growth(gpus[0], True)
+
+
+def on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))

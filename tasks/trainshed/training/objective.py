@@ -8,8 +8,12 @@ import tensorflow as tf
 from trainshed.errors import InputError
 from trainshed.recipe import Named, Recipe
 from trainshed.spec import DataSpec
+from trainshed.training.devices import on_gpu
 from trainshed.training.measures import measure
 from trainshed.training.parts import Batch, Scores, Tensor
+
+# Safely above the least that float32 holds at full precision.
+_LEAST_PROBABILITY = 1e-30
 
 
 def state_shapes_of(model: keras.Model) -> list[tuple[int, ...]]:
@@ -18,21 +22,27 @@ def state_shapes_of(model: keras.Model) -> list[tuple[int, ...]]:
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Keeps the exponentials for the backward pass. On the CPU, tf.nn's version is a fifth of an LSTM's step."""
+    """On the CPU, tf.nn's version is a fifth of an LSTM's step, while oneDNN's softmax is one quick pass."""
+    if on_gpu():
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     flat_labels = tf.reshape(labels, [-1])
     targets = tf.stack([tf.range(tf.size(flat_labels)), flat_labels], axis=1)
 
     def losses_and_gradient(scores: Tensor) -> tuple[Tensor, Tensor]:
-        largest = tf.reduce_max(scores, axis=1)
-        exponentials = tf.exp(scores - largest[:, None])
-        totals = tf.reduce_sum(exponentials, axis=1)
+        probabilities = tf.nn.softmax(scores)
+        of_labels = tf.gather_nd(probabilities, targets)
 
         def gradient(upstream: Tensor) -> Tensor:
             # In place, where tf.tensor_scatter_nd_sub would copy all the scores.
-            shares = exponentials * (upstream / totals)[:, None]
+            shares = probabilities * upstream[:, None]
             return tf.raw_ops.ScatterNdNonAliasingAdd(input=shares, indices=targets, updates=-upstream)
 
-        return tf.math.log(totals) + (largest - tf.gather_nd(scores, targets)), gradient
+        losses = tf.cond(
+            tf.reduce_all(of_labels > _LEAST_PROBABILITY),
+            lambda: -tf.math.log(of_labels),
+            lambda: -tf.gather_nd(tf.nn.log_softmax(scores), targets),
+        )
+        return losses, gradient
 
     losses = tf.custom_gradient(losses_and_gradient)(tf.reshape(logits, (-1, tf.shape(logits)[-1])))
     return tf.reshape(losses, tf.shape(labels))
