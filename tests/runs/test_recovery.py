@@ -100,7 +100,8 @@ def test_a_stopped_a_stuck_and_an_unstarted_worker_are_named_and_replaced(projec
         f"45 s (recovery.startup_seconds). Worker rank 1 (process {unstarted} on 127.0.0.1) is stuck loading" in output
     )
     assert f"Worker rank 0 (process {stopped} on 127.0.0.1) has sent no heartbeat for 6 s" in output
-    assert f"6 s (see recovery.stall_seconds). Worker rank 1 (process {stuck} on 127.0.0.1) is stuck training" in output
+    verdicts = [line for line in output.splitlines() if "is stuck training" in line]
+    assert f"6 s (see recovery.stall_seconds). Worker rank 1 (process {stuck} on 127.0.0.1)" in verdicts[0]
     assert project.result("stalls")["restarts"] == 3
     assert_undisturbed(project, "stalls", undisturbed("images"))
 

@@ -167,3 +167,42 @@ def test_other_kinds_of_model_learn_and_publish(spark, images, builder):
 def test_what_only_the_worker_can_know_is_refused_as_input(spark, images, settings, message):
     with pytest.raises(InputError, match=message):
         images.train(spark, "refused", settings)
+
+
+def test_a_worker_shows_that_it_waits_before_any_sum_can_block_it(spark, images, monkeypatch):
+    import tensorflow as tf
+
+    from trainshed.training.step import Stepper
+    from trainshed.training.team import Team
+
+    steppers, marked_first, take = [], [], Stepper.take
+
+    def earlier(operations):
+        found, open_ends = set(), list(operations)
+        while open_ends:
+            if (operation := open_ends.pop()) not in found:
+                found.add(operation)
+                open_ends += [*operation.control_inputs, *(tensor.op for tensor in operation.inputs)]
+        return found
+
+    def sum_alone(_, tensors):
+        marker = tf.compat.v1.get_default_graph().capture(steppers[0].marker.handle).op
+        writes = [op for op in earlier(tensor.op for tensor in tensors) if op.type == "AssignVariableOp"]
+        marked_first.append(any(write.inputs[0].op is marker for write in writes))
+        return list(tensors)
+
+    monkeypatch.setattr(Stepper, "take", lambda self, *arguments: steppers.append(self) or take(self, *arguments))
+    monkeypatch.setattr(Team, "sum", sum_alone)
+    images.train(spark, "marked", {"train.steps": 1})
+    assert marked_first == [True, True]
+
+
+def test_a_large_gradient_is_a_mean_over_the_real_samples_alone():
+    import tensorflow as tf
+
+    from trainshed.training.step import _scaled_and_dense
+
+    gradient = tf.random.stateless_normal((300, 300), (0, 0))
+    for factor in (1.0, 1.25, 0.0):
+        scaled = tf.function(_scaled_and_dense, autograph=False)(gradient, tf.constant(factor))
+        np.testing.assert_array_equal(scaled, gradient * factor)

@@ -13,10 +13,13 @@ from trainshed.data.permutation import mix
 from trainshed.errors import InputError
 from trainshed.recipe import Recipe
 from trainshed.scores import COUNT
+from trainshed.training.devices import on_gpu
 from trainshed.training.parts import Batch, Parts, Tensor
 from trainshed.training.scoring import signature_of
 from trainshed.training.sync import Synchronisation, statistics_of
 from trainshed.training.team import Team, bytes_in
+
+_WORTH_A_BRANCH = 2**16
 
 
 @dataclass(frozen=True)
@@ -70,14 +73,19 @@ class Stepper:
         start = (0, tf.TensorArray(tf.float32, size=count))
         table = tf.while_loop(lambda index, _: index < count, body, start, parallel_iterations=1)[1].stack()
         end = first_step + tf.cast(count, tf.int64)
-        self._mark(2 * end + 1, after=[table])
-        sums: list[Tensor] = self._team.run(self._team.sum, [table, votes])
+        with self._waiting(end, after=[table]):
+            sums: list[Tensor] = self._team.run(self._team.sum, [tf.identity(table), votes])
         self._mark(2 * end, after=sums)
         return sums
 
-    def _mark(self, value: Tensor, after: Sequence[Tensor]) -> None:
+    def _mark(self, value: Tensor, after: Sequence[Tensor]) -> tf.Operation:
         with tf.control_dependencies(tf.nest.flatten(after, expand_composites=True)):
-            self.marker.assign(value)
+            return self.marker.assign(value, read_value=False)
+
+    def _waiting(self, step: Tensor, after: Sequence[Tensor]) -> Any:
+        """A sum on the CPU may block the only thread, so it must follow the mark. A GPU need not wait for the host."""
+        marked = self._mark(2 * step + 1, after)
+        return tf.control_dependencies([] if on_gpu() else [marked])
 
     def _step(self, step: Tensor, batches: Sequence[Batch]) -> Tensor:
         self._reseed(step)
@@ -101,8 +109,8 @@ class Stepper:
         self.gradient_bytes.assign(bytes_in(gradients))
         # Averaging the statistics too keeps all workers' models equal, so any of them can score or be saved.
         changes = [(now - old) * tf.cast(weight, old.dtype) for now, old in zip(self._statistics, before, strict=True)]
-        self._mark(2 * step + 1, after=gradients)
-        gradients, (weight, *changes) = self._sync.combine(gradients, [weight, *changes])
+        with self._waiting(step, after=gradients):
+            gradients, (weight, *changes) = self._sync.combine(gradients, [tf.identity(weight), *changes])
         self._mark(2 * step + 2, after=[weight])
         factor = tf.math.divide_no_nan(1.0, weight)
         for variable, old, change in zip(self._statistics, before, changes, strict=True):
@@ -152,4 +160,7 @@ def _scaled_and_dense(gradient: Tensor, factor: Tensor) -> Tensor:
     if isinstance(gradient, tf.IndexedSlices):
         # Dense before the update: a norm over rows that repeat would be wrong.
         return tf.math.unsorted_segment_sum(gradient.values * factor, gradient.indices, gradient.dense_shape[0])
-    return gradient * factor
+    if on_gpu() or (gradient.shape.num_elements() or 0) < _WORTH_A_BRANCH:
+        return gradient * factor
+    # Unless some samples are padding the factor is 1, and the product would only copy the gradient.
+    return tf.cond(factor == 1, lambda: gradient, lambda: gradient * factor)
