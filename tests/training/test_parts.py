@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from trainshed.training.agenda import Agenda
 from trainshed.training.feed import ImageFeed
 from trainshed.training.objective import cross_entropy
 from trainshed.training.schedule import rate_at
+from trainshed.training.supply import Supply
 
 IMAGES, LABELS = pictures(101, (6, 5, 3))
 
@@ -139,3 +141,36 @@ def test_what_is_due_does_not_depend_on_how_steps_are_grouped(last, round_every,
             break
     wanted = (-(-multiple // round_every) * round_every for multiple in range(every, last, every))
     assert validated == {min(step, last) for step in wanted} | {last}
+
+
+def stretches(agenda, start, paces, accumulate=1):
+    numbered = SimpleNamespace(training=lambda batches: {"number": np.array(batches)})
+    supply, step = Supply(numbered, agenda, accumulate, start), start
+    for longest in itertools.cycle(paces):
+        steps, columns = supply.take(step, longest)
+        assert steps.start == step < steps.stop <= step + longest
+        assert columns["number"].numpy().tolist() == list(range(step * accumulate, steps.stop * accumulate))
+        yield steps
+        if (step := steps.stop) == agenda.last_step:
+            return
+
+
+@given(st.integers(0, 9), st.none() | st.integers(1, 7), st.lists(st.integers(1, 30), min_size=1), st.integers(1, 3))
+def test_every_step_is_supplied_once_at_any_pace(start, round_every, paces, accumulate):
+    taken = stretches(Agenda(43, round_every, 11, None), start, paces, accumulate)
+    assert [step for steps in taken for step in steps] == list(range(start, 43))
+
+
+@pytest.mark.parametrize("step_seconds", [0.007, 0.03, 0.1, 0.45])
+def test_workers_do_not_meet_within_a_short_round(step_seconds):
+    agenda = Agenda(205, 10, None, None)
+    ends = [steps.stop for steps in stretches(agenda, 0, [int(agenda.pace(step_seconds, 1000))])]
+    assert ends == [1, *range(10, 201, 10), 205]
+
+
+@pytest.mark.parametrize(
+    ("round_every", "step_seconds", "step_bytes", "steps"),
+    [(None, 0.1, 1000, 5), (500, 0.1, 1000, 50), (10, 0.1, 2**23, 4)],
+)
+def test_a_stretch_is_bounded_in_time_and_memory(round_every, step_seconds, step_bytes, steps):
+    assert Agenda(1000, round_every, None, None).pace(step_seconds, step_bytes) == steps

@@ -4,6 +4,12 @@ from dataclasses import dataclass, replace
 
 from trainshed.recipe import Recipe
 
+# A stretch is some steps in one call. Its length changes no arithmetic, only how soon a stop is noticed.
+_STRETCH_SECONDS = 0.5
+_STRETCH_BYTES = 32 * 2**20
+# Workers wait for each other after a stretch, which a round is meant to spare them. Only progress reports split one.
+_UNBROKEN_ROUND_SECONDS = 5.0
+
 
 def _next_multiple(step: int, every: int) -> int:
     return (step // every + 1) * every
@@ -21,6 +27,17 @@ class Agenda:
     def of(cls, recipe: Recipe, round_every: int | None, validates: bool) -> "Agenda":
         train = recipe.train
         return cls(train.steps, round_every, train.validate_every if validates else None, recipe.snapshots.every_steps)
+
+    def pace(self, step_seconds: float, step_bytes: float) -> float:
+        """How many steps a stretch should take at most."""
+        unbroken = min(self.round_every or 1, _UNBROKEN_ROUND_SECONDS / step_seconds)
+        return min(max(_STRETCH_SECONDS / step_seconds, unbroken), _STRETCH_BYTES / step_bytes)
+
+    def read_end(self, step: int, longest: int) -> int:
+        """A stretch ends where a read does, so a read ends with a round if it can."""
+        end = step + longest
+        last_round = end - end % (self.round_every or 1)
+        return min(self.last_step, last_round if last_round > step else end)
 
     def stretch_end(self, step: int, longest: int) -> int:
         intervals = (self.round_every, self.validate_every, self.snapshot_every)

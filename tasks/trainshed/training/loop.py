@@ -33,9 +33,6 @@ from trainshed.training.supply import Supply
 from trainshed.training.sync import synchronisation
 from trainshed.training.team import Team
 
-# A stretch is some steps in one call. Its length changes no arithmetic, only how soon a stop is noticed.
-_STRETCH_SECONDS = 0.5
-_STRETCH_BYTES = 32 * 2**20
 _TIMELINE_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
@@ -134,11 +131,12 @@ class Loop:
 
     def run(self) -> None:
         self._reporter.phase = Phase.TRAINING
-        supply, longest, stop = Supply(self._batches["train"], self._recipe.train, self.step), 1, False
+        supply = Supply(self._batches["train"], self._agenda, self._recipe.train.accumulate, self.step)
+        longest, stop = 1, False
         while not (stop or self._finished):
             began = time.monotonic()
             with self._reporter.during(Phase.READING), self._stopwatch.timing("data_wait"):
-                steps, batches = supply.take(range(self.step, self._agenda.stretch_end(self.step, longest)), longest)
+                steps, batches = supply.take(self.step, longest)
             asked_to_stop, save, longest = self._take(steps, batches, began)
             if self._agenda.ends_round(self.step):
                 stop = asked_to_stop
@@ -193,7 +191,7 @@ class Loop:
         self.step = steps.stop
         if self._chief:
             size = sum(column.shape.num_elements() * column.dtype.size for column in batches.values())
-            self._chief.pace = len(steps) * min(_STRETCH_SECONDS / (time.monotonic() - began), _STRETCH_BYTES / size)
+            self._chief.pace = self._agenda.pace((time.monotonic() - began) / len(steps), size / len(steps))
             self._note_figures(stretch.votes[3:])
             self._chief.meter.trained(steps, stretch.sums)
         stop, save, pace = stretch.votes[:3]

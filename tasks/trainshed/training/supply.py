@@ -6,14 +6,14 @@ import tensorflow as tf
 
 from trainshed.data.batches import Batches
 from trainshed.data.shard_cache import Columns
-from trainshed.recipe import Train
+from trainshed.training.agenda import Agenda
 
 
 class Supply:
     """Reads many steps at once, however few the loop takes at a time: a read has a fixed cost."""
 
-    def __init__(self, batches: Batches, settings: Train, step: int) -> None:
-        self._batches, self._settings = batches, settings
+    def __init__(self, batches: Batches, agenda: Agenda, accumulate: int, step: int) -> None:
+        self._batches, self._agenda, self._accumulate = batches, agenda, accumulate
         self._thread = ThreadPoolExecutor(1, "reader")
         self._device = "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
         self._steps = range(step, step)
@@ -21,21 +21,21 @@ class Supply:
         self._upcoming = self._read(step, 1)
 
     def _read(self, step: int, count: int) -> Future[tuple[range, Columns]]:
-        steps, accumulate = range(step, min(step + count, self._settings.steps)), self._settings.accumulate
-        batches = range(steps.start * accumulate, steps.stop * accumulate)
+        steps = range(step, self._agenda.read_end(step, count))
+        batches = range(steps.start * self._accumulate, steps.stop * self._accumulate)
         return self._thread.submit(lambda: (steps, self._on_device(self._batches.training(batches)) if steps else {}))
 
     def _on_device(self, columns: Columns) -> Columns:
         with tf.device(self._device):
             return {name: tf.identity(column) for name, column in columns.items()}
 
-    def take(self, wanted: range, read_ahead: int) -> tuple[range, Columns]:
-        """The first of the wanted steps, at least one. Workers that ask alike get the same steps."""
-        if wanted.start not in self._steps:
+    def take(self, step: int, longest: int) -> tuple[range, Columns]:
+        """The stretch that begins at `step`. Workers that ask alike get the same steps."""
+        if step not in self._steps:
             self._steps, self._columns = self._upcoming.result()
-            self._upcoming = self._read(self._steps.stop, read_ahead)
-        steps = range(wanted.start, min(wanted.stop, self._steps.stop))
+            self._upcoming = self._read(self._steps.stop, longest)
+        steps = range(step, min(self._agenda.stretch_end(step, longest), self._steps.stop))
         if steps == self._steps:
             return steps, self._columns
-        first, end = ((step - self._steps.start) * self._settings.accumulate for step in (steps.start, steps.stop))
+        first, end = ((edge - self._steps.start) * self._accumulate for edge in (steps.start, steps.stop))
         return steps, {name: column[first:end] for name, column in self._columns.items()}
