@@ -1,5 +1,6 @@
 """The vocabulary: special tokens, then words, commonest first, with ties in the order of their UTF-8 bytes."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,13 @@ from trainshed.data.text_files import TextPiece
 from trainshed.errors import InputError
 from trainshed.recipe import Text
 
+_COUNTS = pa.schema({"word": pa.string(), "count": pa.int64()})
+_MOST_BUCKETS = 2**16 - 1
+# A sum takes several times its table's memory, so a slice of the words is summed at a time. A prime number of
+# slices still divides the words of one bucket.
+_SLICES = 31
+_WORTH_SUMMING = 2**14
+
 
 def by_bucket(counts: pa.Table, buckets: int) -> Iterator[tuple[int, pa.Table]]:
     """Splits counts so that a word always lands in the same bucket, whichever part counted it."""
@@ -19,23 +27,30 @@ def by_bucket(counts: pa.Table, buckets: int) -> Iterator[tuple[int, pa.Table]]:
     words = counts["word"].combine_chunks()
     offsets = np.frombuffer(words.buffers()[1], np.int32)[words.offset : words.offset + len(words) + 1]
     characters = np.frombuffer(words.buffers()[2], np.uint8)[: offsets[-1]]
-    bucket_of = np.add.reduceat(characters, offsets[:-1], dtype=np.int64) % buckets
-    for bucket in np.unique(bucket_of):
-        yield int(bucket), counts.filter(bucket_of == bucket)
+    # NumPy widens every character to this type first.
+    bucket_of = np.add.reduceat(characters, offsets[:-1], dtype=np.uint16) % min(buckets, _MOST_BUCKETS)
+    order = np.argsort(bucket_of, kind="stable")
+    for bucket, rows in enumerate(np.split(order, np.cumsum(np.bincount(bucket_of))[:-1])):
+        if len(rows):
+            yield bucket, counts.take(rows)
 
 
-def summed(counts: Iterable[pa.Table]) -> pa.Table:
-    pending = [pa.table({"word": pa.array([], pa.string()), "count": pa.array([], pa.int64())})]
+def summed(counts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Tables that share no word."""
+    pending: defaultdict[int, list[pa.Table]] = defaultdict(list)
     for table in counts:
-        pending.append(table)
-        # Summing as the tables arrive keeps memory to the distinct words, however large the corpus.
-        if sum(map(len, pending)) > 2 * len(pending[0]) + 2**21:
-            pending = [_summed(pending)]
-    return _summed(pending)
+        for number, piece in by_bucket(table, _SLICES):
+            (waiting := pending[number]).append(piece)
+            # Summing as the tables arrive keeps memory to the distinct words, however large the corpus.
+            if sum(map(len, waiting)) > 2 * len(waiting[0]) + _WORTH_SUMMING:
+                pending[number] = [_summed(waiting)]
+    while pending:
+        yield _summed(pending.popitem()[1])
 
 
 def commonest(counts: Iterable[pa.Table], limit: int | None) -> pa.Table:
-    return summed(counts).sort_by([("count", "descending"), ("word", "ascending")]).slice(0, limit)
+    table = pa.concat_tables([_COUNTS.empty_table(), *summed(counts)])
+    return table.take(pc.sort_indices(table, [("count", "descending"), ("word", "ascending")]).slice(0, limit))
 
 
 def _summed(tables: list[pa.Table]) -> pa.Table:

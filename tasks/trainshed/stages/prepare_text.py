@@ -81,8 +81,9 @@ def _count(workshop: Workshop, parts: Sequence[Part], placement: Placement) -> p
     def counted(items: Iterable[Placed]) -> Iterator[tuple[int, bytes]]:
         # Held-out sentences do not count, or validation would never meet an unknown word.
         counts = (count_words(item.part, placement.is_kept(item.first_row, item.part.rows)) for item in items)
-        for bucket, table in vocabulary.by_bucket(vocabulary.summed(counts), buckets):
-            yield bucket, serialize(table)
+        for sums in vocabulary.summed(counts):
+            for bucket, table in vocabulary.by_bucket(sums, buckets):
+                yield bucket, serialize(table)
 
     def best(blocks: Iterable[tuple[int, bytes]]) -> list[bytes]:
         return [serialize(vocabulary.commonest((deserialize(block) for _, block in blocks), limit))]
