@@ -1,19 +1,26 @@
 """Finds and removes what a store's kept runs do not need."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
+from trainshed.data.downloads import SOURCE, Source, download_folder
+from trainshed.data.inputs import file_name
+from trainshed.data.prepared import PREPARED_NAMES, Manifest
 from trainshed.errors import InputError, LeaseError
 from trainshed.latest import all_latest
 from trainshed.lease import hold_lease, is_held
-from trainshed.manifest import MANIFEST
+from trainshed.manifest import MANIFEST, Damaged, VersionedT, read_record
 from trainshed.result import RESULT
-from trainshed.run import Run, runs_in
-from trainshed.snapshots import Snapshots
+from trainshed.run import SCRATCH_NAMES, Attempt, Run, runs_in
+from trainshed.snapshots import SNAPSHOT_NAMES, Snapshots
 from trainshed.store import Location
+
+_DIGEST = "[0-9a-f]{32}"
+_STORE_FOLDERS = {"runs", "prepared", "downloads", "code", "latest", "nodes", "meetings", "receipts"}
 
 
 @dataclass(frozen=True)
@@ -39,11 +46,22 @@ class Retention:
 class Leftover:
     kind: Literal["snapshot", "prepared data", "downloads", "scratch"]
     folder: Location
+    names: str
+    """A regular expression for the children of `folder` that trainshed wrote. Any others stay."""
     run: Run | None = None
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.folder.walk())
+        files = self.folder.walk()
+        return sum(file.size for file in files if re.fullmatch(self.names, self.folder.relative(file).split("/")[0]))
+
+
+@dataclass(frozen=True)
+class Survey:
+    leftovers: list[Leftover]
+    live: list[Run]
+    foreign: list[Location]
+    """What lies in `prepared/` or `downloads/`, and cannot be shown to be trainshed's."""
 
 
 def is_live(run: Run) -> bool:
@@ -81,21 +99,59 @@ def _spare_snapshots(owner: Location, kept: bool) -> Iterator[Location]:
     return (snapshots.folder(step) for step in snapshots.steps() if step not in needed and (newest or not kept))
 
 
-def find_leftovers(store: Location, retention: Retention) -> tuple[list[Leftover], list[Run]]:
-    """Also gives the live runs, which were passed over."""
+def _record_if_ours(file: Location, kind: type[VersionedT]) -> VersionedT | None:
+    try:
+        return read_record(file, kind)
+    except (Damaged, InputError):
+        return None
+
+
+def _own_prepared(store: Location, attempts: Sequence[Attempt]) -> list[Leftover]:
+    """Folders that are named by a fingerprint, and that a run planned or that hold our manifest."""
+    planned = {attempt.fingerprint for attempt in attempts}
+    return [
+        Leftover("prepared data", folder, PREPARED_NAMES)
+        for folder in (store / "prepared").matching(_DIGEST)
+        if folder.name in planned or _record_if_ours(folder / MANIFEST, Manifest)
+    ]
+
+
+def _own_downloads(store: Location, attempts: Sequence[Attempt]) -> list[Leftover]:
+    """Folders that are named by the digest of a run's input, or of the source that they record."""
+    present = (store / "downloads").matching(_DIGEST)
+    files = [file for attempt in attempts for listed in attempt.inputs.values() for file in listed]
+    files += [source.file for folder in present if (source := _record_if_ours(folder / SOURCE, Source))]
+    names = {download_folder(store, file): file_name(file.uri) for file in files}
+    return [
+        Leftover("downloads", folder, f"{re.escape(SOURCE)}|{re.escape(names[folder])}")
+        for folder in present
+        if folder in names
+    ]
+
+
+def survey(store: Location, retention: Retention) -> Survey:
+    """Lists what could go, and changes nothing. Refuses a folder that is no store."""
     runs = _runs(store)
+    attempts = [attempt for run in runs for attempt in run.attempts()]
+    prepared, downloads = _own_prepared(store, attempts), _own_downloads(store, attempts)
+    own = {leftover.folder for leftover in (*prepared, *downloads)}
+    foreign = [path for name in ("prepared", "downloads") for path in (store / name).matching(".+") if path not in own]
+    if not (runs or own) and (foreign or set(store.children()) - _STORE_FOLDERS):
+        raise InputError(
+            f"{store} is not a store: it holds no runs and no prepared data. Nothing is removed. "
+            "Give --store the folder that `trainshed run` wrote to."
+        )
     live, kept = [run for run in runs if is_live(run)], _kept(store, runs, retention)
     found = []
     for run in (run for run in runs if run not in live):
         for owner in (run.folder, *run.trial_folders()):
-            found += [Leftover("snapshot", folder, run) for folder in _spare_snapshots(owner, run.id in kept)]
-        found += [Leftover("scratch", run.scratch, run)] if run.scratch.children() else []
+            spare = _spare_snapshots(owner, run.id in kept)
+            found += [Leftover("snapshot", folder, SNAPSHOT_NAMES, run) for folder in spare]
+        found.append(Leftover("scratch", run.scratch, SCRATCH_NAMES, run))
     needed = _needed_data(store, retention)
-    prepared = store / "prepared"
-    found += [Leftover("prepared data", prepared / name) for name in prepared.children() if name not in needed]
-    if not live and (store / "downloads").children():
-        found.append(Leftover("downloads", store / "downloads"))
-    return found, live
+    found += [leftover for leftover in prepared if leftover.folder.name not in needed]
+    found += [] if live else downloads
+    return Survey([leftover for leftover in found if leftover.folder.matching(leftover.names)], live, foreign)
 
 
 def remove(store: Location, retention: Retention, leftovers: Sequence[Leftover]) -> list[Leftover]:
@@ -108,12 +164,13 @@ def remove(store: Location, retention: Retention, leftovers: Sequence[Leftover])
                 with hold_lease(run.folder):
                     if Run.open(run.folder).attempt.number == run.attempt.number:
                         for leftover in own:
-                            (leftover.folder / MANIFEST).delete()
-                            leftover.folder.delete()
+                            if leftover.kind == "snapshot":
+                                (leftover.folder / MANIFEST).delete()
+                            leftover.folder.delete_matching(leftover.names)
                         removed += own
     for leftover in leftovers:
         if leftover.kind == "downloads" and not any(map(is_live, _runs(store))):
-            leftover.folder.delete()
+            leftover.folder.delete_matching(leftover.names)
             removed.append(leftover)
         elif leftover.kind == "prepared data" and _withdraw(leftover.folder, lambda: _needed_data(store, retention)):
             removed.append(leftover)
@@ -127,7 +184,7 @@ def _withdraw(folder: Location, needed: Callable[[], set[str]]) -> bool:
     manifest = (folder / MANIFEST).read() if (folder / MANIFEST).is_file() else None
     (folder / MANIFEST).delete()
     if folder.name not in needed():
-        folder.delete()
+        folder.delete_matching(PREPARED_NAMES)
         return True
     if manifest:
         (folder / MANIFEST).write(manifest)

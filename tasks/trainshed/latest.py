@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from trainshed.errors import LeaseError, TrainshedError
+from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.lease import hold_lease
-from trainshed.manifest import Versioned, read_record, write_record
+from trainshed.manifest import Damaged, Versioned, read_record, write_record
 from trainshed.recipe import Gate
 from trainshed.scores import is_better, score_of
 from trainshed.store import Location
@@ -27,7 +27,10 @@ def _pointer(store: Location, recipe_name: str) -> Location:
 
 
 def read_latest(store: Location, recipe_name: str) -> Latest | None:
-    return read_record(_pointer(store, recipe_name), Latest)
+    try:
+        return read_record(_pointer(store, recipe_name), Latest)
+    except Damaged as error:
+        raise InputError(f"{error}, or is not trainshed's. Move it away, or name another store.") from None
 
 
 def all_latest(store: Location) -> list[Latest]:

@@ -16,6 +16,8 @@ PREDICTION = "prediction"
 TRIAL_TABLE = "trials.json"
 # Spark skips names that start with an underscore, so it can read the folder as it is.
 FEATURES_MANIFEST = "_manifest.json"
+PART_NAMES = r"part-\d{5}-\d{5}\.(json|parquet)"
+"""The files of features or predictions that workers write."""
 
 
 class FeaturesManifest(Versioned):

@@ -22,6 +22,8 @@ DEFAULT_WORKERS = 2
 CLUSTER_STAGES = ("prepare", "train", "evaluate")
 TRIALS, PREDICTIONS = "trials", "predictions"
 """The folders of a run that hold runs of their own."""
+SCRATCH_NAMES = r"[0-9a-f]{16}|input|parts"
+"""The folders that prepare and predict make in a run's `scratch/`."""
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+=-]{0,127}")
 
 
@@ -102,8 +104,16 @@ class Run:
         """Removed when the run ends."""
         return self.folder / "scratch"
 
+    def delete_scratch(self) -> None:
+        self.scratch.delete_matching(SCRATCH_NAMES)
+
+    def attempts(self) -> list[Attempt]:
+        """Every attempt so far, oldest first."""
+        folders = (self.folder / "attempts").matching(r"\d{4,}")
+        return [Run.open(folder).attempt for folder in folders if (folder / "run.yaml").is_file()]
+
     def trial_folders(self) -> list[Location]:
-        return [self.folder / TRIALS / name for name in (self.folder / TRIALS).children()]
+        return (self.folder / TRIALS).matching(r"\d{3,}")
 
     def trial_folder(self, number: int) -> Location:
         return self.folder / TRIALS / f"{number:03d}"

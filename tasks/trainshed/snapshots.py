@@ -11,6 +11,9 @@ from trainshed.lease import Lease
 from trainshed.manifest import MANIFEST, Damaged, Record, StoredFile, Versioned, read_record, verify, write_record
 from trainshed.store import Location
 
+SNAPSHOT_NAMES = r"manifest\.json|state-[0-9a-f]{8}\.npz"
+"""The files that a snapshot consists of."""
+
 log = logging.getLogger(__name__)
 
 
@@ -68,7 +71,7 @@ class Snapshots:
 
     def steps(self) -> list[int]:
         """Torn ones too."""
-        return [int(name) for name in (self.run_folder / "snapshots").children() if name.isdecimal()]
+        return [int(folder.name) for folder in (self.run_folder / "snapshots").matching(r"[0-9]{9}")]
 
     def committed_steps(self) -> list[int]:
         return [step for step in self.steps() if (self.folder(step) / MANIFEST).is_file()]
@@ -108,8 +111,9 @@ class Snapshots:
         (folder / name).upload(state)
         lease.check()
         write_record(folder / MANIFEST, snapshot)
-        for leftover in set(folder.children()) - {name, MANIFEST}:
-            (folder / leftover).delete()
+        for leftover in folder.matching(SNAPSHOT_NAMES):
+            if leftover.name not in (name, MANIFEST):
+                leftover.delete()
         return snapshot
 
     def prune(self, newest: Snapshot, keep: int) -> None:
@@ -117,4 +121,4 @@ class Snapshots:
         torn = [step for step in self.steps() if step < newest.step and step not in committed]
         for step in torn + steps_to_remove(committed, newest.step, newest.standing.best_step, keep):
             (self.folder(step) / MANIFEST).delete()
-            self.folder(step).delete()
+            self.folder(step).delete_matching(SNAPSHOT_NAMES)

@@ -32,8 +32,8 @@ def write_starter(folder: Path) -> list[Path]:
         raise InputError(f"{folder} is a file. Name a folder.")
     if (folder / ".gitignore").exists():
         del files[folder / ".gitignore"]
-    if taken := [path for path in files if path.exists()]:
+    if taken := [path for path in files if path.exists() or path.is_symlink()]:
         raise InputError(f"{taken[0]} exists already, so nothing was written. Name a new folder.")
     for path, text in files.items():
-        Location(str(path.absolute())).write(text.encode())
+        Location(str(path.absolute())).write(text.encode(), exclusive=True)
     return list(files)

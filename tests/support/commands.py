@@ -2,19 +2,22 @@
 
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import yaml
 
+from trainshed.cli.main import main
 from trainshed.snapshots import Snapshots
 from trainshed.store import Location
 
@@ -91,6 +94,19 @@ class Command:
 
 def trainshed(*arguments, status=0, **options):
     return Command(*arguments, **options).finish(status)
+
+
+def in_process(*arguments, status=0):
+    """The command's output, without the seconds that a new interpreter costs. For commands that start no Spark."""
+    output, logger = io.StringIO(), logging.getLogger("trainshed")
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(output), redirect_stderr(output):
+        patch.setattr(sys, "argv", ["trainshed", *map(str, arguments)])
+        for name in ("handlers", "propagate", "level"):
+            patch.setattr(logger, name, getattr(logger, name))
+        with pytest.raises(SystemExit) as ended:
+            main()
+    assert (ended.value.code or 0) == status, output.getvalue()
+    return output.getvalue()
 
 
 class Project:

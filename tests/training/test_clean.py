@@ -3,7 +3,7 @@ from typer.testing import CliRunner
 
 from tests.support.data import make_lmdb, pictures
 from tests.support.projects import image_recipe
-from trainshed.cleaning import Retention, find_leftovers, remove
+from trainshed.cleaning import Retention, remove, survey
 from trainshed.cli.main import app
 from trainshed.latest import Latest, move_latest
 from trainshed.lease import hold_lease
@@ -11,6 +11,8 @@ from trainshed.recipe_file import load_recipe
 from trainshed.stages.collect import collect
 from trainshed.stages.plan import plan_run
 from trainshed.target import load_target
+
+UNCLAIMED = f"prepared/{0:032}"
 
 
 def files_in(folder):
@@ -32,8 +34,11 @@ def project(spark, local_project, tmp_path):
         run = project.train(spark, run_id, project.data[run_id]).run
         if run_id != "0-live":
             collect(run)
-        (run.scratch / "part").write(b"left by a kill")
-    (project.store / "prepared/nobodys/train-00000.arrow").write(b"x")
+        (run.scratch / "0123456789abcdef/part").write(b"left by a kill")
+    (project.store / UNCLAIMED / "train-00000.arrow").write(b"x")
+    (project.store / "prepared" / run.attempt.fingerprint / "manifest.json").copy_to(
+        project.store / UNCLAIMED / "manifest.json"
+    )
     return project
 
 
@@ -41,7 +46,7 @@ def test_kept_runs_resume_and_live_ones_are_untouched(spark, project):
     everything, live = files_in(project.store), files_in(project.folder("0-live"))
     listing = clean(project, "--keep=1")
     assert files_in(project.store) == everything
-    assert all(words in listing for words in ("1-old/snapshots/000000006", "prepared/nobodys", "Leaving 0-live alone"))
+    assert all(words in listing for words in ("1-old/snapshots/000000006", UNCLAIMED, "Leaving 0-live alone"))
 
     with hold_lease(project.folder("2-middle")):
         clean(project, "--yes")
@@ -64,7 +69,7 @@ def test_kept_runs_resume_and_live_ones_are_untouched(spark, project):
 
 def test_what_a_run_needs_that_started_after_the_listing_stays(project):
     nothing = Retention(newest=0)
-    leftovers, _ = find_leftovers(project.store, nothing)
+    leftovers = survey(project.store, nothing).leftovers
     for run_id, data in (("1-old", "1-old"), ("fresh", "2-middle")):
         plan_run(load_recipe(project.recipe, project.data[data]), load_target("local"), project.store, run_id, 1)
     remove(project.store, nothing, leftovers)

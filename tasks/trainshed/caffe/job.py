@@ -1,8 +1,11 @@
 """What a CaffeOnSpark command line asks for: as a recipe before the run, and as files in its places after it."""
 
 import logging
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from trainshed.caffe import weight_files
@@ -10,9 +13,10 @@ from trainshed.caffe.data_layer import data_layer
 from trainshed.caffe.matching import match_history, match_weights
 from trainshed.caffe.solver_recipe import SolverRecipe, numbered_weights
 from trainshed.errors import InputError
-from trainshed.manifest import read_record
+from trainshed.manifest import Damaged, read_record
+from trainshed.receipts import Receipts
 from trainshed.recipe import Recipe
-from trainshed.result import FEATURES_MANIFEST, RESULT, FeaturesManifest, Result
+from trainshed.result import FEATURES_MANIFEST, PART_NAMES, RESULT, FeaturesManifest, Result
 from trainshed.scores import COUNT
 from trainshed.store import Location
 
@@ -32,6 +36,7 @@ class CaffeJob:
     weights: tuple[Location, ...]
     snapshot: Location | None
     resize: bool
+    receipts: Receipts
 
     def recipe(self, overrides: Mapping[str, Any]) -> Recipe:
         """Refuses all that it can before any work starts."""
@@ -56,13 +61,24 @@ class CaffeJob:
     def _check_places(self) -> None:
         if self.train and self.model and not self.model.is_file() and self.model.children():
             raise InputError(f"-model {self.model} is a folder. Name the model's file.")
-        if not (self.features or self.test):
-            return
-        ours = (self.output / FEATURES_MANIFEST).is_file() if self.features else False
-        if (self.output.children() and not ours) or (self.features and self.output.is_file()):
-            raise InputError(
-                f"-output {self.output} exists and holds something else. Name another place, or remove it."
-            )
+        if self.train and self.model and self.receipts.is_foreign(self.model):
+            raise _taken("-model", self.model)
+        if self.features:
+            self._earlier_features()
+        elif self.test and (self.output.children() or self.receipts.is_foreign(self.output)):
+            raise _taken("-output", self.output)
+
+    def _earlier_features(self) -> list[str]:
+        """The files that an earlier run left in -output. Refuses a place where new ones could replace others."""
+        try:
+            earlier = read_record(self.output / FEATURES_MANIFEST, FeaturesManifest)
+        except Damaged:
+            raise _taken("-output", self.output) from None
+        names = [file.name for file in earlier.files if "/" not in file.name] if earlier else []
+        at_risk = [part.name for part in self.output.matching(PART_NAMES)] if earlier else self.output.children()
+        if self.output.is_file() or set(at_risk) - set(names):
+            raise _taken("-output", self.output)
+        return names
 
     def _declared_size(self) -> tuple[int, ...]:
         data = data_layer(self.solver.solver.train if self.train else self.solver.solver.test(0))
@@ -92,9 +108,10 @@ class CaffeJob:
         """Copies a finished run's files to where the flags say, and tells what it wrote."""
         written = []
         if self.train and self.model:
-            for name in (run_folder / "exports").children():
-                _copy_snapshot_file(run_folder / "exports" / name, self.model.parent / name)
-            _copy_model(run_folder / "model" / weight_files.PUBLISHED_WEIGHTS, self.model)
+            self._deliver_snapshots(run_folder / "exports", self.model.parent)
+            model = run_folder / "model" / weight_files.PUBLISHED_WEIGHTS
+            if not self._write(self.model, partial(_write_model, model)):
+                raise _taken("-model", self.model)
             written.append(f"Caffe model: {self.model}")
         if self.features:
             self._deliver_features(run_folder / "features")
@@ -102,16 +119,31 @@ class CaffeJob:
         elif self.test:
             result = read_record(run_folder / RESULT, Result)
             scores = (result and result.test) or {}
-            self.output.write("".join(f"{name}: {value}\n" for name, value in scores.items() if name != COUNT).encode())
+            lines = "".join(f"{name}: {value}\n" for name, value in scores.items() if name != COUNT)
+            if not self._write(self.output, lambda file: file.write(lines.encode())):
+                raise _taken("-output", self.output)
             written.append(f"Test scores: {self.output}")
         return written
 
+    def _write(self, destination: Location, write: Callable[[Location], None]) -> bool:
+        with tempfile.TemporaryDirectory(prefix="trainshed-caffe-") as scratch:
+            staged = Path(scratch) / destination.name
+            write(Location(str(staged)))
+            return self.receipts.deliver(staged, destination)
+
+    def _deliver_snapshots(self, exports: Location, folder: Location) -> None:
+        skipped = set()
+        # Models sort before their states. Without its model, a state would name the foreign file as its weights.
+        for name in exports.children():
+            write = partial(_write_snapshot_file, exports / name, folder / name)
+            if name.replace(".solverstate", ".caffemodel") in skipped or not self._write(folder / name, write):
+                skipped.add(name)
+                log.warning("%s stays in %s: the snapshot of that name in %s is not ours.", name, exports, folder)
+
     def _deliver_features(self, features: Location) -> None:
-        self._check_places()
-        earlier = read_record(self.output / FEATURES_MANIFEST, FeaturesManifest)
         manifest = read_record(features / FEATURES_MANIFEST, FeaturesManifest)
         assert manifest is not None
-        for name in ("_SUCCESS", *(file.name for file in (earlier.files if earlier else ()) if "/" not in file.name)):
+        for name in ("_SUCCESS", *self._earlier_features()):
             (self.output / name).delete()
         # The manifest goes first here: it marks the folder as ours to replace, and `_SUCCESS` marks it as whole.
         for name in (FEATURES_MANIFEST, *(file.name for file in manifest.files)):
@@ -119,18 +151,25 @@ class CaffeJob:
         (self.output / "_SUCCESS").write(b"")
 
 
-def _copy_model(source: Location, destination: Location) -> None:
-    if destination.name.endswith(".h5"):
-        weight_files.write_weights(destination, weight_files.read_weights(source), as_hdf5=True)
+def _taken(flag: str, place: Location) -> InputError:
+    return InputError(
+        f"{flag} {place} exists and holds something else than this store's runs wrote there. "
+        "Name another place, or remove it."
+    )
+
+
+def _write_model(source: Location, file: Location) -> None:
+    if file.name.endswith(".h5"):
+        weight_files.write_weights(file, weight_files.read_weights(source), as_hdf5=True)
     else:
-        source.copy_to(destination)
+        source.copy_to(file)
 
 
-def _copy_snapshot_file(source: Location, destination: Location) -> None:
+def _write_snapshot_file(source: Location, destination: Location, file: Location) -> None:
     if ".solverstate" not in source.name:
-        source.copy_to(destination)
+        source.copy_to(file)
         return
     # A state records where its model lies, and Caffe goes by that.
     model = destination.parent / destination.name.replace(".solverstate", ".caffemodel")
     state = replace(weight_files.read_state(source), learned_net=model.uri if model.local_path else model.name)
-    weight_files.write_state(destination, state, as_hdf5=source.name.endswith(".h5"))
+    weight_files.write_state(file, state, as_hdf5=source.name.endswith(".h5"))

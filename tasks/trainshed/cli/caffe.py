@@ -10,6 +10,7 @@ from trainshed.cli.run import start
 from trainshed.cli.summary import print_summary
 from trainshed.config import parse_overrides
 from trainshed.errors import InputError
+from trainshed.receipts import Receipts
 from trainshed.run import DEFAULT_STORE
 from trainshed.store import Location
 from trainshed.target import load_target
@@ -66,6 +67,7 @@ def caffe(
         weights=tuple(map(Location.parse, _items(weights))),
         snapshot=Location.parse(snapshot) if snapshot else None,
         resize=resize,
+        receipts=Receipts(Location.parse(store)),
     )
     recipe = job.recipe(parse_overrides(assignments or []))
     folder = start(recipe, load_target(target), Location.parse(store), run_id, cluster_size * devices, airflow=False)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from trainshed.cleaning import Retention, find_leftovers, remove
+from trainshed.cleaning import Retention, remove, survey
 from trainshed.cli.options import StoreOption
 from trainshed.run import DEFAULT_STORE
 from trainshed.store import Location
@@ -20,9 +20,12 @@ def clean(
 ) -> None:
     """Remove the prepared data and snapshots that no kept run needs. Models, results and reports always stay."""
     root, retention = Location.parse(store), Retention(keep, keep_days)
-    leftovers, live = find_leftovers(root, retention)
-    for run in live:
+    found = survey(root, retention)
+    leftovers = found.leftovers
+    for run in found.live:
         print(f"Leaving {run.id} alone: it is running, or has not ended.")
+    for path in found.foreign:
+        print(f"Leaving {path} alone: nothing shows that trainshed wrote it.")
     sizes = {leftover.folder: leftover.size for leftover in leftovers}
     for leftover in leftovers:
         print(f"{decimal(sizes[leftover.folder]):>10}  {leftover.kind:<13}  {leftover.folder}")

@@ -1,7 +1,7 @@
 """`trainshed convert`: any image source to a Caffe LMDB and a mean file."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,8 +40,9 @@ def convert(
     from trainshed.data.prepared import Prepared
 
     folder = Location.parse(lmdb)
-    if folder.is_file() or (folder / "data.mdb").is_file():
-        raise InputError(f"{folder} exists already. Name another folder, or remove it.")
+    mean_file = Location.parse(mean) if mean else folder / "mean.binaryproto"
+    outputs = (folder, folder / "data.mdb", folder / "classes.txt", mean_file)
+    _refuse_existing(outputs)
     document = {
         "name": "convert",
         "data": {"train": source, "order": "shuffled" if shuffle else "source", "classes": "any"},
@@ -50,7 +51,6 @@ def convert(
         "train": {"steps": 0},
     }
     recipe = recipe_from(document, parse_overrides(assignments or []), "convert")
-    mean_file = Location.parse(mean) if mean else folder / "mean.binaryproto"
     with tempfile.TemporaryDirectory(prefix="trainshed-convert-") as scratch:
         run = plan_run(recipe, load_target("local"), Location(scratch), "convert", 1)
         run_stages(run, ["prepare"])
@@ -58,11 +58,18 @@ def convert(
         if prepared.manifest.is_text:
             raise InputError(f"{source} holds text. Give images.")
         write_lmdb(Path(scratch) / "data.mdb", _records(prepared))
+        _refuse_existing(outputs)
         write_mean(mean_file, prepared.mean.transpose(2, 0, 1))
         if names := prepared.manifest.class_names:
             (folder / "classes.txt").write("".join(f"{name}\n" for name in names).encode())
         (folder / "data.mdb").upload(Path(scratch) / "data.mdb")
     print(f"LMDB: {folder} ({prepared.manifest.splits['train'].rows:,} records)\nMean: {mean_file}")
+
+
+def _refuse_existing(outputs: Sequence[Location]) -> None:
+    for output in outputs:
+        if output.is_file():
+            raise InputError(f"{output} exists already, and is never overwritten. Name another place, or remove it.")
 
 
 def _records(prepared: "Prepared") -> Iterator[tuple[str, "Pixels", int]]:

@@ -10,10 +10,19 @@ from trainshed.latest import read_latest
 from trainshed.run import Run, run_folder
 from trainshed.store import Location
 
+
+def refuse_empty_store(store: str | None) -> str | None:
+    if store is not None and not store.strip():
+        raise InputError("--store is empty, perhaps from a variable that is not set. Name a folder, or leave it out.")
+    return store
+
+
 RecipeArgument = Annotated[str, typer.Argument(metavar="RECIPE", help="A recipe file, or a bundled recipe's name.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder, or latest:RECIPE.")]
 TargetOption = Annotated[str, typer.Option("--target", metavar="NAME", help="local, yarn or an EMR profile.")]
-StoreOption = Annotated[str, typer.Option("--store", metavar="URI", help="A folder, s3:// or hdfs://.")]
+StoreOption = Annotated[
+    str, typer.Option("--store", metavar="URI", callback=refuse_empty_store, help="A folder, s3:// or hdfs://.")
+]
 WorkersOption = Annotated[int, typer.Option("--workers", metavar="N", help="How many TensorFlow workers train.")]
 RunIdOption = Annotated[str | None, typer.Option("--run-id", metavar="ID", help="The same id again resumes that run.")]
 SetOption = Annotated[

@@ -9,7 +9,15 @@ from typing import Annotated
 import typer
 
 from trainshed.cli.forecast import forecast_lines
-from trainshed.cli.options import RecipeArgument, RunIdOption, SetOption, TargetOption, WorkersOption, open_run
+from trainshed.cli.options import (
+    RecipeArgument,
+    RunIdOption,
+    SetOption,
+    TargetOption,
+    WorkersOption,
+    open_run,
+    refuse_empty_store,
+)
 from trainshed.config import parse_overrides
 from trainshed.errors import InputError
 from trainshed.model_check import check_model
@@ -30,7 +38,9 @@ def plan(
     target: TargetOption,
     workers: WorkersOption = DEFAULT_WORKERS,
     assignments: SetOption = None,
-    store: Annotated[str | None, typer.Option("--store", metavar="URI", help="The store to plan for.")] = None,
+    store: Annotated[
+        str | None, typer.Option("--store", metavar="URI", callback=refuse_empty_store, help="The store to plan for.")
+    ] = None,
     run_id: RunIdOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the EMR requests themselves.")] = False,
     from_run: Annotated[str | None, typer.Option(metavar="RUN", help="Predict time and cost from this run.")] = None,

@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.options import RecipeArgument, RunIdOption, SetOption, TargetOption, WorkersOption
+from trainshed.cli.options import (
+    RecipeArgument,
+    RunIdOption,
+    SetOption,
+    TargetOption,
+    WorkersOption,
+    refuse_empty_store,
+)
 from trainshed.cli.summary import print_summary
 from trainshed.config import parse_overrides
 from trainshed.extras import require_extra
@@ -19,7 +26,9 @@ from trainshed.target import load_target
 def rehearse(
     recipe: RecipeArgument,
     target: TargetOption,
-    store: Annotated[str, typer.Option(metavar="DIR", help="Where a copy of the run is left.")] = DEFAULT_STORE,
+    store: Annotated[
+        str, typer.Option(metavar="DIR", callback=refuse_empty_store, help="Where a copy of the run is left.")
+    ] = DEFAULT_STORE,
     workers: WorkersOption = DEFAULT_WORKERS,
     run_id: RunIdOption = None,
     assignments: SetOption = None,

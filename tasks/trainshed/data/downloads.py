@@ -7,8 +7,20 @@ from pathlib import Path
 from trainshed.data.inputs import InputFile, check_checksum
 from trainshed.data.samples import write_sample
 from trainshed.errors import InputError
-from trainshed.manifest import digest_of
-from trainshed.store import Location
+from trainshed.manifest import Versioned, digest_of, write_record
+from trainshed.store import FileInfo, Location
+
+SOURCE = ".source.json"
+
+
+class Source(Versioned):
+    """Where a download came from. Its digest names the folder, which shows that trainshed made it."""
+
+    file: FileInfo
+
+
+def download_folder(store: Location, file: FileInfo) -> Location:
+    return store / "downloads" / digest_of([file.uri, file.size, file.version])[:32]
 
 
 def needs_copy(file: InputFile) -> bool:
@@ -16,11 +28,13 @@ def needs_copy(file: InputFile) -> bool:
 
 
 def copy_into_store(file: InputFile, store: Location, scratch: Path) -> InputFile:
-    copy = store / "downloads" / digest_of([file.uri, file.size, file.version])[:32] / file.name
+    source = Source(file=FileInfo(file.uri, file.size, file.version))
+    copy = download_folder(store, source.file) / file.name
     if not copy.is_file():
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             local = Path(folder) / file.name
             _fetch(file, local)
+            write_record(copy.parent / SOURCE, source)
             copy.upload(local)
     stored = copy.stat()
     assert stored is not None

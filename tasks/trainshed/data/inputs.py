@@ -47,8 +47,7 @@ class InputFile:
 
     @property
     def name(self) -> str:
-        name = Location(self.uri).name
-        return name.partition("?")[0] if self.uri.startswith("https:") else name
+        return file_name(self.uri)
 
     @property
     def with_labels(self) -> list["InputFile"]:
@@ -56,6 +55,11 @@ class InputFile:
 
     def with_copy_of(self, other: "InputFile | None") -> "InputFile":
         return replace(self, copy=other.copy, size=other.size, labels=other.labels) if other else self
+
+
+def file_name(uri: str) -> str:
+    name = Location(uri).name
+    return name.partition("?")[0] if uri.startswith("https:") else name
 
 
 def is_clutter(relative_path: str) -> bool:

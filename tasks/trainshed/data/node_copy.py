@@ -12,7 +12,7 @@ def on_this_node(file: InputFile, scratch: Path) -> Path:
     """For formats that need a local file. Tasks on one executor share one download."""
     if file.location.local_path:
         return file.location.local_path
-    with open(scratch / "download.lock", "w") as lock:
+    with open(scratch / "download.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         free = shutil.disk_usage(scratch).free
         if free < file.size and not file.location.copy_path(scratch).exists():

@@ -18,6 +18,8 @@ MEAN = "mean.npy"
 DEVIATION = "deviation.npy"
 DATA_PROFILE = "data.json"
 """A run's own copy of the manifest, which outlives the prepared data."""
+PREPARED_NAMES = r"manifest\.json|vocab\.txt|(mean|deviation)\.npy|(train|validation|test)-\d{5,}\.arrow"
+"""The files that prepared data consists of."""
 
 
 class Shard(StoredFile):

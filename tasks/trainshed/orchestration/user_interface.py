@@ -79,6 +79,8 @@ def serve(dags: Path | None, port: int, home: Path, store: Location) -> None:
             f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Give another --port."
         ) from None
     home = home.expanduser().absolute()
+    if (home / "airflow.db").exists() and not (home / "db.log").exists():
+        raise InputError(f"{home} holds another Airflow's database, which this would migrate. Give another --home.")
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     passwords, environment = home / "passwords.json", _environment(dags, port, home, store)
     if not passwords.exists():

@@ -2,10 +2,11 @@
 
 import fcntl
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from trainshed.errors import InputError, TrainshedError
@@ -70,18 +71,18 @@ def _check_copy(copy: Location) -> None:
         raise InputError(f"{copy} is not a rehearsal, and must not be overwritten by one. Choose another run id.")
 
 
-def _keep_copy(run: Location, copy: Location, report: Report) -> None:
+def _keep_copy(run: Location, copy: Location, report: Report, uploaded: Sequence[str]) -> None:
+    """Mirrors the run in `copy`. Of the files that were `uploaded` from there, those go that the run has removed."""
     if not (files := {run.relative(file) for file in run.walk()}):
         return
     # First, so that a copy cut short is still known as a rehearsal's.
     write_record(copy / REPORT, report)
     for name in sorted(files - {REPORT}):
         (run / name).download(Path((copy / name).uri))
-    for name in {copy.relative(file) for file in copy.walk()} - files - {REPORT}:
+    for name in set(uploaded) - files - {REPORT}:
         (copy / name).delete()
-    for folder in sorted((path for path in Path(copy.uri).rglob("*") if path.is_dir()), reverse=True):
-        if not any(folder.iterdir()):
-            folder.rmdir()
+        with suppress(OSError):
+            os.removedirs((copy / name).parent.uri)
 
 
 def _report(service: EmrService, substituted: list[str]) -> Report:
@@ -140,8 +141,9 @@ def rehearse_run(
         bucket = stack.enter_context(stand_in(service))
         moved = with_inputs_in(bucket / "inputs", recipe)
         run = run_folder(bucket / "store", run_id)
-        for file in copy.walk():
-            (run / copy.relative(file)).upload(Path(file.uri))
+        uploaded = [copy.relative(file) for file in copy.walk()]
+        for name in uploaded:
+            (run / name).upload(Path((copy / name).uri))
         if yarn:
             log.info("Starting YARN and HDFS")
             service.nodes = nodes = ScratchNodes(
@@ -153,7 +155,7 @@ def rehearse_run(
             always = [f"AWS: S3 and EMR on loopback, with no IAM, network or quotas, polled every {POLL_SECONDS:g} s."]
             inputs = ["Local inputs: copied to the stand-in's S3."] if moved != recipe else []
             report = _report(service, [*always, *inputs, *nodes.substitutions])
-            _keep_copy(run, copy, report)
+            _keep_copy(run, copy, report, uploaded)
             _log_report(report, injected)
     if any(cluster.left_running for cluster in report.clusters):
         raise TrainshedError("The DAG run succeeded, but left a cluster running.")

@@ -34,7 +34,7 @@ def _java_home(configured: str | None, on_path: str | None) -> Path:
         return home
     prefix = cache_folder() / "java-17"
     prefix.mkdir(parents=True, exist_ok=True)
-    with open(prefix.with_suffix(".lock"), "w") as lock:
+    with open(prefix.with_suffix(".lock"), "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "installed").exists():
             _install(prefix)

@@ -43,7 +43,7 @@ def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Re
         result = _result(run, details, failure, seconds | {"collect": time.monotonic() - began})
         held.check()
         (run.folder / "workers.json").delete()
-        run.scratch.delete()
+        run.delete_scratch()
         _explain(run, result)
         for folder in (run.attempt_folder, run.folder):
             write_record(folder / RESULT, result)
@@ -84,7 +84,9 @@ def _publish_if_good(run: Run, details: dict[str, Any], scheduled: bool) -> str 
     model = (run.folder / "model").uri
     candidate = Latest(run_id=run.id, model=model, weights_sha256=details["weights_sha256"], scores=scores)
     with turn_to_publish(run.store, name):
-        if gate and (reason := objection(gate, candidate, read_latest(run.store, name))):
+        # Read even without a gate: a file there that is no pointer of ours must not be replaced.
+        current = read_latest(run.store, name)
+        if gate and (reason := objection(gate, candidate, current)):
             return reason
         _publish(run, details)
         move_latest(run.store, name, candidate)
@@ -96,13 +98,15 @@ def _publish(run: Run, details: dict[str, Any]) -> None:
         step=details["model_step"], weights_sha256=details["weights_sha256"], files=details["model_files"]
     )
     staged, published = run.attempt_folder / "model", run.folder / "model"
-    if _current(published) != manifest:
+    current = _current(published)
+    if current != manifest:
         with tempfile.TemporaryDirectory(prefix="trainshed-model-") as scratch:
             copies = {file.name: (staged / file.name).local_copy(Path(scratch)) for file in manifest.files}
             for file in manifest.files:
                 verify(Location(str(copies[file.name])), file)
             (published / MANIFEST).delete()
-            published.delete()
+            for file in current.files if current else ():
+                (published / file.name).delete()
             for name, copy in copies.items():
                 (published / name).upload(copy)
         write_record(published / MANIFEST, manifest)

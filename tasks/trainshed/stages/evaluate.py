@@ -6,7 +6,7 @@ from typing import Any
 from trainshed.data.prepared import Prepared
 from trainshed.errors import TrainshedError
 from trainshed.manifest import write_record
-from trainshed.result import FEATURES_MANIFEST, FeaturesManifest
+from trainshed.result import FEATURES_MANIFEST, PART_NAMES, FeaturesManifest
 from trainshed.scores import means_of
 from trainshed.stages.context import StageContext
 from trainshed.store import Location
@@ -19,7 +19,7 @@ def evaluate(context: StageContext) -> dict[str, Any]:
     step = run.details("train")["model_step"]
     features = run.folder / "features"
     (features / FEATURES_MANIFEST).delete()
-    features.delete()
+    features.delete_matching(PART_NAMES)
     results = context.run_workers("evaluate", step, lambda: step, run.trained_by())
     manifest = Prepared.open(Location(run.details("prepare")["prepared"])).manifest
     test = None

@@ -10,6 +10,7 @@ from trainshed.config import suggestion
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.errors import InputError
 from trainshed.extras import require_extra
+from trainshed.latest import read_latest
 from trainshed.lease import hold_lease
 from trainshed.recipe import Recipe
 from trainshed.recipe_document import trial_recipes
@@ -147,6 +148,13 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
     check_plan(recipe, target, workers)
     if store.local_path and any(path.is_file() for path in (store.local_path, *store.local_path.parents)):
         raise InputError(f"The store {store} is a file, or lies below one. Name a folder.")
+    # An attempt that was cut short before it wrote run.yaml leaves only these.
+    begun = set(folder.children())
+    ours = "leases" in begun and begun <= {"leases", "attempts", "trials"}
+    if not _existing(folder) and (folder.is_file() or (begun and not ours)):
+        raise InputError(f"{folder} exists and is not a run, so it is left as it is. Choose another run id or store.")
+    if recipe.gate:
+        read_latest(store, recipe.name)
     if recipe.mlflow:
         require_extra("mlflow", "The recipe's `mlflow` section")
     catalog = catalog_inputs(recipe.data)

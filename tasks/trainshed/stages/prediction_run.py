@@ -16,6 +16,10 @@ from trainshed.store import Location
 from trainshed.target import Target
 
 
+def _is_taken(output: Location) -> bool:
+    return output.is_file() or bool(output.children())
+
+
 def run_prediction(
     trained: Run,
     inputs: Sequence[str],
@@ -29,7 +33,7 @@ def run_prediction(
     succeeded_result(trained)
     if target.kind == "emr" or workers < 1:
         raise InputError("predict needs a Spark that is running already. Use --target local or yarn, and a worker.")
-    if output and (output.is_file() or output.children()):
+    if output and _is_taken(output):
         raise InputError(f"{output} exists, and is never overwritten. Give --output a new or empty folder.")
     now = datetime.now(UTC)
     folder = trained.folder / PREDICTIONS / f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
@@ -44,9 +48,12 @@ def run_prediction(
         run_stages(run, ["predict"])
     finally:
         with suppress(StoreError):
-            run.scratch.delete()
+            run.delete_scratch()
     details, written = run.details("predict"), folder / "output"
     files = [StoredFile.model_validate(file) for file in details["files"]]
+    if output and _is_taken(output):
+        write_record(written / FEATURES_MANIFEST, FeaturesManifest(step=details["step"], files=files))
+        raise InputError(f"{output} was filled meanwhile, and is never overwritten. The rows are in {written}")
     if output:
         for file in files:
             (written / file.name).copy_to(output / file.name)

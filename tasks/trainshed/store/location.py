@@ -53,6 +53,8 @@ class Location:
     @classmethod
     def parse(cls, text: str | Path) -> "Location":
         """For what a user typed; the constructor takes only a URI that is already absolute."""
+        if not str(text).strip():
+            raise InputError("A path is empty, perhaps from a variable that is not set. For this folder, write a dot.")
         return cls(absolute_uri(str(text)))
 
     def __str__(self) -> str:
@@ -146,4 +148,18 @@ class Location:
             other.upload(self.local_copy(Path(scratch)))
 
     def delete(self) -> None:
+        """Deletes a file, or a folder with all that is in it. Where users may keep files, use `delete_matching`."""
         self._backend.delete(self.uri)
+
+    def matching(self, pattern: str) -> list["Location"]:
+        """The children whose whole names match a regular expression."""
+        return [self / name for name in self.children() if re.fullmatch(pattern, name)]
+
+    def delete_matching(self, pattern: str) -> None:
+        """Deletes the matching children, and the folder itself only if it holds nothing else."""
+        matches = self.matching(pattern)
+        if len(matches) == len(self.children()) and not self.is_file():
+            self.delete()
+            return
+        for match in matches:
+            match.delete()

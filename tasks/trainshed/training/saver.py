@@ -47,12 +47,12 @@ class Saver:
         self._lease.check()
         (self._folder / METRICS).write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
         board, events = self._folder / "tensorboard", self._scratch / "events"
-        earlier = board.children()
+        earlier = board.matching(r"events\.out\.tfevents\.[\d.]+\.trainshed")
         write_events(lines, events)
         # TensorBoard follows new files, and not one that was replaced.
         (board / f"events.out.tfevents.{time.time():.6f}.trainshed").upload(events)
-        for name in earlier:
-            (board / name).delete()
+        for file in earlier:
+            file.delete()
 
     def save(self, progress: Progress, arrays: dict[str, Any]) -> None:
         """Waits for the previous snapshot first, so that at most two copies of the state exist."""
