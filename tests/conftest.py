@@ -1,9 +1,10 @@
-import logging
 import os
 import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.spark import moto_endpoint, shared_spark
 
 # Before anything imports boto3: no test may reach AWS or an instance-metadata address, whatever the machine has set.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -32,25 +33,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: places.get(item.path.name, len(places)) if item.get_closest_marker("slow") else -1)
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint():
-    from moto.server import ThreadedMotoServer
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
-
-
 @pytest.fixture
-def s3(s3_endpoint, monkeypatch):
+def s3(monkeypatch):
     """A new bucket on a moto server, which child processes reach too."""
     import boto3
 
     from trainshed.store import Location
 
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint())
     bucket = f"test-{uuid.uuid4().hex}"
     boto3.Session().client("s3").create_bucket(Bucket=bucket)
     return Location(f"s3://{bucket}")
@@ -64,23 +54,6 @@ def store(request, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def spark():
     """A real local Spark, in this process."""
-    import sys
-
-    from pyspark import SparkConf, SparkContext
-
-    from trainshed.spark.java import java_environment
-
-    with pytest.MonkeyPatch.context() as patch:
-        scratch = str(tmp_path_factory.mktemp("spark"))
-        variables = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_DIRS": scratch}
-        for name, value in (java_environment() | variables).items():
-            patch.setenv(name, value)
-        patch.delenv("SPARK_HOME", raising=False)
-        options = {"ui.enabled": "false", "ui.showConsoleProgress": "false", "log.level": "OFF"}
-        options["driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
-        options["python.daemon.module"] = "trainshed.spark.installed_pyspark"
-        context = SparkContext("local[2]", conf=SparkConf().setAll([(f"spark.{k}", v) for k, v in options.items()]))
-    yield context
-    context.stop()
+    return shared_spark()

@@ -9,7 +9,7 @@ import pytest
 
 from tests.caffe.harness import CASES, assert_same_files, needs_caffe, read_lmdb, run_caffe
 from tests.caffe.test_cases import NAMES
-from tests.support.commands import trainshed
+from tests.support.commands import in_process
 from tests.support.data import make_image_folder, pictures
 from trainshed.caffe.weight_files import read_mean, read_state
 from trainshed.store import Location
@@ -37,7 +37,7 @@ def test_two_workers_at_half_the_batch_match_caffe(name, tmp_path):
         f"-train -conf {name}/solver.prototxt -weights {name}/initial.caffemodel -model file:{tmp_path}/out/net.model"
     )
     flags += " -features score,loss -label label -clusterSize 2 -devices 1 -connection ethernet -output features"
-    output = trainshed("caffe", *flags.split(), cwd=tmp_path).output
+    output = in_process("caffe", *flags.split(), cwd=tmp_path)
     assert "note: -connection has no effect" in output
     assert "note: solver_mode has no effect" in output
 
@@ -61,7 +61,7 @@ def test_resuming_from_caffes_state_then_testing_and_extracting_from_the_model(t
     case = CASES / "adam_poly"
     expected = json.loads((case / "expected.json").read_text())["final"]
     common = ["caffe", "-conf", case / "solver.prototxt", "-model", "net.model.h5"]
-    trainshed(*common, "-train", "-test", "-snapshot", case / "caffe_iter_6.solverstate", cwd=tmp_path)
+    in_process(*common, "-train", "-test", "-snapshot", case / "caffe_iter_6.solverstate", cwd=tmp_path)
     assert_same_files(tmp_path / "caffe_iter_12.solverstate", case / "caffe_iter_12.solverstate")
     scores = dict(line.split(": ") for line in (tmp_path / "output").read_text().splitlines())
     assert {name: float(value) for name, value in scores.items()} == pytest.approx(
@@ -70,7 +70,7 @@ def test_resuming_from_caffes_state_then_testing_and_extracting_from_the_model(t
 
     before = (tmp_path / "net.model.h5").read_bytes()
     flags = "-features score -outputFormat parquet -output found -devices 3"
-    trainshed(*common, *flags.split(), cwd=tmp_path)
+    in_process(*common, *flags.split(), cwd=tmp_path)
     table = pq.read_table(tmp_path / "found").sort_by("SampleID")
     assert table.column_names == ["SampleID", "score"]
     np.testing.assert_allclose(table["score"].to_pylist(), expected["score"], rtol=0, atol=1e-4)
@@ -93,7 +93,7 @@ def test_resuming_from_caffes_state_then_testing_and_extracting_from_the_model(t
 )
 def test_mistakes_are_refused_before_any_work(tmp_path, flags, message):
     flags = [flag.replace("CASE", str(CASES / "sgd_inv")) for flag in flags.split()]
-    output = trainshed("caffe", "-conf", CASES / "sgd_inv/solver.prototxt", *flags, status=2, cwd=tmp_path).output
+    output = in_process("caffe", "-conf", CASES / "sgd_inv/solver.prototxt", *flags, status=2, cwd=tmp_path)
     assert message in output
     assert list(tmp_path.iterdir()) == []
 
@@ -102,7 +102,7 @@ def test_mistakes_are_refused_before_any_work(tmp_path, flags, message):
 def converted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("convert")
     images, labels = pictures(24, (5, 4, 3))
-    trainshed("convert", make_image_folder(folder / "images", images, labels), "lmdb", cwd=folder)
+    in_process("convert", make_image_folder(folder / "images", images, labels), "lmdb", cwd=folder)
     return folder, images[..., ::-1], labels
 
 
@@ -115,7 +115,7 @@ def test_convert_writes_shuffled_bgr_records_and_their_mean(converted):
     np.testing.assert_allclose(
         read_mean(Location(f"{folder}/lmdb/mean.binaryproto")), bgr.mean(0).transpose(2, 0, 1), rtol=1e-6
     )
-    assert "exists already" in trainshed("convert", "images", "lmdb", cwd=folder, status=2).output
+    assert "exists already" in in_process("convert", "images", "lmdb", cwd=folder, status=2)
 
 
 @needs_caffe

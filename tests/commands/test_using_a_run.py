@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.browser import browser_page, needs_chromium
-from tests.support.commands import Project, trainshed
+from tests.support.commands import Project, in_process
 from tests.support.data import encoded, make_image_folder, pictures
 from tests.support.projects import image_recipe, table_recipe
 from trainshed.cli.main import app
@@ -79,30 +79,27 @@ def test_predict_scores_loose_images_of_any_size_as_the_published_model_does(pro
     for number, image in enumerate(images):
         larger = image.repeat(3, 0).repeat(2, 1)
         (tmp_path / f"new/{number}.PNG").write_bytes(encoded(image if number else larger, mode="RGBA"))
-    trainshed("predict", project.folder("good"), tmp_path / "new", "--output", tmp_path / "out")
+    in_process("predict", project.folder("good"), tmp_path / "new", "--output", tmp_path / "out")
     rows, names = rows_in(tmp_path / "out"), [HOSTILE, "class1", "class2", "class3"]
     assert [(row["SampleID"], row["prediction"]) for row in rows] == [
         (f"new/{number}.PNG", names[label]) for number, label in enumerate(labels)
     ]
     model = keras.saving.load_model((project.folder("good") / "model/model.keras").uri)
     np.testing.assert_allclose([row["probabilities"] for row in rows[1:]], model(images[1:] * 1.0), atol=1e-5)
-    assert (
-        "never overwritten" in trainshed("predict", project.folder("good"), "x", "--output", tmp_path, status=2).output
-    )
+    assert "never overwritten" in in_process("predict", project.folder("good"), "x", "--output", tmp_path, status=2)
 
 
-@pytest.mark.acceptance
 def test_a_regression_on_s3_predicts_and_gives_features_without_labels(tmp_path, s3):
     project = Project(tmp_path, s3 / "store", **table_recipe(tmp_path) | {"model": {"builder": "mlp"}})
     project.run("prices", {"train.learning_rate": 0.05})
     table = pq.read_table(tmp_path / "test.parquet")
     pq.write_table(table.select(["side", "y", "x"]), tmp_path / "new.parquet")
     predict = ["predict", "prices", tmp_path / "new.parquet", "--store", project.store, "--workers=1", "--output"]
-    trainshed(*predict, tmp_path / "out")
+    in_process(*predict, tmp_path / "out")
     errors = np.array([row["prediction"] for row in rows_in(tmp_path / "out")]) - table["price"].to_numpy()
     assert abs(errors).mean() == pytest.approx(project.result("prices")["test"]["mae"], rel=1e-3)
     assert abs(errors).mean() < 0.2
-    trainshed(*predict, tmp_path / "features", "--layers=hidden2", "--format=parquet")
+    in_process(*predict, tmp_path / "features", "--layers=hidden2", "--format=parquet")
     assert np.shape(pq.read_table(tmp_path / "features")["hidden2"].to_pylist()) == (101, 64)
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support.commands import trainshed
+from tests.support.commands import in_process
 from trainshed.bundled import bundled_names, bundled_path
 from trainshed.emr.planning import checked_requests
 from trainshed.emr.summary import describe_cluster
@@ -157,8 +157,8 @@ def test_plan_prints_the_requests_without_an_account(tmp_path):
     assert printed["job_flow"]["Instances"]["InstanceGroups"][1]["InstanceCount"] == 4
     assert [step["Name"] for step in printed["steps"]] == ["prepare", "train", "evaluate"]
     assert not list(tmp_path.iterdir())
-    refused = trainshed("plan", "digits", "--target", "gpu", "--workers", 65, "--set=train.batch_size=130", status=2)
-    assert "emr.limits.max_nodes" in refused.output
+    refused = in_process("plan", "digits", "--target", "gpu", "--workers", 65, "--set=train.batch_size=130", status=2)
+    assert "emr.limits.max_nodes" in refused
 
 
 def test_the_account_template_passes_cfn_lint_and_names_the_default_roles():

@@ -3,12 +3,16 @@
 Everything around the steps is real: the DAG, the requests, the stand-in's states, `plan` and `collect`.
 """
 
+import threading
 from pathlib import Path
 
 from tests.emr.cheap_nodes import CheapNodes
+from tests.support.commands import run_stages_here
+from tests.support.forked_workers import ForkLauncher
+from trainshed.lease import hold_lease
 from trainshed.recipe_file import load_recipe
 from trainshed.run import CLUSTER_STAGES
-from trainshed.stages.launch import run_stages
+from trainshed.stages.context import StageContext
 from trainshed.stages.plan import plan_run
 from trainshed.store import Location
 from trainshed.target import load_target
@@ -18,7 +22,8 @@ SETTINGS = {"train.steps": 10}
 
 def record(folder):
     run = plan_run(load_recipe("digits", SETTINGS), load_target("local"), Location(str(folder)), "recorded", 1)
-    run_stages(run, CLUSTER_STAGES)
+    with hold_lease(run.folder) as lease:
+        run_stages_here(CLUSTER_STAGES, StageContext(ForkLauncher(1), run, lease, threading.Event()))
     return run
 
 

@@ -52,8 +52,9 @@ def test_each_worker_draws_its_own_dropout_masks(undisturbed):
 @pytest.mark.parametrize(
     ("kind", "on_s3", "victims"),
     [
-        ("images", False, ["chief in mid-upload", "other worker", "command"]),
-        pytest.param("text", True, ["chief", "driver in mid-upload", "JVM"], marks=pytest.mark.acceptance),
+        ("images", False, ["chief in mid-upload", "other worker"]),
+        pytest.param("images", False, ["other worker", "command"], marks=pytest.mark.slow),
+        pytest.param("text", True, ["chief", "driver in mid-upload", "JVM"], marks=pytest.mark.slow),
     ],
 )
 def test_kills_change_nothing(request, tmp_path, undisturbed, kind, on_s3, victims):
@@ -63,14 +64,14 @@ def test_kills_change_nothing(request, tmp_path, undisturbed, kind, on_s3, victi
     run_with_kills(project, "killed", victims, random.Random(1))
     assert_undisturbed(project, "killed", undisturbed(kind))
     assert project.snapshots("killed") == [STEPS - 4, STEPS]
-    assert project.result("killed")["restarts"] == (0 if "command" in victims else 3)
+    assert project.result("killed")["restarts"] == (0 if "command" in victims else len(victims))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "sync",
     [
-        pytest.param({"mode": "average", "every": "auto", "optimizer_state": "local"}, marks=pytest.mark.acceptance),
+        {"mode": "average", "every": "auto", "optimizer_state": "local"},
         {"mode": "diloco", "every": 3, "optimizer_state": "average", "compression": "bfloat16", "shared_memory": False},
     ],
     ids=lambda sync: sync["mode"],
@@ -85,7 +86,8 @@ def test_local_steps_resume_exactly(tmp_path, sync):
 
 @pytest.mark.slow
 def test_a_stopped_a_stuck_and_an_unstarted_worker_are_named_and_replaced(project, undisturbed):
-    with project.start("stalls", {"recovery.stall_seconds": 6, "recovery.startup_seconds": 45}) as command:
+    settings = {"recovery.stall_seconds": 6, "recovery.startup_seconds": 45}
+    with project.start("stalls", settings, spawn=True) as command:
         unstarted = command.wait_for(lambda: project.workers("stalls"), "workers")[1]["pid"]
         os.kill(unstarted, signal.SIGSTOP)
         stopped = project.await_progress(command, "stalls")[0]["pid"]
@@ -106,7 +108,7 @@ def test_a_stopped_a_stuck_and_an_unstarted_worker_are_named_and_replaced(projec
     assert_undisturbed(project, "stalls", undisturbed("images"))
 
 
-@pytest.mark.acceptance
+@pytest.mark.slow
 def test_slow_validation_and_a_slow_upload_set_off_no_watchdog(tmp_path):
     project = FaultyProject(tmp_path, steps=4)
     project.ask("slow-upload", 8)
@@ -118,7 +120,7 @@ def test_slow_validation_and_a_slow_upload_set_off_no_watchdog(tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_and_sigterm_save_and_leave_and_a_second_attempt_waits_its_turn(project, undisturbed):
     settings = {"snapshots.every_steps": None, "snapshots.every_minutes": 0.01}
-    with project.start("stopped", settings) as command:
+    with project.start("stopped", settings, spawn=True) as command:
         project.await_progress(command, "stopped")
         project.ask("pace", 0.5)
         assert "is in use by process" in project.run("stopped", settings, status=1).output
@@ -128,7 +130,7 @@ def test_ctrl_c_and_sigterm_save_and_leave_and_a_second_attempt_waits_its_turn(p
     assert f"stopped and saved at step {first}" in output
     assert (project.result("stopped")["status"], project.result("stopped")["steps"]) == ("failed", first)
 
-    with project.start("stopped", settings) as command:
+    with project.start("stopped", settings, spawn=True) as command:
         os.kill(project.await_progress(command, "stopped")[1]["pid"], signal.SIGTERM)
         output = command.finish(1).output
     assert f"stopped and saved at step {project.newest_step('stopped')}" in output

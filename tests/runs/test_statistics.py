@@ -9,9 +9,7 @@ from tests.support.projects import FaultyProject
     ("fault", "settings", "rank", "bottleneck", "words"),
     [
         ("slow-reader", {}, 0, "data_wait", "reads its data slowly"),
-        pytest.param(
-            "slow", {"sync.shared_memory": False}, 1, "compute", "computes slowly", marks=pytest.mark.acceptance
-        ),
+        pytest.param("slow", {"sync.shared_memory": False}, 1, "compute", "computes slowly", marks=pytest.mark.slow),
     ],
 )
 def test_a_planted_straggler_is_named(tmp_path, fault, settings, rank, bottleneck, words):

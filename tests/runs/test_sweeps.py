@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.commands import Project, trainshed
+from tests.support.commands import Project, in_process
 from tests.support.projects import FaultyProject, image_recipe
 from trainshed.metrics import read_metrics
 
@@ -13,7 +13,7 @@ def test_the_dag_publishes_the_best_of_four_rates_when_one_diverges(tmp_path):
     recipe = image_recipe(tmp_path, clip_norm=None, weight_decay=0.01)
     recipe["data"]["validation"] = recipe["data"]["test"]
     project = Project(tmp_path, **recipe, sweep={"values": {"train.learning_rate": [1e-4, 1e30, 0.03, 1e-3]}})
-    output = project.run("rates", extra=["--airflow"]).output
+    output = project.run("rates", extra=["--airflow"], spawn=True).output
     result, folder = project.result("rates"), project.folder("rates")
     assert [trial["status"] for trial in result["trials"]] == ["finished", "failed", "best", "finished"]
     assert "diverged" in result["trials"][1]["error"]
@@ -26,7 +26,7 @@ def test_the_dag_publishes_the_best_of_four_rates_when_one_diverges(tmp_path):
     assert abs(first["began"] - second["began"]) < min(first["seconds"], second["seconds"])
     assert 'id="sweep"' in (folder / "report.html").read().decode()
     assert "train.learning_rate" in output
-    assert "[trials/003/worker-0] step 20/20" in trainshed("logs", "rates", "--store", project.store).output
+    assert "[trials/003/worker-0] step 20/20" in in_process("logs", "rates", "--store", project.store)
 
 
 @pytest.mark.acceptance

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support.commands import Project, trainshed
+from tests.support.commands import Project, in_process
 from tests.support.data import make_lmdb, make_raw_lmdb, pictures
 from tests.support.projects import image_recipe, text_recipe
 from trainshed.data.datum import encode_datum
@@ -45,7 +45,7 @@ def test_images_with_inputs_and_store_on_s3(s3, tmp_path):
         (s3 / f"inputs/{split}/data.mdb").upload(recipe["data"][split] / "data.mdb")
     recipe["data"] = {"train": s3 / "inputs/train", "test": f"s3a://{s3.name}/inputs/test/", "holdout": 10}
     project = Project(tmp_path, s3 / "store", **recipe)
-    output = project.run("on-s3").output
+    output = project.run("on-s3", spawn=True).output
 
     folder, result = project.folder("on-s3"), project.result("on-s3")
     assert {
@@ -98,7 +98,7 @@ def test_a_damaged_record_is_refused_and_the_repaired_data_then_trains(tmp_path)
     project = Project(tmp_path, **image_recipe(tmp_path, steps=2))
     settings = {"data.train": make_raw_lmdb(tmp_path / "mine", records)}
 
-    output = project.run("mine", settings, status=2).output
+    output = project.run("mine", settings, status=2, spawn=True).output
     assert f"{tmp_path}/mine/data.mdb, record '00000013'" in output
     assert "Write the LMDB again" in output
     assert not any(trace in output for trace in ("Traceback", "\tat ", "py4j"))
@@ -129,7 +129,7 @@ def test_a_damaged_record_is_refused_and_the_repaired_data_then_trains(tmp_path)
 )
 def test_what_can_be_known_early_is_refused_before_anything_is_written(tmp_path, arguments, message):
     (tmp_path / "empty.txt").touch()
-    output = trainshed("run", *arguments, status=2, cwd=tmp_path).output
+    output = in_process("run", *arguments, status=2, cwd=tmp_path)
     assert message in output
     assert "Traceback" not in output
     assert [path.name for path in tmp_path.iterdir()] == ["empty.txt"]
@@ -147,5 +147,5 @@ def test_a_gpu_target_without_a_gpu_fails_at_once(tmp_path):
 def test_too_few_slots_end_the_wait_with_both_numbers(tmp_path):
     (tmp_path / "small.yaml").write_text(json.dumps({"extends": "local", "spark": {"spark.master": "local[2]"}}))
     project = Project(tmp_path, **image_recipe(tmp_path), recovery={"startup_seconds": 2})
-    output = project.run("cramped", status=1, workers=3, extra=["--target", tmp_path / "small.yaml"]).output
+    output = project.run("cramped", status=1, workers=3, extra=["--target", tmp_path / "small.yaml"], spawn=True).output
     assert "3 workers need 3 Spark slots at once, and 2 were found" in output

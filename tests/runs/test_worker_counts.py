@@ -11,7 +11,7 @@ def distance(first, second):
     return np.abs(first - second).max()
 
 
-@pytest.fixture(scope="module", params=["images", pytest.param("text", marks=pytest.mark.acceptance)])
+@pytest.fixture(scope="module", params=["images", pytest.param("text", marks=pytest.mark.slow)])
 def project(request, tmp_path_factory):
     """With a run on one worker. Three workers divide neither batch."""
     folder = tmp_path_factory.mktemp(request.param)
@@ -54,7 +54,7 @@ def test_averaging_at_every_step_is_all_reduce(tmp_path):
     assert_like_one_worker(project, "averaged")
 
 
-@pytest.mark.acceptance
+@pytest.mark.slow
 def test_fewer_records_than_workers(tmp_path):
     recipe = image_recipe(tmp_path, test_records=2, batch_size=3, steps=3)
     recipe["data"] |= {"train": recipe["data"]["test"], "validation": recipe["data"]["test"]}

@@ -7,9 +7,11 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import traceback
 import uuid
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,14 @@ import psutil
 import pytest
 import yaml
 
+from tests.support.forked_workers import ForkLauncher
+from tests.support.spark import shared_spark
 from trainshed.cli.main import main
+from trainshed.errors import TrainshedError
 from trainshed.snapshots import Snapshots
+from trainshed.stages.context import StageContext
+from trainshed.stages.execute import run_stage
+from trainshed.stages.launch import _Driver
 from trainshed.store import Location
 
 MODELS = Path(__file__).parent / "models"
@@ -83,10 +91,13 @@ class Command:
 
         return wait_for(met, what)
 
+    def _wait(self, seconds):
+        self.process.wait(seconds)
+
     def finish(self, status=0):
         """Also checks that no process outlives the command."""
         with self:
-            self.process.wait(timeout=800)
+            self._wait(800)
             assert status is None or self.status == status, self.output
             wait_for(lambda: not self.processes(), "all its processes to end", 30)
         return self
@@ -96,17 +107,85 @@ def trainshed(*arguments, status=0, **options):
     return Command(*arguments, **options).finish(status)
 
 
-def in_process(*arguments, status=0):
-    """The command's output, without the seconds that a new interpreter costs. For commands that start no Spark."""
-    output, logger = io.StringIO(), logging.getLogger("trainshed")
-    with pytest.MonkeyPatch.context() as patch, redirect_stdout(output), redirect_stderr(output):
+def run_stages_here(stages, context):
+    from trainshed.stages.driver import STAGES
+
+    shared_spark()
+    for stage in stages:
+        run_stage(stage, STAGES[stage], context)
+
+
+class InProcess(Command):
+    """The same command in a thread of this process, for tests whose subject is not Spark, Airflow or a signal.
+
+    In place of spark-submit, stages run on the tests' shared Spark, with forked workers. Only one may run at a time.
+    """
+
+    def __init__(self, *arguments, cwd=None, env=None):
+        self._output, self._status, self._launchers, self._stop = io.StringIO(), None, [], threading.Event()
+        self._patches = ExitStack()
+        patch = self._patches.enter_context(pytest.MonkeyPatch.context())
+        patch.chdir(cwd or ".")
+        for name, value in (env or {}).items():
+            patch.setenv(name, value)
         patch.setattr(sys, "argv", ["trainshed", *map(str, arguments)])
-        for name in ("handlers", "propagate", "level"):
+        patch.setattr(sys, "stdout", self._output)
+        patch.setattr(sys, "stderr", self._output)
+        patch.setattr(_Driver, "run", lambda driver, stages: self._run_stages(driver._run, stages, driver._lease))
+        logger = logging.getLogger("trainshed")
+        self._patches.callback(logger.setLevel, logger.level)
+        for name in ("handlers", "propagate"):
             patch.setattr(logger, name, getattr(logger, name))
-        with pytest.raises(SystemExit) as ended:
+        self._thread = threading.Thread(target=self._main, daemon=True)
+        self._thread.start()
+
+    def _main(self):
+        try:
             main()
-    assert (ended.value.code or 0) == status, output.getvalue()
-    return output.getvalue()
+        except SystemExit as ended:
+            self._status = ended.code or 0
+        except BaseException:
+            traceback.print_exc(file=self._output)
+            self._status = "crashed"
+
+    def _run_stages(self, run, stages, lease):
+        self._launchers.append(ForkLauncher(run.workers))
+        try:
+            run_stages_here(stages, StageContext(self._launchers[-1], run, lease, self._stop))
+        except TrainshedError as error:
+            return error.exit_status
+        return 0
+
+    def __exit__(self, *_):
+        self._stop.set()
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+        self._thread.join(60)
+        self._patches.close()
+
+    @property
+    def output(self):
+        return self._output.getvalue()
+
+    @property
+    def status(self):
+        return self._status
+
+    def processes(self):
+        found = []
+        for pid in (pid for launcher in self._launchers for pid in launcher.running()):
+            with suppress(psutil.Error):
+                found.append(psutil.Process(pid))
+        return found
+
+    def _wait(self, seconds):
+        self._thread.join(seconds)
+
+
+def in_process(*arguments, status=0, **options):
+    """The command's output."""
+    return InProcess(*arguments, **options).finish(status).output
 
 
 class Project:
@@ -118,10 +197,11 @@ class Project:
         recipe["model"] = {"folder": str(MODELS), **recipe["model"]}
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
 
-    def start(self, run_id, settings=None, workers=2, extra=(), **options):
+    def start(self, run_id, settings=None, workers=2, extra=(), spawn=False, **options):
+        """With `spawn`, the command is a process of its own, and its stages go through spark-submit."""
         overrides = [f"--set={key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
         where = ["--store", self.store, "--run-id", run_id, "--workers", workers]
-        return Command("run", self.recipe, *where, *overrides, *extra, **options)
+        return (Command if spawn else InProcess)("run", self.recipe, *where, *overrides, *extra, **options)
 
     def run(self, run_id, settings=None, status=0, **options):
         return self.start(run_id, settings, **options).finish(status)

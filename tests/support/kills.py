@@ -29,7 +29,8 @@ def _await_end(command, workers):
 def run_with_kills(project, run_id, victims, random, settings=None):
     """The recipe needs STEPS_A_KILL steps for each victim."""
     project.ask("pace", 0.1)
-    command = project.start(run_id, settings)
+    spawn = not all(victim.startswith(("chief", "other")) for victim in victims)
+    command = project.start(run_id, settings, spawn=spawn)
     try:
         workers = []
         for victim in victims:
@@ -48,7 +49,7 @@ def run_with_kills(project, run_id, victims, random, settings=None):
             _await_end(command, workers)
             if victim == "command":
                 command.finish(-signal.SIGKILL)
-                command = project.start(run_id, settings)
+                command = project.start(run_id, settings, spawn=spawn)
         project.calm()
         return command.finish()
     finally:

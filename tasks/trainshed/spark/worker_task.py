@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,45 +24,62 @@ from trainshed.worker_environment import worker_environment
 _LONGEST_LINE = 2**16
 
 
+StartWorker = Callable[[int, dict[str, str], list[int]], subprocess.Popen[bytes]]
+
+
+def start_worker(events: int, environment: dict[str, str], cores: list[int]) -> subprocess.Popen[bytes]:
+    """Starts a worker that leads its own process group, and writes its events to the descriptor `events`."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "trainshed.training.worker", str(events)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=[events],
+        env=environment,
+        start_new_session=True,
+        preexec_fn=partial(_before_exec, cores),
+    )
+
+
+def _before_exec(cores: list[int]) -> None:
+    die_with_parent()
+    if cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+
+
 class WorkerTask(Record):
     driver: tuple[str, int]
     token: str
     silence_seconds: float
     """How long the driver may be silent before the worker is ended."""
 
-    def run(self, rank: int, threads: int, cores: list[int], gpus: list[str], disk: Path | None) -> None:
+    def run(
+        self,
+        rank: int,
+        threads: int,
+        cores: list[int],
+        gpus: list[str],
+        disk: Path | None,
+        start: StartWorker = start_worker,
+    ) -> None:
         """Given `cores`, the worker runs on those alone."""
         with (
             socket.create_connection(self.driver, timeout=self.silence_seconds) as connection,
             tempfile.TemporaryDirectory(prefix="trainshed-worker-", dir=disk) as scratch,
         ):
-            _Relay(connection, worker_environment(threads, gpus, scratch), cores).run(
-                self.token, rank, scratch, threads
-            )
-
-
-def _settle(cores: list[int]) -> None:
-    die_with_parent()
-    if cores and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
+            relay = _Relay(connection, start, worker_environment(threads, gpus, scratch), cores)
+            relay.run(self.token, rank, scratch, threads)
 
 
 class _Relay:
-    def __init__(self, connection: socket.socket, environment: dict[str, str], cores: list[int]) -> None:
+    def __init__(
+        self, connection: socket.socket, start: StartWorker, environment: dict[str, str], cores: list[int]
+    ) -> None:
         self._connection = connection
         self._sending = threading.Lock()
         events, worker_end = os.pipe()
         self._events = os.fdopen(events, "rb")
-        self._worker = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trainshed.training.worker", str(worker_end)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=[worker_end],
-            env=environment,
-            start_new_session=True,
-            preexec_fn=partial(_settle, cores),
-        )
+        self._worker = start(worker_end, environment, cores)
         os.close(worker_end)
 
     def run(self, token: str, rank: int, scratch: str, threads: int) -> None:
