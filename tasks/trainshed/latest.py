@@ -15,6 +15,7 @@ _TURN_SECONDS = 600.0
 
 
 class Latest(Versioned):
+    format: int = 1
     run_id: str
     model: str
     weights_sha256: str

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class _Holder(Versioned):
+    format: int = 1
     host: str
     process_space: str
     pid: int

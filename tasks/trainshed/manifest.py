@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from trainshed.errors import InputError, TrainshedError
 from trainshed.store import Location
 
-FORMAT = 1
 MANIFEST = "manifest.json"
 
 
@@ -18,7 +17,9 @@ class Record(BaseModel):
 
 
 class Versioned(Record):
-    format: int = FORMAT
+    """A stored record. Each kind declares its own `format: int = N`, the newest version that it writes and reads."""
+
+    format: int
 
 
 class StoredFile(Record):
@@ -38,16 +39,17 @@ class Damaged(TrainshedError):
 VersionedT = TypeVar("VersionedT", bound=Versioned)
 
 
-def check_format(document: Any, location: Location) -> None:
-    found = document.get("format") if isinstance(document, dict) else None
-    if isinstance(found, int) and found > FORMAT:
-        raise InputError(f"{location} has format {found}, and this trainshed reads up to {FORMAT}. Upgrade trainshed.")
+def check_format(document: Any, kind: type[BaseModel], location: Location) -> None:
+    """Refuses a record that a later release wrote."""
+    found, newest = document.get("format") if isinstance(document, dict) else None, kind.model_fields["format"].default
+    if isinstance(found, int) and found > newest:
+        raise InputError(f"{location} has format {found}, and this trainshed reads up to {newest}. Upgrade trainshed.")
 
 
 def read_record(location: Location, kind: type[VersionedT]) -> VersionedT | None:
     try:
         document = json.loads(location.read())
-        check_format(document, location)
+        check_format(document, kind, location)
         return kind.model_validate(document)
     except FileNotFoundError:
         return None

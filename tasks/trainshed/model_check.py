@@ -25,6 +25,7 @@ _ROWS = 2
 
 
 class ModelVerdict(Versioned):
+    format: int = 1
     outcome: Literal["passed", "skipped", "refused"]
     message: str
 

@@ -10,6 +10,7 @@ from trainshed.store import Location
 
 
 class Receipt(Versioned):
+    format: int = 1
     uri: str
     sha256: str
 

@@ -21,11 +21,13 @@ PART_NAMES = r"part-\d{5}-\d{5}\.(json|parquet)"
 
 
 class FeaturesManifest(Versioned):
+    format: int = 1
     step: int
     files: list[StoredFile]
 
 
 class ModelManifest(Versioned):
+    format: int = 1
     step: int
     weights_sha256: str
     files: list[StoredFile]
@@ -46,6 +48,7 @@ class Trial(Record):
 
 
 class Trials(Versioned):
+    format: int = 1
     trials: list[Trial]
 
 
@@ -55,6 +58,7 @@ def read_trials(run: Run) -> list[Trial] | None:
 
 
 class Result(Versioned):
+    format: int = 1
     status: Literal["succeeded", "failed"]
     exit_status: int
     error: str | None = None

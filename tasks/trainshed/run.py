@@ -11,7 +11,7 @@ from pydantic import Field
 from trainshed.confidential import refuse_secrets
 from trainshed.config import Settings, dump_yaml, parse_yaml, validate
 from trainshed.errors import InputError
-from trainshed.manifest import FORMAT, Versioned, check_format, read_record, write_record
+from trainshed.manifest import Versioned, check_format, read_record, write_record
 from trainshed.recipe import Recipe
 from trainshed.store import FileInfo, Location
 from trainshed.target import Target
@@ -30,7 +30,7 @@ _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+=-]{0,127}")
 class Attempt(Settings):
     """All that a stage needs to know. `run.yaml` holds the newest attempt, and `attempts/` each one."""
 
-    format: int = FORMAT
+    format: int = 1
     number: int
     created: str
     workers: int
@@ -48,6 +48,7 @@ class Attempt(Settings):
 
 
 class Outcome(Versioned):
+    format: int = 1
     exit_status: int = 0
     error: str | None = None
     began: float | None = None
@@ -82,7 +83,7 @@ class Run:
             document = parse_yaml(file.read().decode(errors="replace"), str(file))
         except FileNotFoundError:
             raise InputError(f"{folder} is not a run: it has no run.yaml. Check the store and the run id.") from None
-        check_format(document, file)
+        check_format(document, Attempt, file)
         return cls(folder, validate(Attempt, document, str(file)))
 
     def save(self) -> None:

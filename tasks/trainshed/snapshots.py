@@ -53,6 +53,7 @@ class Progress(Record):
 
 
 class Snapshot(Progress, Versioned):
+    format: int = 1
     state: StoredFile
 
 

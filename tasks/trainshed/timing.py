@@ -49,6 +49,7 @@ class Timeline(WorkerTime):
 
 
 class LaunchTime(Versioned):
+    format: int = 1
     workers: list[Timeline]
 
 

@@ -2,16 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from trainshed.data.compressed import is_tar
 from trainshed.data.formats import Source, find_source
 from trainshed.data.inputs import HASH_MARK, InputFile, find_files, known_by_content
 from trainshed.errors import InputError
-from trainshed.manifest import FORMAT, digest_of
+from trainshed.manifest import digest_of
 from trainshed.recipe import Data, Recipe
 from trainshed.store import FileInfo
 
 _LISTED_FILES = 200
+# Raising it makes every run prepare its data again, and stops earlier runs from resuming.
+_FINGERPRINT_VERSION = 1
+# Version 1 hashes these even at their defaults. Any later key counts only once it is set, so add none here.
+_ALWAYS_HASHED = {
+    "text": {"unknown", "start", "end", "lowercase", "tokenize"},
+    "csv": {"column", "header", "delimiter"},
+    "table": {"columns", "raw_shape"},
+}
 
 
 @dataclass(frozen=True)
@@ -55,15 +64,23 @@ class Catalog:
     def fingerprint(self, recipe: Recipe) -> str:
         data = recipe.data
         if self.is_text:
-            settings = data.model_dump(mode="json", include={"vocab_size", "text", "csv"})
+            settings = _hashed_settings(data, "vocab_size", "text", "csv")
         elif data.label:
-            settings = data.model_dump(mode="json", include={"label", "features", "task", "table"})
+            settings = _hashed_settings(data, "label", "features", "task", "table")
         else:
             settings = recipe.transform.model_dump(mode="json", include={"resize", "color"})
-            settings |= data.model_dump(mode="json", include={"classes", "table"})
+            settings |= _hashed_settings(data, "classes", "table")
         holdout = None if data.validation else data.holdout or None
         formats = {split: source.format for split, source in self.splits.items()}
-        return digest_of([FORMAT, self.digest, formats, self.order(data), holdout, settings])[:32]
+        return digest_of([_FINGERPRINT_VERSION, self.digest, formats, self.order(data), holdout, settings])[:32]
+
+
+def _hashed_settings(data: Data, *keys: str) -> dict[str, Any]:
+    settings = data.model_dump(mode="json", include=set(keys))
+    for key in settings.keys() & _ALWAYS_HASHED:
+        changed = getattr(data, key).model_dump(mode="json", exclude_defaults=True)
+        settings[key] = {name: settings[key][name] for name in _ALWAYS_HASHED[key] | changed.keys()}
+    return settings
 
 
 def catalog_inputs(data: Data) -> Catalog:

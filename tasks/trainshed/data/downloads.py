@@ -16,6 +16,7 @@ SOURCE = ".source.json"
 class Source(Versioned):
     """Where a download came from. Its digest names the folder, which shows that trainshed made it."""
 
+    format: int = 1
     file: FileInfo
 
 

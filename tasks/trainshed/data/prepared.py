@@ -56,6 +56,7 @@ class Field(Record):
 
 
 class Manifest(Versioned):
+    format: int = 1
     order: str
     columns: dict[str, Column]
     splits: dict[str, Split]

@@ -51,6 +51,7 @@ _PROMPT_LOGS = Configuration(Classification="yarn-site", Properties={"yarn.emr.l
 class Requests(Versioned):
     """Frozen when a run is planned, so that a replacement cluster is the same as the first."""
 
+    format: int = 1
     job_flow: Document
     steps: list[Document]
 

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class _Planned(Versioned):
+    format: int = 1
     digest: str
 
 

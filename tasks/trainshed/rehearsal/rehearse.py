@@ -42,6 +42,7 @@ class ClusterReport(Record):
 
 
 class Report(Versioned):
+    format: int = 1
     clusters: list[ClusterReport]
     substituted: list[str]
 

@@ -65,6 +65,7 @@ def node_gpus() -> list[str]:
 
 
 class _Meeting(Versioned):
+    format: int = 1
     host: str
     port: int
     key: str
