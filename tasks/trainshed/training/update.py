@@ -18,29 +18,12 @@ _OWN_KEYS = {
 }
 
 
-class _FusedSgd(keras.optimizers.SGD):
-    """Keras's arithmetic for momentum, in one pass over each variable instead of five."""
-
-    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        if not self.momentum:
-            super().update_step(gradient, variable, learning_rate)
-            return
-        tf.raw_ops.ResourceApplyKerasMomentum(
-            var=variable.handle,
-            accum=self.momentums[self._get_variable_index(variable)].handle,
-            lr=tf.cast(learning_rate, variable.dtype),
-            grad=tf.cast(gradient, variable.dtype),
-            momentum=tf.cast(self.momentum, variable.dtype),
-            use_nesterov=self.nesterov,
-        )
-
-
 def _optimizer(settings: Train) -> keras.optimizers.Optimizer:
     kinds = {
         name.lower(): kind
         for name, kind in vars(keras.optimizers).items()
         if isinstance(kind, type) and name not in ("Optimizer", "LossScaleOptimizer")
-    } | {"sgd": _FusedSgd}
+    }
     name, arguments = settings.optimizer.name, settings.optimizer.args
     if name.lower() not in kinds:
         raise InputError(f"train.optimizer.name '{name}' is no Keras optimizer. {suggestion(name.lower(), kinds)}")
