@@ -7,10 +7,10 @@ import timeit
 from statistics import median
 
 from benchmarks.product import CORES, WORK, print_table
-from trainshed.messages import Job, Timed
-from trainshed.timing import ACTIVITIES, Payload
-from trainshed.training.stopwatch import _MOST_LAPS, Stopwatch
-from trainshed.worker_environment import worker_environment
+from trainshed.launch.protocol import Job, Timed
+from trainshed.runs.timing import ACTIVITIES, Payload
+from trainshed.system.worker_environment import worker_environment
+from trainshed.training.monitoring.step_timer import _MOST_INTERVALS, StepTimer
 
 _STEPS_A_CALL = 100
 
@@ -24,36 +24,40 @@ def in_the_graph():
     """A sum of LeNet's eight gradients, with the exchange itself taken out."""
     import tensorflow as tf
 
-    from trainshed.training.team import Team
+    from trainshed.training.distributed.collectives import Collectives
 
-    team = Team(Job(kind="train", run_uri="", lease=0, prepared_uri="", snapshot=None, gpu="none", peers=[""]))
-    team.size, team._all_reduce = 2, list
+    collectives = Collectives(
+        Job(kind="train", run_uri="", lease=0, prepared_uri="", snapshot=None, gpu="none", peers=[""])
+    )
+    collectives.size, collectives._strategy_all_reduce = 2, list
 
     @tf.function(autograph=False)
     def steps():
-        tf.while_loop(lambda *_: True, lambda *ts: team.sum(ts), [tf.ones(8)] * 8, maximum_iterations=_STEPS_A_CALL)
+        tf.while_loop(
+            lambda *_: True, lambda *ts: collectives.all_reduce(ts), [tf.ones(8)] * 8, maximum_iterations=_STEPS_A_CALL
+        )
 
     return milliseconds(steps, 10) / _STEPS_A_CALL
 
 
 def measure():
-    stopwatch = Stopwatch(lambda: 0.0)
+    timer = StepTimer(lambda: 0.0)
 
-    def lap():
+    def interval():
         for activity in ACTIVITIES:
-            with stopwatch.timing(activity):
+            with timer.timing(activity):
                 pass
-        stopwatch.lap(1)
-        return stopwatch.figures
+        timer.end_interval(1)
+        return timer.timings
 
     def timeline():
-        return Timed(timeline=stopwatch.timeline(0, Payload())).model_dump_json()
+        return Timed(timeline=timer.timeline(0, Payload())).model_dump_json()
 
-    for _ in range(_MOST_LAPS):
-        lap()
+    for _ in range(_MOST_INTERVALS):
+        interval()
     rows = [
         ["Sending the longest timeline", "Every 10 s", milliseconds(timeline, 20)],
-        ["Closing a lap", "Twice a second", milliseconds(lap, 1000)],
+        ["Closing a lap", "Twice a second", milliseconds(interval, 1000)],
         ["Timing a sum over TCP", "Every step", in_the_graph()],
     ]
     print_table(["Work", "How often", "ms"], [[*words, f"{cost:.2f}"] for *words, cost in rows])

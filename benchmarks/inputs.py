@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainshed.data.lmdb_files import write_lmdb
+from trainshed.data.readers.lmdb import write_lmdb
 
 _WORDS_AT_ONCE = 2_000_000
 

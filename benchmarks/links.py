@@ -10,12 +10,12 @@ from benchmarks import product
 from benchmarks.product import WORK, command_line, print_table
 from tests.support.data import SHARED
 from tests.support.hosts import HUB, NODES, Hosts, can_make_hosts
-from trainshed.metrics import read_metrics
-from trainshed.recipe import Sync
-from trainshed.result import Result
-from trainshed.scaling import Forecast, bits_per_second
+from trainshed.config.recipe import Sync
+from trainshed.runs.forecast import Forecast, bits_per_second
+from trainshed.runs.metrics_log import read_metrics
+from trainshed.runs.result import Result
+from trainshed.runs.timing import TimeUse
 from trainshed.store import Location
-from trainshed.timing import TimeUse
 
 STORE = WORK / "links"
 MODES = {

@@ -14,7 +14,7 @@ import psutil
 
 WORK = Path(__file__).resolve().parents[1] / ".venv" / "bench"
 CORES = sorted(os.sched_getaffinity(0))[:2]
-_ROLES = {"trainshed_stage.py": "driver", "trainshed.training.worker": "worker", "pyspark.worker": "task"}
+_ROLES = {"trainshed_stage.py": "driver", "trainshed.worker": "worker", "pyspark.worker": "task"}
 
 
 def command_line(recipe, settings, workers, store, run_id="bench"):

@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks import inputs, product
 from benchmarks.product import CORES, WORK, print_table, spread
-from trainshed.worker_environment import worker_environment
+from trainshed.system.worker_environment import worker_environment
 
 PEERS = Path(__file__).parent / "peers"
 ENVIRONMENTS = {

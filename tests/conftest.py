@@ -1,4 +1,5 @@
 import os
+import sys
 import uuid
 
 import pytest
@@ -24,13 +25,13 @@ os.environ["TRAINSHED_SKIP_MODEL_CHECK"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
-# Started last, one of these would leave the other test process idle for minutes.
-LONGEST_FIRST = ["fault_matrix", "recovery", "installed", "rehearse", "standalone", "user_interface", "sweeps"]
+# Started last, one of these files would leave the other test process idle for minutes.
+LONGEST_FIRST = ["fault_matrix", "recovery", "installed", "rehearse", "scheduler", "stores", "worker_counts", "loop"]
 
 
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}.py": place for place, name in enumerate(LONGEST_FIRST)}
-    items.sort(key=lambda item: places.get(item.path.name, len(places)) if item.get_closest_marker("slow") else -1)
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
 
 
 @pytest.fixture
@@ -57,3 +58,34 @@ def store(request, tmp_path):
 def spark():
     """A real local Spark, in this process."""
     return shared_spark()
+
+
+@pytest.fixture
+def local_project(tmp_path, monkeypatch):
+    import keras
+
+    from tests.support.commands import MODELS
+    from tests.support.local_project import LocalProject
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield lambda **recipe: LocalProject(tmp_path, **recipe)
+    keras.config.set_dtype_policy("float32")
+    for module in MODELS.glob("*.py"):
+        sys.modules.pop(module.stem, None)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Two YARN nodes the size of a g5.2xlarge, and an HDFS whose pages and blocks are small enough to be crossed."""
+    from trainshed.rehearsal.hadoop import mini_cluster
+
+    with mini_cluster(
+        tmp_path_factory.mktemp("hadoop"),
+        node_managers=2,
+        memory_mib=23424,
+        vcores=8,
+        gpus=1,
+        container_environment={"GREETING": 'a "b" $c `d` \\e'},
+        properties={"dfs.ls.limit": "3", "dfs.blocksize": str(2**20)},
+    ) as running:
+        yield running

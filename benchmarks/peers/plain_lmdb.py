@@ -7,7 +7,7 @@ import lmdb
 import numpy as np
 import tensorflow as tf
 
-from trainshed.data.datum import Datum
+from trainshed.data.readers.caffe_datum import Datum
 
 began = time.perf_counter()
 database = lmdb.open(sys.argv[1], readonly=True, lock=False)

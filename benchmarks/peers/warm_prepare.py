@@ -5,16 +5,16 @@ import time
 
 from pyspark import SparkConf, SparkContext
 
-from trainshed.recipe_file import load_recipe
+from trainshed.config.target import load_target
+from trainshed.project.recipe_file import load_recipe
 from trainshed.spark.submit import submit_arguments
-from trainshed.stages.prepare import prepare_data
+from trainshed.stages.prepare.stage import prepare_data
 from trainshed.store import Location
-from trainshed.target import load_target
 
 settings = [argument.split("=", 1) for argument in submit_arguments(load_target("local"), 2, "", []) if "=" in argument]
 spark = SparkContext(appName="warm", conf=SparkConf().setAll(settings))
 spark.setLogLevel("ERROR")
-spark.parallelize(range(2), 2).foreach(lambda _: __import__("trainshed.stages.prepare"))
+spark.parallelize(range(2), 2).foreach(lambda _: __import__("trainshed.stages.prepare.stage"))
 began = time.perf_counter()
 prepare_data(spark, load_recipe("mnist", {"data.train": sys.argv[1], "data.test": None}), Location(sys.argv[2]))
 print("seconds", time.perf_counter() - began)

@@ -11,20 +11,19 @@ from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
+from trainshed.config.overrides import recipe_from
+from trainshed.config.target import Target
 from trainshed.errors import InputError
-from trainshed.lease import Lease
-from trainshed.manifest import read_record
-from trainshed.recipe_document import recipe_from
-from trainshed.recipe_file import load_recipe
-from trainshed.result import FEATURES_MANIFEST, RESULT, FeaturesManifest, Result
-from trainshed.run import DEFAULT_STORE, DEFAULT_WORKERS, Run, new_run_id, run_folder
-from trainshed.spark.barrier_stage import SparkLauncher
-from trainshed.stages.context import StageContext
-from trainshed.stages.direct import run_directly
-from trainshed.stages.driver import STAGES
-from trainshed.stages.execute import run_stage
+from trainshed.launch.spark_barrier import SparkLauncher
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.result import FEATURES_MANIFEST, RESULT, FeaturesManifest, Result
+from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, Run, new_run_id, run_folder
+from trainshed.stages.context import StageContext, run_stage
+from trainshed.stages.runner.direct_run import run_directly
+from trainshed.stages.runner.spark_driver import STAGES
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.store.lease import Lease
+from trainshed.store.records import read_record
 
 __all__ = ["Result", "Training"]
 

@@ -12,11 +12,11 @@ import tensorflow as tf
 from google.protobuf import empty_pb2, unknown_fields
 from PIL import Image
 
-from trainshed.caffe import weight_files
-from trainshed.caffe.data_layer import data_layer
-from trainshed.caffe.model import build
-from trainshed.caffe.solver import read_solver
-from trainshed.recipe import Recipe
+from trainshed.caffe.formats import weight_files
+from trainshed.caffe.graph.data_layer import data_layer
+from trainshed.caffe.graph.solver import read_solver
+from trainshed.config.recipe import Recipe
+from trainshed.models.caffe.model import build
 from trainshed.spec import Column, DataSpec
 from trainshed.store.location import Location
 

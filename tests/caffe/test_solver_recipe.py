@@ -1,16 +1,16 @@
 import pytest
 
 from tests.support.data import make_image_folder, make_lmdb, pictures
+from trainshed.caffe.graph.wiring import wire_solver
 from trainshed.caffe.solver_recipe import SolverRecipe
 from trainshed.caffe.sources import Redirections
-from trainshed.caffe.wiring import wire_solver
+from trainshed.config.target import load_target
 from trainshed.errors import InputError
-from trainshed.lease import Lease
-from trainshed.recipe_file import load_recipe
-from trainshed.snapshots import Progress, Snapshots
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.snapshots import Progress, Snapshots
 from trainshed.stages.plan import plan_run
 from trainshed.store import Location
-from trainshed.target import load_target
+from trainshed.store.lease import Lease
 
 SOLVER = """net: "net.prototxt" base_lr: 0.1 lr_policy: "fixed" max_iter: 50 iter_size: 2 snapshot: 25
 test_iter: 3 test_interval: 10 random_seed: 4"""

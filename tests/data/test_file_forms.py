@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 
 from tests.caffe import probes
 from tests.support.data import make_idx, make_lmdb, pictures
-from trainshed.caffe.solver import read_solver
-from trainshed.config import read_yaml
+from trainshed.caffe.graph.solver import read_solver
+from trainshed.config.recipe import Text
+from trainshed.config.yaml_io import read_yaml
 from trainshed.data.catalog import catalog_inputs
+from trainshed.data.columns.text_parts import split_sentences
+from trainshed.data.columns.vocabulary import from_file
+from trainshed.data.files.discovery import find_files
 from trainshed.data.formats import find_source
-from trainshed.data.idx_files import IdxPair
-from trainshed.data.inputs import find_files
-from trainshed.data.lmdb_files import key_ranges
-from trainshed.data.text_files import TextPiece
-from trainshed.data.text_parts import split_sentences
-from trainshed.data.vocabulary import from_file
+from trainshed.data.readers.idx import IdxPair
+from trainshed.data.readers.lmdb import key_ranges
+from trainshed.data.readers.text import TextPiece
 from trainshed.errors import InputError
-from trainshed.recipe import Text
-from trainshed.recipe_file import load_recipe
+from trainshed.project.recipe_file import load_recipe
 from trainshed.store import Location
 
 FORMS = {

@@ -3,8 +3,8 @@
 import threading
 import time
 
-from trainshed.rehearsal.cluster import Finished
-from trainshed.run import Outcome, Run
+from trainshed.rehearsal.fake_cluster import Finished
+from trainshed.runs.run import Outcome, Run
 from trainshed.store import Location
 
 

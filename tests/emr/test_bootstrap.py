@@ -13,11 +13,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from trainshed.bundled import bundled_path
+from trainshed.config.target import load_target
 from trainshed.emr.node_files import NodeFiles, package_wheel
-from trainshed.recipe_file import load_recipe
-from trainshed.rehearsal.scratch import ScratchRoot
+from trainshed.project.recipe_file import load_recipe
+from trainshed.rehearsal.node_root import ScratchRoot
 from trainshed.store import Location
-from trainshed.target import load_target
 
 SCRIPTS = bundled_path("bootstrap")
 PIP = """#!/bin/sh

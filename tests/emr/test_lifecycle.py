@@ -10,21 +10,21 @@ from botocore.config import Config
 
 from tests.emr.cheap_nodes import CheapNodes
 from tests.support.commands import wait_for
-from trainshed.emr.api import CLIENT_CONFIG, Emr, Unavailable
+from trainshed.config.emr_profile import Limits
+from trainshed.config.target import load_target
+from trainshed.emr.client import CLIENT_CONFIG, Emr, Unavailable
 from trainshed.emr.lifecycle import ClusterLost, Lifecycle
 from trainshed.emr.log_relay import LogRelay, log_sizes
 from trainshed.emr.planning import freeze_requests, frozen_requests
-from trainshed.emr.teardown import end_clusters, sweep
-from trainshed.emr_profile import Limits
+from trainshed.emr.teardown import end_clusters, reap_clusters
 from trainshed.errors import InputError, TrainshedError
-from trainshed.recipe_file import load_recipe
-from trainshed.rehearsal.cluster import Finished
+from trainshed.project.recipe_file import load_recipe
 from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.fake_cluster import Finished
+from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
-from trainshed.rehearsal.service import EmrService
-from trainshed.run import Outcome
+from trainshed.runs.run import Outcome
 from trainshed.stages.plan import plan_run
-from trainshed.target import load_target
 
 POLL = 0.02
 
@@ -242,8 +242,8 @@ def test_the_sweeper_ends_our_expired_clusters_and_no_others(world):
         *(world.create(Name=f"someone else's {number}") for number in range(50)),
     ]
     expired = [world.create() for _ in range(3)]
-    assert sweep(world.emr, time.time()) == []
-    assert sweep(world.emr, time.time() + 2 * 3600) == expired
+    assert reap_clusters(world.emr, time.time()) == []
+    assert reap_clusters(world.emr, time.time() + 2 * 3600) == expired
     assert world.live() == spared
 
 

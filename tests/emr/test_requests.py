@@ -9,13 +9,13 @@ import yaml
 
 from tests.support.commands import in_process
 from trainshed.bundled import bundled_names, bundled_path
+from trainshed.config.target import load_target
 from trainshed.emr.planning import checked_requests
 from trainshed.emr.summary import describe_cluster
 from trainshed.emr.validation import problems_in
 from trainshed.errors import InputError
-from trainshed.recipe_file import load_recipe
+from trainshed.project.recipe_file import load_recipe
 from trainshed.store import Location
-from trainshed.target import load_target
 
 RUN = Location("s3://bucket/store/runs/one")
 

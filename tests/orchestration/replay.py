@@ -9,13 +9,13 @@ from pathlib import Path
 from tests.emr.cheap_nodes import CheapNodes
 from tests.support.commands import run_stages_here
 from tests.support.forked_workers import ForkLauncher
-from trainshed.lease import hold_lease
-from trainshed.recipe_file import load_recipe
-from trainshed.run import CLUSTER_STAGES
+from trainshed.config.target import load_target
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.run import CLUSTER_STAGES
 from trainshed.stages.context import StageContext
 from trainshed.stages.plan import plan_run
 from trainshed.store import Location
-from trainshed.target import load_target
+from trainshed.store.lease import hold_lease
 
 SETTINGS = {"train.steps": 10}
 

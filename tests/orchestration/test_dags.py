@@ -74,7 +74,7 @@ def test_the_only_leaf_is_a_teardown_that_can_fail_the_run(parsed):
 
 
 def test_the_embedded_entry_point_does_not_import_airflow():
-    code = "import sys, trainshed.orchestration.embedded; sys.exit('airflow' in sys.modules)"
+    code = "import sys, trainshed.orchestration.local.embedded; sys.exit('airflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

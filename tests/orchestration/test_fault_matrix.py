@@ -12,9 +12,9 @@ import yaml
 from tests.orchestration.replay import SETTINGS, ReplayNodes
 from tests.support.commands import Command, wait_for
 from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
-from trainshed.rehearsal.service import EmrService
-from trainshed.run import CLUSTER_STAGES, Outcome
+from trainshed.runs.run import CLUSTER_STAGES, Outcome
 
 pytestmark = pytest.mark.slow
 

@@ -3,14 +3,14 @@ from datetime import UTC, datetime
 
 import pytest
 
+from trainshed.config.target import load_target
 from trainshed.errors import InputError
-from trainshed.latest import Latest, move_latest
-from trainshed.orchestration.form import Form, data_in_event
 from trainshed.orchestration.planner import Pipeline, plan_dag_run
-from trainshed.orchestration.ticket import Superseded
-from trainshed.recipe_file import load_recipe
+from trainshed.orchestration.run_handle import Superseded
+from trainshed.orchestration.trigger_form import Form, data_in_event
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.promotion import Latest, move_latest
 from trainshed.store import Location
-from trainshed.target import load_target
 
 
 @pytest.fixture
@@ -27,8 +27,8 @@ def plan(pipeline, day=1, dag_run=None, **form):
     return plan_dag_run(pipeline, Form.read({"workers": 2, "target": "local"} | form), dates, dag_run or f"day {day}")
 
 
-def train_file(ticket):
-    return Location(ticket.open_run().recipe.data.train[0]).name
+def train_file(handle):
+    return Location(handle.open_run().recipe.data.train[0]).name
 
 
 def test_each_date_has_its_own_run_and_data(pipeline):
@@ -38,9 +38,9 @@ def test_each_date_has_its_own_run_and_data(pipeline):
 
 
 def test_form_values_are_used_as_they_stand(pipeline, tmp_path):
-    ticket = plan(pipeline, train_data=f"{tmp_path}/{{{{ 7 * 7 }}}}.txt", steps=7, workers=3, test_data="")
-    assert train_file(ticket) == "{{ 7 * 7 }}.txt"
-    assert (ticket.open_run().recipe.train.steps, ticket.open_run().workers) == (7, 3)
+    handle = plan(pipeline, train_data=f"{tmp_path}/{{{{ 7 * 7 }}}}.txt", steps=7, workers=3, test_data="")
+    assert train_file(handle) == "{{ 7 * 7 }}.txt"
+    assert (handle.open_run().recipe.train.steps, handle.open_run().workers) == (7, 3)
 
 
 @pytest.mark.parametrize(

@@ -9,19 +9,19 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.support.data import make_idx, pictures
+from trainshed.config.target import load_target
 from trainshed.data.catalog import catalog_inputs
 from trainshed.errors import InputError
-from trainshed.recipe_file import load_recipe
+from trainshed.project.recipe_file import load_recipe
 from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.rehearsal.inputs import with_inputs_in
+from trainshed.rehearsal.node_root import RECORDED_COMMANDS, ScratchRoot, can_confine
 from trainshed.rehearsal.nodes import ScratchNodes
 from trainshed.rehearsal.rehearse import rehearse_run
-from trainshed.rehearsal.scratch import RECORDED_COMMANDS, ScratchRoot, can_confine
-from trainshed.rehearsal.service import EmrService
-from trainshed.rehearsal.sparks import LocalCluster
+from trainshed.rehearsal.spark_backends import LocalCluster
 from trainshed.store import Location
-from trainshed.target import load_target
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import yaml
 
 from tests.support.commands import Command
 from tests.support.data import make_raw_lmdb
-from trainshed.rehearsal.scratch import can_confine
-from trainshed.run import CLUSTER_STAGES
+from trainshed.rehearsal.node_root import can_confine
+from trainshed.runs.run import CLUSTER_STAGES
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 

@@ -10,12 +10,12 @@ import trainshed
 from tests.support.data import make_lmdb, make_text, pictures
 from tests.support.preparing import recipe_of
 from tests.support.projects import table_recipe
+from trainshed.config.recipe import Csv, Data, Table, Text
 from trainshed.data.catalog import catalog_inputs
 from trainshed.errors import InputError
-from trainshed.manifest import Versioned, read_record
-from trainshed.recipe import Csv, Data, Table, Text
-from trainshed.result import Trials
+from trainshed.runs.result import Trials
 from trainshed.store import Location
+from trainshed.store.records import Versioned, read_record
 
 
 def settings_for(kind, folder):

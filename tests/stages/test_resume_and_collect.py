@@ -4,15 +4,16 @@ import shutil
 import pytest
 
 from tests.support.data import make_text
+from trainshed.config.target import load_target
 from trainshed.errors import InputError, LeaseError
-from trainshed.lease import Lease
-from trainshed.recipe_file import load_recipe
-from trainshed.run import Outcome, Run
-from trainshed.snapshots import Progress, Snapshots
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.run import Outcome, Run
+from trainshed.runs.snapshots import Progress, Snapshots
+from trainshed.runs.stage_results import EvaluateResult, PrepareResult, TrainResult
 from trainshed.stages.collect import collect
 from trainshed.stages.plan import plan_run
 from trainshed.store import Location
-from trainshed.target import load_target
+from trainshed.store.lease import Lease
 
 
 @pytest.fixture
@@ -69,16 +70,16 @@ def test_changed_data_is_refused_even_with_the_same_size_and_time(plan, trained,
 
 def test_a_stage_that_left_no_outcome_makes_a_failed_result(plan):
     run = plan()
-    run.record("prepare", Outcome(details={"reused": False, "prepared": "somewhere"}))
+    run.record("prepare", Outcome.of(PrepareResult(prepared="somewhere")))
     result = collect(run)
     assert (result.status, result.published, result.error) == ("failed", False, "The stage 'train' did not finish.")
 
 
 def test_a_model_whose_files_are_missing_is_not_published(trained):
     file = {"name": "model.keras", "size": 1, "sha256": "0"}
-    details = {"steps": 100, "model_step": 100, "weights_sha256": "0", "model_files": [file]}
-    for stage in ("prepare", "train", "evaluate"):
-        trained.record(stage, Outcome(details=details))
+    evaluated = EvaluateResult(weights_sha256="0", model_files=[file])
+    for found in (PrepareResult(prepared="somewhere"), TrainResult(steps=100, model_step=100), evaluated):
+        trained.record(found.stage, Outcome.of(found))
     result = collect(trained)
     assert (result.status, (trained.folder / "model").walk()) == ("failed", [])
     assert "model.keras is missing" in result.error

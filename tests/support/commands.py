@@ -23,10 +23,9 @@ from tests.support.forked_workers import ForkLauncher
 from tests.support.spark import shared_spark
 from trainshed.cli.main import main
 from trainshed.errors import TrainshedError
-from trainshed.snapshots import Snapshots
-from trainshed.stages.context import StageContext
-from trainshed.stages.execute import run_stage
-from trainshed.stages.launch import _Driver
+from trainshed.runs.snapshots import Snapshots
+from trainshed.stages.context import StageContext, run_stage
+from trainshed.stages.runner.spark_submit import _Driver
 from trainshed.store import Location
 
 MODELS = Path(__file__).parent / "models"
@@ -108,7 +107,7 @@ def trainshed(*arguments, status=0, **options):
 
 
 def run_stages_here(stages, context):
-    from trainshed.stages.driver import STAGES
+    from trainshed.stages.runner.spark_driver import STAGES
 
     shared_spark()
     for stage in stages:

@@ -11,10 +11,10 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from unittest import mock
 
-from trainshed.processes import usable_cores
-from trainshed.worker_environment import worker_environment
+from trainshed.system.processes import usable_cores
+from trainshed.system.worker_environment import worker_environment
 
-PRELOADED = ["trainshed.training.loop", "trainshed.training.prediction", "trainshed.training.worker", "boto3"]
+PRELOADED = ["trainshed.training.loop", "trainshed.worker.predict", "trainshed.worker.__main__", "boto3"]
 
 
 @cache
@@ -28,7 +28,7 @@ def _fork_server():
 
 
 def _become_worker(events, commands, output, ready, environment):
-    from trainshed.training.worker import main
+    from trainshed.worker.__main__ import main
 
     os.setsid()
     os.environ.clear()

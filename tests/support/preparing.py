@@ -4,10 +4,13 @@ import json
 
 import pyarrow as pa
 
-from trainshed.data.shards import column_array, read_table
-from trainshed.recipe_file import recipe_from
-from trainshed.stages.prepare import prepare_data
+from tests.support.data import make_lmdb, pictures
+from trainshed.data.shards.arrow_io import column_array, read_table
+from trainshed.project.recipe_file import recipe_from
+from trainshed.stages.prepare.stage import prepare_data
 from trainshed.store import Location
+
+IMAGES, LABELS = pictures(101, (6, 5, 3))
 
 
 def recipe_of(overrides):
@@ -17,6 +20,12 @@ def recipe_of(overrides):
 
 def prepare(spark, folder, overrides, **options):
     return prepare_data(spark, recipe_of(overrides), Location(str(folder / "store")), **options)[0]
+
+
+def prepare_in_small_shards(spark, folder):
+    """IMAGES and LABELS, in their order."""
+    overrides = {"data.train": make_lmdb(folder / "train", IMAGES, LABELS), "data.order": "source"}
+    return prepare(spark, folder, overrides, piece_bytes=8000)
 
 
 def table_of(prepared, split="train"):

@@ -6,7 +6,7 @@ import pytest
 from tests.support.data import make_lmdb, pictures
 from tests.support.projects import image_recipe, text_recipe
 from trainshed.errors import InputError, StoreError, TrainshedError
-from trainshed.snapshots import Snapshots
+from trainshed.runs.snapshots import Snapshots
 from trainshed.store import Location
 
 
@@ -103,11 +103,11 @@ def test_s3_errors_during_snapshots_lose_none_and_a_lasting_one_is_reported(spar
         upload(self, source)
 
     monkeypatch.setattr(Location, "upload", refusing)
-    monkeypatch.setattr("trainshed.training.saver.time.sleep", lambda _: None)
+    monkeypatch.setattr("trainshed.training.checkpoint.async_writer.time.sleep", lambda _: None)
     with pytest.raises(StoreError, match=r"step 20 was not saved; earlier ones are intact.*SlowDown"):
         images.train(spark, "errors", {"snapshots.every_steps": 5, "snapshots.keep": 2})
     assert "step 10 was not saved" in caplog.text
-    assert [Snapshots(images.folder("errors")).sound(step).step for step in images.snapshots("errors")] == [5, 15]
+    assert [Snapshots(images.folder("errors")).verified(step).step for step in images.snapshots("errors")] == [5, 15]
 
 
 def test_changed_model_code_is_refused_with_the_difference(spark, images, tmp_path):
@@ -123,12 +123,12 @@ def test_changed_model_code_is_refused_with_the_difference(spark, images, tmp_pa
 
 def test_a_damaged_shard_fails_the_run_and_is_rebuilt_for_the_next(spark, images):
     shard = images.train(spark, "first", {"train.steps": 1}).prepared.folder / "train-00000.arrow"
-    sound = shard.read()
-    shard.write(sound[:3000] + bytes([sound[3000] ^ 1]) + sound[3001:])
+    verified = shard.read()
+    shard.write(verified[:3000] + bytes([verified[3000] ^ 1]) + verified[3001:])
     with pytest.raises(TrainshedError, match=r"train-00000\.arrow is missing or does not match its checksum"):
         images.train(spark, "first")
     images.train(spark, "first")
-    assert shard.read() == sound
+    assert shard.read() == verified
 
 
 def test_a_run_starts_from_the_layers_of_an_earlier_model_that_fit(spark, images, tmp_path):
@@ -172,8 +172,8 @@ def test_what_only_the_worker_can_know_is_refused_as_input(spark, images, settin
 def test_a_worker_shows_that_it_waits_before_any_sum_can_block_it(spark, images, monkeypatch):
     import tensorflow as tf
 
+    from trainshed.training.distributed.collectives import Collectives
     from trainshed.training.step import Stepper
-    from trainshed.training.team import Team
 
     steppers, marked_first, take = [], [], Stepper.take
 
@@ -192,7 +192,7 @@ def test_a_worker_shows_that_it_waits_before_any_sum_can_block_it(spark, images,
         return list(tensors)
 
     monkeypatch.setattr(Stepper, "take", lambda self, *arguments: steppers.append(self) or take(self, *arguments))
-    monkeypatch.setattr(Team, "sum", sum_alone)
+    monkeypatch.setattr(Collectives, "sum", sum_alone)
     images.train(spark, "marked", {"train.steps": 1})
     assert marked_first == [True, True]
 

@@ -1,1 +1,1 @@
-"""Caffe's nets, solvers and weight files. docs/caffe-nets.md says what is supported."""
+"""Caffe's files and nets, with no TensorFlow: `models.caffe` runs them. docs/caffe-nets.md says what is supported."""

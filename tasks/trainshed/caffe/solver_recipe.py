@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainshed.caffe.data_layer import data_layer
-from trainshed.caffe.solver import Solver, find_file, read_solver
+from trainshed.caffe.formats.weight_files import START_WEIGHTS
+from trainshed.caffe.graph.data_layer import data_layer
+from trainshed.caffe.graph.solver import Solver, find_file, read_solver
+from trainshed.caffe.graph.wiring import Wiring, wire_solver
 from trainshed.caffe.sources import Redirections, data_source, table_settings
-from trainshed.caffe.weight_files import START_WEIGHTS
-from trainshed.caffe.wiring import Wiring, wire_solver
+from trainshed.config.overrides import name_from, recipe_from
+from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
-from trainshed.recipe import Recipe
-from trainshed.recipe_document import name_from, recipe_from
 from trainshed.store import Location
 
 _SOLVERS_OWN = (

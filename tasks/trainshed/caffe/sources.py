@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed.caffe.data_layer import DataLayer
-from trainshed.caffe.solver import places
-from trainshed.data.inputs import InputFile
-from trainshed.data.label_lists import first_name, is_label_list
+from trainshed.caffe.graph.data_layer import DataLayer
+from trainshed.caffe.graph.solver import places
+from trainshed.data.files.discovery import InputFile
+from trainshed.data.readers.label_lists import first_name, is_label_list
 from trainshed.errors import InputError
 from trainshed.store import Location
 

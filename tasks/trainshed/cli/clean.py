@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from trainshed.cleaning import Retention, remove, survey
 from trainshed.cli.options import StoreOption
-from trainshed.run import DEFAULT_STORE
+from trainshed.runs.run import DEFAULT_STORE
+from trainshed.stages.cleanup import Retention, remove, survey
 from trainshed.store import Location
 
 

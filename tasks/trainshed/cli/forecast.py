@@ -3,14 +3,14 @@
 from datetime import timedelta
 
 from trainshed.cli.summary import table_lines
+from trainshed.config.prices import estimate
+from trainshed.config.recipe import Recipe, Sync
+from trainshed.config.target import Target
 from trainshed.errors import InputError
-from trainshed.prices import estimate
-from trainshed.recipe import Recipe, Sync
-from trainshed.result import succeeded_result
-from trainshed.run import Run
-from trainshed.scaling import Forecast, bits_per_second
+from trainshed.runs.forecast import Forecast, bits_per_second
+from trainshed.runs.result import succeeded_result
+from trainshed.runs.run import Run
 from trainshed.spark.sizing import lay_out
-from trainshed.target import Target
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
 

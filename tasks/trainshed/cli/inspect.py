@@ -9,15 +9,15 @@ import typer
 
 from trainshed.cli.options import RunArgument, StoreOption, open_run
 from trainshed.cli.summary import print_table, result_lines
-from trainshed.config import flatten
+from trainshed.config.settings import flatten
 from trainshed.errors import InputError
-from trainshed.lease import is_held
-from trainshed.metrics import read_metrics, scores_in
-from trainshed.result import read_result
-from trainshed.run import DEFAULT_STORE, Run, runs_in
-from trainshed.scores import COUNT, describe, shown
-from trainshed.spark.worker_logs import TENSORFLOW_NOISE
+from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.runs.metrics_log import read_metrics, scores_in
+from trainshed.runs.result import read_result
+from trainshed.runs.run import DEFAULT_STORE, Run, runs_in
+from trainshed.runs.scores import COUNT, describe, shown
 from trainshed.store import Location
+from trainshed.store.lease import is_held
 
 _FOLLOW_SECONDS = 2.0
 

@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 import typer
 
-from trainshed.cli.allreduce import allreduce
-from trainshed.cli.caffe import caffe
 from trainshed.cli.clean import clean
-from trainshed.cli.convert import convert
+from trainshed.cli.compat.allreduce import allreduce
+from trainshed.cli.compat.caffe import caffe
+from trainshed.cli.compat.convert import convert
 from trainshed.cli.inspect import compare, logs, runs, show
 from trainshed.cli.plan import plan
+from trainshed.cli.predict import generate, predict
 from trainshed.cli.rehearse import rehearse
 from trainshed.cli.run import run
-from trainshed.cli.start import airflow, doctor, init, schema
-from trainshed.cli.use import generate, predict
+from trainshed.cli.setup import airflow, doctor, init, schema
 from trainshed.errors import TrainshedError
-from trainshed.logs import log_to_stderr
+from trainshed.system.logs import log_to_stderr
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {

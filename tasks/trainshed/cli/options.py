@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from trainshed.config import suggestion
+from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
-from trainshed.latest import read_latest
-from trainshed.run import Run, run_folder
+from trainshed.runs.promotion import read_latest
+from trainshed.runs.run import Run, run_folder
 from trainshed.store import Location
 
 

@@ -18,15 +18,15 @@ from trainshed.cli.options import (
     open_run,
     refuse_empty_store,
 )
-from trainshed.config import parse_overrides
+from trainshed.config.target import load_target
+from trainshed.config.yaml_io import parse_overrides
 from trainshed.errors import InputError
-from trainshed.model_check import check_model
-from trainshed.recipe_file import load_recipe
-from trainshed.run import CLUSTER_STAGES, DEFAULT_STORE, DEFAULT_WORKERS, run_folder
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.run import CLUSTER_STAGES, DEFAULT_STORE, DEFAULT_WORKERS, run_folder
 from trainshed.spark.submit import submit_arguments
+from trainshed.stages.model_check import check_model
 from trainshed.stages.plan import check_plan
 from trainshed.store import Location
-from trainshed.target import load_target
 
 _EXAMPLE_STORE = "s3://example-bucket/trainshed"
 

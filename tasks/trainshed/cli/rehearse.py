@@ -15,12 +15,12 @@ from trainshed.cli.options import (
     refuse_empty_store,
 )
 from trainshed.cli.summary import print_summary
-from trainshed.config import parse_overrides
-from trainshed.extras import require_extra
-from trainshed.recipe_file import load_recipe
-from trainshed.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
+from trainshed.config.target import load_target
+from trainshed.config.yaml_io import parse_overrides
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
 from trainshed.store import Location
-from trainshed.target import load_target
+from trainshed.system.extras import require_extra
 
 
 def rehearse(

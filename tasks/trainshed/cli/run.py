@@ -4,17 +4,17 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.bars import progress_bars
 from trainshed.cli.options import RecipeArgument, RunIdOption, SetOption, StoreOption, TargetOption, WorkersOption
+from trainshed.cli.progress_bars import progress_bars
 from trainshed.cli.summary import print_summary
-from trainshed.config import parse_overrides
-from trainshed.extras import require_extra
-from trainshed.recipe import Recipe
-from trainshed.recipe_file import load_recipe
-from trainshed.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
-from trainshed.stages.direct import run_directly
+from trainshed.config.recipe import Recipe
+from trainshed.config.target import Target, load_target
+from trainshed.config.yaml_io import parse_overrides
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
+from trainshed.stages.runner.direct_run import run_directly
 from trainshed.store import Location
-from trainshed.target import Target, load_target
+from trainshed.system.extras import require_extra
 
 
 def run(
@@ -42,7 +42,7 @@ def start(
         require_extra("local", "Training on this machine")
     if airflow or target.kind not in ("local", "yarn"):
         require_extra("airflow", "Running the DAG")
-        from trainshed.orchestration.embedded import run_on_embedded_airflow
+        from trainshed.orchestration.local.embedded import run_on_embedded_airflow
 
         run_on_embedded_airflow(recipe, target, store, run_id, workers)
     else:

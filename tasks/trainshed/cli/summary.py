@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from trainshed.errors import TrainshedError
-from trainshed.manifest import read_record
-from trainshed.result import REPORT, RESULT, Result, Trial
-from trainshed.scores import describe
+from trainshed.runs.result import REPORT, RESULT, Result, Trial
+from trainshed.runs.scores import describe
 from trainshed.store import Location
+from trainshed.store.records import read_record
 
 
 def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,1 +1,1 @@
-"""Readers of raw formats, the vocabulary, shards and the sample order."""
+"""From input files to batches, with no Spark or TensorFlow. The modules here catalog and fetch a recipe's inputs."""

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trainshed.data.compressed import is_tar
+from trainshed.config.recipe import Data, Recipe
+from trainshed.data.files.archives import is_tar
+from trainshed.data.files.discovery import HASH_MARK, InputFile, find_files, known_by_content
 from trainshed.data.formats import Source, find_source
-from trainshed.data.inputs import HASH_MARK, InputFile, find_files, known_by_content
 from trainshed.errors import InputError
-from trainshed.manifest import digest_of
-from trainshed.recipe import Data, Recipe
 from trainshed.store import FileInfo
+from trainshed.store.records import digest_of
 
 _LISTED_FILES = 200
 # Raising it makes every run prepare its data again, and stops earlier runs from resuming.

@@ -4,11 +4,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from trainshed.data.inputs import InputFile, check_checksum
-from trainshed.data.samples import write_sample
+from trainshed.data.bundled_datasets import write_bundled_dataset
+from trainshed.data.files.discovery import InputFile, check_checksum
 from trainshed.errors import InputError
-from trainshed.manifest import Versioned, digest_of, write_record
 from trainshed.store import FileInfo, Location
+from trainshed.store.records import Versioned, digest_of, write_record
 
 SOURCE = ".source.json"
 
@@ -45,7 +45,7 @@ def copy_into_store(file: InputFile, store: Location, scratch: Path) -> InputFil
 
 def _fetch(file: InputFile, local: Path) -> None:
     if file.location.scheme == "bundled":
-        write_sample(file.uri, local)
+        write_bundled_dataset(file.uri, local)
         return
     try:
         file.location.download(local)

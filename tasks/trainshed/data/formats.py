@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from trainshed.data.compressed import is_tar, open_input, tar_members
-from trainshed.data.inputs import IMAGE_ENDINGS, NOTE_ENDINGS, InputFile, find_files, known_by_content
-from trainshed.data.label_lists import is_label_list, listed_images
+from trainshed.data.files.archives import is_tar, open_input, tar_members
+from trainshed.data.files.discovery import IMAGE_ENDINGS, NOTE_ENDINGS, InputFile, find_files, known_by_content
+from trainshed.data.readers.label_lists import is_label_list, listed_images
 from trainshed.errors import InputError
 from trainshed.store import Location
 

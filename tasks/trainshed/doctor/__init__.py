@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from trainshed.config.target import Target
 from trainshed.doctor.account import examine_account
 from trainshed.doctor.findings import Finding
 from trainshed.doctor.machine import examine_machine, examine_store
 from trainshed.store import Location
-from trainshed.target import Target
 
 
 def examine(target: Target, store: Location) -> Iterator[Finding]:

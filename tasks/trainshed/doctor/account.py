@@ -7,11 +7,11 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from trainshed.config.target import Target
 from trainshed.doctor.findings import Finding
 from trainshed.doctor.machine import examine_store
 from trainshed.spark.sizing import lay_out
 from trainshed.store import Location
-from trainshed.target import Target
 
 _CONFIG = Config(connect_timeout=10, read_timeout=20, retries={"max_attempts": 1})
 _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")

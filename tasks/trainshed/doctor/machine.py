@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from trainshed.config.target import Target
 from trainshed.doctor.findings import Finding
 from trainshed.errors import TrainshedError
-from trainshed.extras import require_extra
 from trainshed.spark.java import find_java
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.system.extras import require_extra
 
 _LEAST_FREE_BYTES = 2 * 10**9
 

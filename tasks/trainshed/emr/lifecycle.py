@@ -11,16 +11,16 @@ from typing import NoReturn
 
 from pydantic import Field
 
-from trainshed.config import Settings
-from trainshed.emr.api import LIVE_STATES, Document, Emr, Refused, Unavailable, created_at, state_of
-from trainshed.emr.causes import cluster_cause, reason_code, reason_text, step_cause
+from trainshed.config.emr_profile import Limits
+from trainshed.config.settings import Settings
+from trainshed.emr.client import LIVE_STATES, Document, Emr, Refused, Unavailable, created_at, state_of
+from trainshed.emr.diagnosis import cluster_cause, reason_code, reason_text, step_cause
 from trainshed.emr.log_relay import log_sizes
 from trainshed.emr.names import attempt_in
 from trainshed.emr.planning import frozen_requests
 from trainshed.emr.teardown import end_clusters
-from trainshed.emr_profile import Limits
 from trainshed.errors import InputError, TrainshedError, error_for
-from trainshed.run import Run
+from trainshed.runs.run import Run
 from trainshed.store import Location
 
 _STARTING = ("STARTING", "BOOTSTRAPPING")

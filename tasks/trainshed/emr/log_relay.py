@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 
 from trainshed.errors import StoreError
-from trainshed.run import TRIALS
-from trainshed.spark.worker_logs import TENSORFLOW_NOISE
+from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.runs.run import TRIALS
 from trainshed.store import Location
 
 _MOST_BYTES = 2**20

@@ -10,9 +10,9 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from trainshed.bundled import PACKAGE_FOLDER, bundled_path
-from trainshed.emr_profile import EmrProfile
+from trainshed.config.emr_profile import EmrProfile
+from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
-from trainshed.recipe import Recipe
 from trainshed.spark.submit import DRIVER_SCRIPT
 from trainshed.store import Location
 

@@ -3,16 +3,16 @@
 import logging
 import re
 
+from trainshed.config.recipe import Recipe
+from trainshed.config.target import Target
 from trainshed.emr.node_files import NodeFiles
 from trainshed.emr.requests import Requests, build_requests
 from trainshed.emr.validation import problems_in
 from trainshed.errors import InputError, TrainshedError
-from trainshed.manifest import read_record, write_record
-from trainshed.recipe import Recipe
-from trainshed.run import Run
+from trainshed.runs.run import Run
 from trainshed.spark.sizing import lay_out
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.store.records import read_record, write_record
 
 _REACHABLE = ("s3", "https", "bundled")
 

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterable
 
-from trainshed.emr.api import Document
+from trainshed.config.emr_profile import Configuration, EmrProfile
+from trainshed.config.target import Target
+from trainshed.emr.client import Document
 from trainshed.emr.names import LIFETIME_TAG, RUN_TAG, cluster_name
 from trainshed.emr.node_files import own_action_name
-from trainshed.emr_profile import Configuration, EmrProfile
-from trainshed.manifest import Versioned
-from trainshed.run import CLUSTER_STAGES
+from trainshed.runs.run import CLUSTER_STAGES
 from trainshed.spark.sizing import lay_out
 from trainshed.spark.submit import submit_arguments
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.store.records import Versioned
 
 _NODE_MANAGER = "yarn.nodemanager"
 _YARN = "org.apache.hadoop.yarn"

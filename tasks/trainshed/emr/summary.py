@@ -2,11 +2,11 @@
 
 import shlex
 
+from trainshed.config.emr_profile import EmrProfile
+from trainshed.config.prices import estimate
+from trainshed.config.target import Target
 from trainshed.emr.requests import Requests
-from trainshed.emr_profile import EmrProfile
-from trainshed.prices import estimate
 from trainshed.spark.sizing import lay_out
-from trainshed.target import Target
 
 
 def _cost(profile: EmrProfile, nodes: int) -> str:

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterable
 
-from trainshed.emr.api import LIVE_STATES, Document, Emr, Unavailable, created_at
+from trainshed.emr.client import LIVE_STATES, Document, Emr, Unavailable, created_at
 from trainshed.emr.names import LIFETIME_TAG, NAME_PREFIX, RUN_TAG, attempt_in
 from trainshed.errors import TrainshedError
 
@@ -56,7 +56,7 @@ def _has_expired(emr: Emr, listed: Document, now: float) -> bool:
     return RUN_TAG in tags and lifetime.isdecimal() and now > created_at(listed) + 60 * int(lifetime)
 
 
-def sweep(emr: Emr, now: float) -> list[str]:
+def reap_clusters(emr: Emr, now: float) -> list[str]:
     """Ends the clusters that bear our name and our tags, and have outlived the lifetime in those tags."""
     live = emr.clusters(ClusterStates=LIVE_STATES)
     return _terminate_each(emr, (cluster for cluster in live if _has_expired(emr, cluster, now)))

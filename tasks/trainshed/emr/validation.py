@@ -8,7 +8,7 @@ from typing import Any
 import botocore.session
 from botocore.validate import ParamValidator
 
-from trainshed.emr.api import Document
+from trainshed.emr.client import Document
 
 MAX_STEP_CHARACTERS = 10_240
 MAX_BOOTSTRAP_ACTIONS = 16

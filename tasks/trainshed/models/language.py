@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 from keras import layers
 
-from trainshed.config import suggestion
+from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 from trainshed.spec import DataSpec
 

@@ -10,15 +10,15 @@ from typing import Any
 from airflow.sdk import DAG, Asset, AssetAlias, Param, TriggerRule, chain
 
 from trainshed.bundled import bundled_names
+from trainshed.config.recipe import SPLITS
+from trainshed.config.target import Target, load_target, target_names
 from trainshed.errors import InputError
 from trainshed.orchestration import operators
 from trainshed.orchestration.planner import Pipeline
-from trainshed.orchestration.ticket import EmrAccess
-from trainshed.recipe import SPLITS
-from trainshed.recipe_file import load_recipe
-from trainshed.run import CLUSTER_STAGES, DEFAULT_STORE
+from trainshed.orchestration.run_handle import EmrAccess
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.run import CLUSTER_STAGES, DEFAULT_STORE
 from trainshed.store import Location
-from trainshed.target import Target, load_target, target_names
 
 STORE_VARIABLE = "TRAINSHED_STORE"
 _START = datetime(2025, 1, 1, tzinfo=UTC)
@@ -76,7 +76,7 @@ def _form(pipeline: Pipeline) -> dict[str, Param]:
 def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
     if "dagrun_timeout" in dag_options:
         raise InputError("Airflow skips the teardown after a dagrun_timeout. Set emr.limits.lifetime_hours instead.")
-    recipe, standing = pipeline.recipe, pipeline.run_id is None
+    recipe, scheduled = pipeline.recipe, pipeline.run_id is None
     profiles = [target.emr for target in pipeline.targets if target.emr]
     # A lost reply is looked up on the next try, and EMR's listings must have caught up by then.
     delay = timedelta(seconds=max((profile.poll_seconds for profile in profiles), default=_LOCAL_RETRY_SECONDS))
@@ -91,7 +91,7 @@ def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
     defaults: dict[str, Any] = {
         "dag_id": f"trainshed_{recipe.name}",
         "description": recipe.description or None,
-        "schedule": trigger if standing else None,
+        "schedule": trigger if scheduled else None,
         "start_date": _START,
         "catchup": False,
         "max_active_runs": 1,
@@ -105,7 +105,7 @@ def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
         create = operators.Stage(task_id="create_cluster", stage=CLUSTER_STAGES[0], cluster_only=True, **on_cluster)
         stages = [operators.Stage(task_id=stage, stage=stage, **on_cluster) for stage in CLUSTER_STAGES]
         terminate = operators.TerminateCluster(task_id=operators.TERMINATE, **patient)
-        announce = AssetAlias(f"trainshed_{recipe.name}_model") if standing else None
+        announce = AssetAlias(f"trainshed_{recipe.name}_model") if scheduled else None
         collect = operators.Collect(task_id=operators.COLLECT, announce=announce, **patient)
         verdict = operators.Verdict(task_id=operators.VERDICT, retries=0)
         chain(plan, create, *stages, [terminate, collect], verdict)
@@ -142,5 +142,5 @@ def sweeper_dag(targets: Iterable[str] | None = None, **dag_options: Any) -> DAG
     with DAG(**defaults | dag_options) as dag:
         for place, access in places.items():
             name = "_".join(["sweep", *filter(None, place)])
-            operators.Sweep(task_id=name, access=access, retries=_RETRIES, retry_delay=access.poll_seconds)
+            operators.ReapClusters(task_id=name, access=access, retries=_RETRIES, retry_delay=access.poll_seconds)
     return dag

@@ -5,8 +5,8 @@ from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseOperatorLink, Context
 
-from trainshed.orchestration.ticket import EmrAccess, Ticket
-from trainshed.result import REPORT
+from trainshed.orchestration.run_handle import EmrAccess, RunHandle
+from trainshed.runs.result import REPORT
 from trainshed.store import Location
 
 
@@ -48,8 +48,8 @@ def address_of(location: Location, region: str | None, is_folder: bool) -> str:
     return f"{_console(region)}/s3/{'buckets' if is_folder else 'object'}/{quote(bucket)}?{query}"
 
 
-def remember_places(context: Context, ticket: Ticket) -> None:
-    folder, region = Location(ticket.run_uri), ticket.emr.region if ticket.emr else None
+def remember_places(context: Context, handle: RunHandle) -> None:
+    folder, region = Location(handle.run_uri), handle.emr.region if handle.emr else None
     context["ti"].xcom_push(LogsLink().xcom_key, address_of(folder / "logs", region, is_folder=True))
     context["ti"].xcom_push(ReportLink().xcom_key, address_of(folder / REPORT, region, is_folder=False))
 

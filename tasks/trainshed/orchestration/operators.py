@@ -11,11 +11,11 @@ from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from trainshed.errors import Interrupted, LeaseError, StoreError, TrainshedError, error_for
-from trainshed.orchestration import stopping
-from trainshed.orchestration.form import Form, data_in_event
+from trainshed.orchestration import cancellation
 from trainshed.orchestration.links import ClusterLink, LogsLink, ReportLink, remember_cluster, remember_places
 from trainshed.orchestration.planner import Pipeline, plan_dag_run
-from trainshed.orchestration.ticket import EmrAccess, Superseded, Ticket
+from trainshed.orchestration.run_handle import EmrAccess, RunHandle, Superseded
+from trainshed.orchestration.trigger_form import Form, data_in_event
 
 if TYPE_CHECKING:
     from trainshed.emr.lifecycle import Lifecycle
@@ -31,37 +31,37 @@ class Killed(Interrupted):
     """Airflow is ending the task's process, which says nothing against another try."""
 
 
-def ticket_in(context: Context) -> Ticket:
+def handle_in(context: Context) -> RunHandle:
     document = context["ti"].xcom_pull(task_ids=PLAN)
     if document is None:
         raise AirflowFailException("The task 'plan' has not succeeded in this DAG run. Clear it.")
-    return Ticket.model_validate(document)
+    return RunHandle.model_validate(document)
 
 
-def _may_pass(error: Exception) -> bool:
-    from trainshed.emr.api import Refused, Unavailable
+def _is_retryable(error: Exception) -> bool:
+    from trainshed.emr.client import Refused, Unavailable
     from trainshed.emr.lifecycle import ClusterLost
 
     if isinstance(error, Superseded):
         return False
     # A stage that is being stopped holds the run's lease for a little longer.
-    passing = StoreError | LeaseError | Unavailable | Refused | ClusterLost | Killed
-    return isinstance(error, passing) or not isinstance(error, TrainshedError)
+    transient = StoreError | LeaseError | Unavailable | Refused | ClusterLost | Killed
+    return isinstance(error, transient) or not isinstance(error, TrainshedError)
 
 
 @contextmanager
-def _judged(context: Context, ticket: Ticket | None = None, stage: str = "") -> Iterator[None]:
+def _judged(context: Context, handle: RunHandle | None = None, stage: str = "") -> Iterator[None]:
     """Lets Airflow retry only what another try can cure, and records a stage's final failure."""
     try:
         yield
     except Exception as error:
         task = context["ti"]
-        if _may_pass(error) and task.try_number <= task.max_tries:
+        if _is_retryable(error) and task.try_number <= task.max_tries:
             log.warning("%s\nThe task '%s' will be tried again.", error, task.task_id)
             raise
-        if ticket and not isinstance(error, LeaseError):
+        if handle and not isinstance(error, LeaseError):
             with suppress(TrainshedError):
-                ticket.record_failure(stage, error)
+                handle.record_failure(stage, error)
         raise AirflowFailException(str(error)) from error
 
 
@@ -96,9 +96,9 @@ class Plan(BaseOperator):
         dag_run = context["dag_run"]
         with _judged(context):
             form, dates = _form(context), _dates(context)
-            stopping.check()
-            ticket = plan_dag_run(self.pipeline, form, dates, f"{dag_run.dag_id} {dag_run.run_id}")
-        return ticket.model_dump(mode="json")
+            cancellation.check()
+            handle = plan_dag_run(self.pipeline, form, dates, f"{dag_run.dag_id} {dag_run.run_id}")
+        return handle.model_dump(mode="json")
 
 
 class Stage(BaseOperator):
@@ -111,25 +111,25 @@ class Stage(BaseOperator):
         self.stage, self.deferrable, self.cluster_only = stage, deferrable, cluster_only
 
     def execute(self, context: Context) -> None:
-        ticket = ticket_in(context)
-        remember_places(context, ticket)
-        with _judged(context, ticket, self.stage):
-            stopping.check()
-            if ticket.emr:
-                self._run_on_emr(context, ticket, ticket.emr)
+        handle = handle_in(context)
+        remember_places(context, handle)
+        with _judged(context, handle, self.stage):
+            cancellation.check()
+            if handle.emr:
+                self._run_on_emr(context, handle, handle.emr)
             elif not self.cluster_only:
-                from trainshed.stages.launch import run_stages
+                from trainshed.stages.runner.spark_submit import run_stages
 
-                with stopping.interruptible():
-                    run_stages(ticket.open_run(), [self.stage])
+                with cancellation.interruptible():
+                    run_stages(handle.open_run(), [self.stage])
 
-    def _run_on_emr(self, context: Context, ticket: Ticket, access: EmrAccess) -> None:
+    def _run_on_emr(self, context: Context, handle: RunHandle, access: EmrAccess) -> None:
         from trainshed.orchestration.waiting import EmrWait
 
-        lifecycle = _lifecycle(ticket, access)
+        lifecycle = _lifecycle(handle, access)
         watch = lifecycle.start_cluster() if self.cluster_only else lifecycle.start_step(self.stage)
         remember_cluster(context, access, watch.cluster_id)
-        wait = EmrWait(ticket.model_dump(mode="json"), watch.model_dump(mode="json"))
+        wait = EmrWait(handle.model_dump(mode="json"), watch.model_dump(mode="json"))
         if self.deferrable:
             timeout = timedelta(seconds=max(watch.deadline - time.time(), 0)) + _TRIGGERER_GRACE
             self.defer(trigger=wait, method_name="conclude", timeout=timeout)
@@ -139,34 +139,34 @@ class Stage(BaseOperator):
     def conclude(self, context: Context, event: dict[str, str]) -> None:
         from trainshed.emr.lifecycle import Watch
 
-        ticket = ticket_in(context)
-        with _judged(context, ticket, self.stage):
-            stopping.check()
-            _lifecycle(ticket, ticket.emr or EmrAccess()).conclude(Watch.model_validate_json(event["watch"]))
+        handle = handle_in(context)
+        with _judged(context, handle, self.stage):
+            cancellation.check()
+            _lifecycle(handle, handle.emr or EmrAccess()).conclude(Watch.model_validate_json(event["watch"]))
 
     def on_kill(self) -> None:
         """Called from a signal handler. A step runs on, for the next try to rejoin or the teardown to end."""
         raise Killed(f"The task '{self.task_id}' was killed.")
 
 
-def _lifecycle(ticket: Ticket, access: EmrAccess) -> "Lifecycle":
+def _lifecycle(handle: RunHandle, access: EmrAccess) -> "Lifecycle":
     from trainshed.emr.lifecycle import Lifecycle
-    from trainshed.orchestration.emr_client import connect
+    from trainshed.orchestration.emr_hook import connect
 
-    return Lifecycle(connect(access), ticket.open_run(), ticket.planned)
+    return Lifecycle(connect(access), handle.open_run(), handle.planned)
 
 
 class TerminateCluster(BaseOperator):
     def execute(self, context: Context) -> dict[str, list[str]]:
-        ticket = ticket_in(context)
-        if ticket.emr is None:
+        handle = handle_in(context)
+        if handle.emr is None:
             return {"terminated": []}
         from trainshed.emr.teardown import end_clusters
-        from trainshed.orchestration.emr_client import connect
+        from trainshed.orchestration.emr_hook import connect
 
         with _judged(context):
-            emr = connect(ticket.emr)
-            return {"terminated": end_clusters(emr, ticket.run_uri, ticket.attempt, ticket.emr.poll_seconds)}
+            emr = connect(handle.emr)
+            return {"terminated": end_clusters(emr, handle.run_uri, handle.attempt, handle.emr.poll_seconds)}
 
 
 class Collect(BaseOperator):
@@ -182,10 +182,10 @@ class Collect(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         from trainshed.stages.collect import collect
 
-        ticket = ticket_in(context)
-        remember_places(context, ticket)
+        handle = handle_in(context)
+        remember_places(context, handle)
         with _judged(context):
-            run = ticket.open_run()
+            run = handle.open_run()
             result = collect(run, scheduled=self.announce is not None)
             if self.announce and result.status == "succeeded" and result.published:
                 extra: dict[str, Any] = {"run_id": run.id, "model": (run.folder / "model").uri}
@@ -216,18 +216,18 @@ class Verdict(BaseOperator):
                 raise TrainshedError(f"Not every task succeeded: {', '.join(unsuccessful)}.")
 
 
-class Sweep(BaseOperator):
+class ReapClusters(BaseOperator):
     def __init__(self, *, access: EmrAccess, **options: Any) -> None:
         super().__init__(**options)
         self.access = access
 
     def execute(self, context: Context) -> list[str]:
-        from trainshed.emr.teardown import sweep
-        from trainshed.orchestration.emr_client import NoRegion, connect
+        from trainshed.emr.teardown import reap_clusters
+        from trainshed.orchestration.emr_hook import NoRegion, connect
 
         try:
             emr = connect(self.access)
         except NoRegion:
             raise AirflowSkipException("There is no default Region, so no cluster can have been made in it.") from None
         with _judged(context):
-            return sweep(emr, time.time())
+            return reap_clusters(emr, time.time())

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from trainshed.config import suggestion
+from trainshed.config.recipe import SPLITS, Recipe
+from trainshed.config.settings import suggestion
+from trainshed.config.target import Target
 from trainshed.errors import InputError
-from trainshed.latest import read_latest
-from trainshed.manifest import Versioned, digest_of, read_record, write_record
-from trainshed.orchestration.form import Form, dated_paths
-from trainshed.orchestration.ticket import EmrAccess, Ticket
-from trainshed.recipe import SPLITS, Recipe
-from trainshed.recipe_file import recipe_from
-from trainshed.run import Run, run_folder
+from trainshed.orchestration.run_handle import EmrAccess, RunHandle
+from trainshed.orchestration.trigger_form import Form, dated_paths
+from trainshed.project.recipe_file import recipe_from
+from trainshed.runs.promotion import read_latest
+from trainshed.runs.run import Run, run_folder
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.store.records import Versioned, digest_of, read_record, write_record
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
 
 def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Location) -> Target:
     from trainshed.emr.planning import checked_requests, warn_of_idle_gpus
-    from trainshed.orchestration.emr_client import connect
+    from trainshed.orchestration.emr_hook import connect
 
     checked_requests(recipe, target, workers, folder)
     warn_of_idle_gpus(target, workers)
@@ -85,10 +85,10 @@ def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Locati
     return target.with_profile(region=connect(EmrAccess.of(target.profile)).region)
 
 
-def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_run_id: str) -> Ticket:
+def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_run_id: str) -> RunHandle:
     # Imported late, as are all that bring in boto3 or pyarrow: Airflow parses this module every few seconds.
     from trainshed.emr.planning import freeze_requests
-    from trainshed.model_check import check_model
+    from trainshed.stages.model_check import check_model
     from trainshed.stages.plan import check_plan, plan_run
 
     suffix = hashlib.sha256(dag_run_id.encode()).hexdigest()[:6]
@@ -112,4 +112,4 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
         write_record(run.attempt_folder / "dag-run.json", planned)
     log.info("Planned %s on %s", run.folder, target.name)
     access = EmrAccess.of(target.emr) if target.emr else None
-    return Ticket(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)
+    return RunHandle(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)

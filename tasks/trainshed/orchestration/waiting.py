@@ -9,14 +9,14 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from trainshed.emr.api import Unavailable
+from trainshed.emr.client import Unavailable
 from trainshed.emr.lifecycle import Watch
 from trainshed.emr.log_relay import LogRelay
 from trainshed.emr.teardown import end_clusters
 from trainshed.errors import TrainshedError
-from trainshed.orchestration import stopping
-from trainshed.orchestration.emr_client import connect
-from trainshed.orchestration.ticket import EmrAccess, Ticket
+from trainshed.orchestration import cancellation
+from trainshed.orchestration.emr_hook import connect
+from trainshed.orchestration.run_handle import EmrAccess, RunHandle
 from trainshed.store import Location
 
 _SLICE_SECONDS = 0.25
@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 
 
 class _Poller:
-    def __init__(self, ticket: Ticket, access: EmrAccess, watch: Watch) -> None:
+    def __init__(self, handle: RunHandle, access: EmrAccess, watch: Watch) -> None:
         self._emr, self._watch, self._said = connect(access), watch, ""
-        self._relay = LogRelay(Location(ticket.run_uri), watch.log_sizes)
+        self._relay = LogRelay(Location(handle.run_uri), watch.log_sizes)
 
     def is_over(self) -> bool:
         try:
@@ -40,32 +40,33 @@ class _Poller:
             self._said = progress
         if self._watch.step_id:
             self._relay.relay()
-        return progress is None or time.time() >= self._watch.deadline or stopping.requested()
+        return progress is None or time.time() >= self._watch.deadline or cancellation.requested()
 
 
 class EmrWait(BaseTrigger):
     """Its event says only that the wait is over. The task then asks EMR what happened."""
 
+    # Airflow stores this class's path and these argument names for each deferred task, so none of them may change.
     def __init__(self, ticket: dict[str, Any], watch: dict[str, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.ticket, self.watch = Ticket.model_validate(ticket), Watch.model_validate(watch)
-        self.access = self.ticket.emr or EmrAccess()
+        self.handle, self.watch = RunHandle.model_validate(ticket), Watch.model_validate(watch)
+        self.access = self.handle.emr or EmrAccess()
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"ticket": self.ticket.model_dump(mode="json"), "watch": self.watch.model_dump(mode="json")}
+        arguments = {"ticket": self.handle.model_dump(mode="json"), "watch": self.watch.model_dump(mode="json")}
         return f"{__name__}.{type(self).__name__}", arguments
 
     def block(self) -> None:
-        poller = _Poller(self.ticket, self.access, self.watch)
+        poller = _Poller(self.handle, self.access, self.watch)
         while not poller.is_over():
             time.sleep(self.access.poll_seconds)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         try:
-            poller = await sync_to_async(_Poller, thread_sensitive=False)(self.ticket, self.access, self.watch)
+            poller = await sync_to_async(_Poller, thread_sensitive=False)(self.handle, self.access, self.watch)
             while not await sync_to_async(poller.is_over, thread_sensitive=False)():
                 resume = time.monotonic() + self.access.poll_seconds
-                while time.monotonic() < resume and not stopping.requested():
+                while time.monotonic() < resume and not cancellation.requested():
                     await asyncio.sleep(min(_SLICE_SECONDS, self.access.poll_seconds))
         except TrainshedError as error:
             log.warning("%s", error)
@@ -75,6 +76,6 @@ class EmrWait(BaseTrigger):
         """Someone failed or cleared the task. A cancelled step may run on in YARN, so the whole cluster goes."""
 
         def end() -> None:
-            end_clusters(connect(self.access), self.ticket.run_uri, self.ticket.attempt, self.access.poll_seconds)
+            end_clusters(connect(self.access), self.handle.run_uri, self.handle.attempt, self.access.poll_seconds)
 
         await sync_to_async(end, thread_sensitive=False)()

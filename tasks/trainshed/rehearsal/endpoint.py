@@ -13,8 +13,8 @@ from moto.moto_server.werkzeug_app import MotoRequestHandler, create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
-from trainshed.rehearsal.sealed import LOOPBACK, sealed
-from trainshed.rehearsal.service import ApiError, EmrService, ReplyLost
+from trainshed.rehearsal.aws_isolation import LOOPBACK, sealed
+from trainshed.rehearsal.fake_emr import ApiError, EmrService, ReplyLost
 from trainshed.store import Location
 
 BUCKET = "trainshed-rehearsal"

@@ -4,9 +4,9 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 
-from trainshed.config import suggestion
+from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
-from trainshed.run import CLUSTER_STAGES
+from trainshed.runs.run import CLUSTER_STAGES
 
 FAULTS = (
     "lost-create-reply",

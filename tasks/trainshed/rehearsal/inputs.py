@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from trainshed.data.inputs import find_files
+from trainshed.config.recipe import Recipe
+from trainshed.data.files.discovery import find_files
 from trainshed.emr.planning import inputs_of
 from trainshed.errors import InputError
-from trainshed.recipe import Recipe
-from trainshed.recipe_file import recipe_from
+from trainshed.project.recipe_file import recipe_from
 from trainshed.store import Location
 
 

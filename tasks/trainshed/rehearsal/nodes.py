@@ -5,10 +5,10 @@ import logging
 import sys
 from typing import Protocol
 
-from trainshed.emr.api import Document
-from trainshed.rehearsal.cluster import Finished, Stopped
+from trainshed.emr.client import Document
 from trainshed.rehearsal.endpoint import BUCKET
-from trainshed.rehearsal.scratch import ScratchRoot, can_confine
+from trainshed.rehearsal.fake_cluster import Finished, Stopped
+from trainshed.rehearsal.node_root import ScratchRoot, can_confine
 from trainshed.spark.submit import NODE_FOLDER
 from trainshed.store import Location
 

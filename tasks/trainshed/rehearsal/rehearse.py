@@ -9,21 +9,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from trainshed.config.recipe import Recipe
+from trainshed.config.target import Target
 from trainshed.errors import InputError, TrainshedError
-from trainshed.manifest import Record, Versioned, write_record
-from trainshed.orchestration.embedded import run_on_embedded_airflow
-from trainshed.recipe import Recipe
+from trainshed.orchestration.local.embedded import run_on_embedded_airflow
 from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.rehearsal.inputs import with_inputs_in
+from trainshed.rehearsal.node_root import ScratchRoot
 from trainshed.rehearsal.nodes import ScratchNodes, Spark
-from trainshed.rehearsal.scratch import ScratchRoot
-from trainshed.rehearsal.service import EmrService
-from trainshed.rehearsal.sparks import LocalCluster, real_yarn
-from trainshed.run import run_folder
+from trainshed.rehearsal.spark_backends import LocalCluster, real_yarn
+from trainshed.runs.run import run_folder
 from trainshed.stages.plan import check_plan
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.store.records import Record, Versioned, write_record
 
 REPORT = "rehearsal.json"
 POLL_SECONDS = 1.0

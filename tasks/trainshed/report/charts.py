@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from trainshed.metrics import scores_in
-from trainshed.timing import ACTIVITIES, LaunchTime
+from trainshed.runs.metrics_log import scores_in
+from trainshed.runs.timing import ACTIVITIES, LaunchTime
 
 WIDTH, HEIGHT = 400.0, 160.0
 _MOST_POINTS = 400
@@ -81,19 +81,24 @@ class Lanes:
 
 
 def lanes(launches: Sequence[LaunchTime]) -> Lanes | None:
-    laps = [(timeline.rank, lap) for launch in launches for timeline in launch.workers for lap in timeline.laps]
-    if not laps:
+    intervals = [
+        (timeline.rank, interval)
+        for launch in launches
+        for timeline in launch.workers
+        for interval in timeline.intervals
+    ]
+    if not intervals:
         return None
-    origin = min(lap.start for _, lap in laps)
-    seconds = max(lap.start + sum(lap.seconds) for _, lap in laps) - origin
-    columns = max(20, 1000 // len({rank for rank, _ in laps}))
+    origin = min(interval.start for _, interval in intervals)
+    seconds = max(interval.start + sum(interval.seconds) for _, interval in intervals) - origin
+    columns = max(20, 1000 // len({rank for rank, _ in intervals}))
     sums: dict[tuple[int, int], Counter[str]] = {}
-    for rank, lap in laps:
-        first = (lap.start - origin) / seconds * columns
-        last = first + sum(lap.seconds) / seconds * columns
+    for rank, interval in intervals:
+        first = (interval.start - origin) / seconds * columns
+        last = first + sum(interval.seconds) / seconds * columns
         for column in range(int(first), min(math.ceil(last), columns)):
             overlap = (min(last, column + 1) - max(first, column)) / (last - first)
-            parts = {activity: overlap * part for activity, part in zip(ACTIVITIES, lap.seconds, strict=True)}
+            parts = {activity: overlap * part for activity, part in zip(ACTIVITIES, interval.seconds, strict=True)}
             sums.setdefault((rank, column), Counter()).update(parts)
     blocks: dict[int, list[tuple[str, float, float, float, float]]] = {}
     for (rank, column), totals in sorted(sums.items()):

@@ -6,17 +6,18 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from trainshed.config import dump_yaml
-from trainshed.data.prepared import DATA_PROFILE, Manifest
-from trainshed.manifest import read_record
-from trainshed.metrics import read_metrics
-from trainshed.prices import estimate
+from trainshed.config.prices import estimate
+from trainshed.config.yaml_io import dump_yaml
+from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
 from trainshed.report import charts
-from trainshed.result import Result
-from trainshed.run import Run
-from trainshed.scores import COUNT, describe, shown
+from trainshed.runs.metrics_log import read_metrics
+from trainshed.runs.result import Result
+from trainshed.runs.run import Run
+from trainshed.runs.scores import COUNT, describe, shown
+from trainshed.runs.stage_results import EvaluateResult
+from trainshed.runs.timing import ACTIVITIES
 from trainshed.spark.sizing import lay_out
-from trainshed.timing import ACTIVITIES
+from trainshed.store.records import read_record
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
 
@@ -44,8 +45,7 @@ def _cost(run: Run) -> str:
 def report_page(run: Run, result: Result) -> str:
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters.update(number="{:,.0f}".format, share="{:.1%}".format, describe=describe)
-    trained, evaluated = run.trained_by(), run.outcome("evaluate")
-    details = evaluated.details if evaluated else {}
+    trained, evaluated = run.trained_by(), run.find_result(EvaluateResult)
     data = read_record(run.folder / DATA_PROFILE, Manifest)
     scores = {
         name: shown(name, value) for name, value in (result.test or result.validation or {}).items() if name != COUNT
@@ -58,8 +58,8 @@ def report_page(run: Run, result: Result) -> str:
         size=(charts.WIDTH, charts.HEIGHT),
         curves=charts.curves(read_metrics(trained.folder)),
         lanes=charts.lanes(trained.launch_times()),
-        confusion=charts.confusion(details.get("confusion", ()), data.class_names if data else None),
-        sampled_text=details.get("sampled_text"),
+        confusion=charts.confusion(evaluated.confusion if evaluated else (), data.class_names if data else None),
+        sampled_text=evaluated.sampled_text if evaluated else None,
         restarts=run.restart_causes(),
         cost=_cost(run),
         data=data,

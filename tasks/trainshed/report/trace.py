@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed.run import CLUSTER_STAGES, Run
-from trainshed.timing import ACTIVITIES, Activity, Timeline
+from trainshed.runs.run import CLUSTER_STAGES, Run
+from trainshed.runs.timing import ACTIVITIES, Activity, Timeline
 
 _STAGES_TRACK = 1
 
@@ -13,9 +13,9 @@ _STAGES_TRACK = 1
 def spans_of(timeline: Timeline) -> Iterator[tuple[Activity, float, float]]:
     """Each activity's start and length. A lap holds many steps, so its activities are shown as one total each."""
     end = 0.0
-    for lap in timeline.laps:
-        end = max(end, lap.start)
-        for activity, seconds in zip(ACTIVITIES, lap.seconds, strict=True):
+    for interval in timeline.intervals:
+        end = max(end, interval.start)
+        for activity, seconds in zip(ACTIVITIES, interval.seconds, strict=True):
             if seconds:
                 yield activity, end, seconds
                 end += seconds

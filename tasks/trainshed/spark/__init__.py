@@ -1,1 +1,1 @@
-"""Spark as a launcher: sessions, barrier stages and child processes."""
+"""Starts and sizes Spark applications: Java, spark-submit's arguments, the session and its errors."""

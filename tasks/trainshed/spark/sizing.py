@@ -4,8 +4,8 @@ import math
 import re
 from dataclasses import dataclass
 
+from trainshed.config.target import Target
 from trainshed.errors import InputError
-from trainshed.target import Target
 
 HEAP_MIB = 2048
 DRIVER_OVERHEAD_MIB = 1024

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from trainshed.bundled import PACKAGE_FOLDER
+from trainshed.config.target import Target
 from trainshed.errors import InputError
 from trainshed.spark.sizing import lay_out
-from trainshed.target import Target
-from trainshed.worker_environment import KEEP_FREED_MEMORY
+from trainshed.system.worker_environment import KEEP_FREED_MEMORY
 
-DRIVER_SCRIPT = PACKAGE_FOLDER / "stages" / "scripts" / "trainshed_stage.py"
+DRIVER_SCRIPT = PACKAGE_FOLDER / "stages" / "runner" / "scripts" / "trainshed_stage.py"
 NODE_FOLDER = "/mnt/trainshed"
 """Where bootstrap/node.sh installs, on every node of an EMR cluster."""
 NODE_PYTHON = f"{NODE_FOLDER}/env/bin/python"

@@ -5,20 +5,20 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from trainshed.errors import InputError, LeaseError, TrainshedError
-from trainshed.latest import Latest, move_latest, objection, read_latest, turn_to_publish
-from trainshed.lease import Lease, held_or_new
-from trainshed.manifest import MANIFEST, Damaged, read_record, verify, write_record
 from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
-from trainshed.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials
-from trainshed.run import CLUSTER_STAGES, Outcome, Run
-from trainshed.snapshots import Snapshots
-from trainshed.stages.tracking import log_to_mlflow
+from trainshed.runs.promotion import Latest, gate_failure, move_latest, publishing_lease, read_latest
+from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials
+from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
+from trainshed.runs.snapshots import Snapshots
+from trainshed.runs.stage_results import EvaluateResult, PrepareResult, TrainResult
+from trainshed.runs.timing import time_use
+from trainshed.stages.mlflow import log_to_mlflow
 from trainshed.store import Location
-from trainshed.timing import time_use
+from trainshed.store.lease import Lease, held_or_new
+from trainshed.store.records import MANIFEST, Damaged, read_record, verify, write_record
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +31,15 @@ def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Re
         if Run.open(run.folder).attempt.number != run.attempt.number:
             raise LeaseError(f"A newer attempt at {run.folder} has begun, so this one leaves the result to it.")
         outcomes = {stage: outcome for stage in CLUSTER_STAGES if (outcome := run.outcome(stage))}
-        failure = _first_failure(outcomes)
-        details = {key: value for outcome in outcomes.values() for key, value in outcome.details.items()}
+        failure, declined = _first_failure(outcomes), None
         if failure is None:
             try:
-                details["declined"] = _publish_if_good(run, details, scheduled)
+                declined = _publish_if_good(run, scheduled)
             except TrainshedError as error:
                 status = error.exit_status if isinstance(error, InputError) else 1
                 failure = Outcome(exit_status=status, error=f"The model could not be published: {error}")
         seconds = {stage: outcome.seconds for stage, outcome in outcomes.items()}
-        result = _result(run, details, failure, seconds | {"collect": time.monotonic() - began})
+        result = _result(run, failure, declined, seconds | {"collect": time.monotonic() - began})
         held.check()
         (run.folder / "workers.json").delete()
         run.delete_scratch()
@@ -72,31 +71,32 @@ def _first_failure(outcomes: dict[str, Outcome]) -> Outcome | None:
     return Outcome(exit_status=1, error=f"The stage '{missing[0]}' did not finish.") if missing else None
 
 
-def _publish_if_good(run: Run, details: dict[str, Any], scheduled: bool) -> str | None:
+def _publish_if_good(run: Run, scheduled: bool) -> str | None:
     """Gives the gate's reason if it declines. The model then stays in the attempt's folder."""
     gate, name = run.recipe.gate, run.recipe.name
+    trained, evaluated = run.result_of(TrainResult), run.result_of(EvaluateResult)
+    manifest = ModelManifest(
+        step=trained.model_step, weights_sha256=evaluated.weights_sha256, files=evaluated.model_files
+    )
     snapshots = Snapshots(run.trained_by().folder)
-    snapshots.prune(snapshots.read(details["steps"]), run.recipe.snapshots.keep)
+    snapshots.prune(snapshots.read(trained.steps), run.recipe.snapshots.keep)
     if gate is None and not scheduled:
-        _publish(run, details)
+        _publish(run, manifest)
         return None
-    scores = {split: details.get(split) or {} for split in ("validation", "test")}
+    scores = {"validation": trained.validation or {}, "test": evaluated.test or {}}
     model = (run.folder / "model").uri
-    candidate = Latest(run_id=run.id, model=model, weights_sha256=details["weights_sha256"], scores=scores)
-    with turn_to_publish(run.store, name):
+    candidate = Latest(run_id=run.id, model=model, weights_sha256=evaluated.weights_sha256, scores=scores)
+    with publishing_lease(run.store, name):
         # Read even without a gate: a file there that is no pointer of ours must not be replaced.
         current = read_latest(run.store, name)
-        if gate and (reason := objection(gate, candidate, current)):
+        if gate and (reason := gate_failure(gate, candidate, current)):
             return reason
-        _publish(run, details)
+        _publish(run, manifest)
         move_latest(run.store, name, candidate)
     return None
 
 
-def _publish(run: Run, details: dict[str, Any]) -> None:
-    manifest = ModelManifest(
-        step=details["model_step"], weights_sha256=details["weights_sha256"], files=details["model_files"]
-    )
+def _publish(run: Run, manifest: ModelManifest) -> None:
     staged, published = run.attempt_folder / "model", run.folder / "model"
     current = _current(published)
     if current != manifest:
@@ -120,26 +120,27 @@ def _current(published: Location) -> ModelManifest | None:
         return None
 
 
-def _result(run: Run, details: dict[str, Any], failure: Outcome | None, seconds: dict[str, float]) -> Result:
-    trained = run.trained_by()
+def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: dict[str, float]) -> Result:
+    prepared, trained = run.find_result(PrepareResult), run.find_result(TrainResult)
+    evaluated, trainer = run.find_result(EvaluateResult), run.trained_by()
     return Result(
         status="failed" if failure else "succeeded",
         exit_status=failure.exit_status if failure else 0,
         error=failure.error if failure else None,
-        published=failure is None and not details["declined"],
-        declined=details.get("declined"),
-        steps=details.get("steps", max(Snapshots(run.folder).committed_steps(), default=0)),
-        model_step=details.get("model_step"),
-        stopped_early=details.get("stopped_early", False),
+        published=failure is None and not declined,
+        declined=declined,
+        steps=trained.steps if trained else max(Snapshots(run.folder).committed_steps(), default=0),
+        model_step=trained.model_step if trained else None,
+        stopped_early=trained.stopped_early if trained else False,
         workers=run.workers,
         restarts=run.restarts(),
-        weights_sha256=details.get("weights_sha256"),
-        samples_per_second=details.get("samples_per_second"),
-        sync_every=details.get("sync_every"),
-        validation=details.get("validation"),
-        test=details.get("test"),
-        data=DataUse(reused=details.get("reused"), prepared=details.get("prepared")),
+        weights_sha256=evaluated.weights_sha256 if evaluated else None,
+        samples_per_second=trained.samples_per_second if trained else None,
+        sync_every=trained.sync_every if trained else None,
+        validation=trained.validation if trained else None,
+        test=evaluated.test if evaluated else None,
+        data=DataUse(reused=prepared.reused, prepared=prepared.prepared) if prepared else DataUse(),
         seconds={stage: round(value, 3) for stage, value in seconds.items()},
-        time=time_use(trained.launch_times(), trained.recipe),
+        time=time_use(trainer.launch_times(), trainer.recipe),
         trials=read_trials(run),
     )

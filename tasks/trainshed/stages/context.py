@@ -3,16 +3,20 @@
 import logging
 import os
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import dropwhile
 
 from trainshed.errors import InputError, Interrupted, LeaseError, TrainshedError
-from trainshed.lease import Lease
-from trainshed.messages import Failed, Job, JobKind
-from trainshed.run import Run
-from trainshed.spark.launch import Launch
-from trainshed.spark.launcher import Launcher
+from trainshed.launch.launcher import Launcher
+from trainshed.launch.protocol import Failed, Job, JobKind, WorkerResult
+from trainshed.launch.supervisor import Supervisor
+from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
+from trainshed.runs.stage_results import PrepareResult, StageResult
+from trainshed.spark.errors import plain_errors
+from trainshed.store.lease import Lease
 
 PRETEND_GPUS_VARIABLE = "TRAINSHED_PRETEND_GPUS"
 _FINAL_ERRORS = {"input": InputError, "lease": LeaseError, "fatal": TrainshedError}
@@ -29,14 +33,14 @@ class StageContext:
 
     def run_workers(
         self, kind: JobKind, step: int | None, newest_step: Callable[[], int | None], trained: Run | None = None
-    ) -> list[dict[str, Any]]:
+    ) -> list[WorkerResult]:
         """Spark does not retry a barrier stage, so this does, from the snapshot that `newest_step` names.
 
         The budget counts failures in a row: a newer snapshot shows that the last restart was worth it.
         """
         budget, failures = self.run.recipe.recovery.restarts, 0
         while True:
-            outcome = Launch(self.launcher, self.run, self._job(kind, step, trained), self.stop).run()
+            outcome = Supervisor(self.launcher, self.run, self._job(kind, step, trained), self.stop).run()
             if not isinstance(outcome, Failed):
                 return outcome
             if outcome.cause in _FINAL_ERRORS:
@@ -59,8 +63,31 @@ class StageContext:
             kind=kind,
             run_uri=self.run.folder.uri,
             lease=self.lease.number,
-            prepared_uri=self.run.details("prepare")["prepared"],
+            prepared_uri=self.run.result_of(PrepareResult).prepared,
             snapshot=snapshot,
             trained_uri=trained.folder.uri if trained else None,
             gpu="none" if not self.run.target.gpus else "pretend" if pretend else "required",
         )
+
+
+Work = Callable[[StageContext], StageResult]
+
+
+def run_stage(stage: str, work: Work, context: StageContext) -> None:
+    run, began = context.run, time.time()
+    context.lease.check()
+    for outdated in dropwhile(lambda earlier: earlier != stage, CLUSTER_STAGES):
+        run.forget(outdated)
+    try:
+        with plain_errors():
+            result = work(context)
+    except Exception as caught:
+        error = caught if isinstance(caught, TrainshedError) else TrainshedError(traceback.format_exc())
+        if context.stop.is_set() and stage == "prepare":
+            error = Interrupted("The run was stopped while it prepared its data.")
+        context.lease.check()
+        failure = Outcome(exit_status=error.exit_status, error=str(error), began=began, seconds=time.time() - began)
+        run.record(stage, failure)
+        raise error from None
+    context.lease.check()
+    run.record(stage, Outcome.of(result, began, time.time() - began))

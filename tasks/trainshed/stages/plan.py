@@ -5,21 +5,21 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from trainshed.builders import check_code, pack_code
-from trainshed.config import suggestion
+from trainshed.config.code_refs import check_code, pack_code
+from trainshed.config.overrides import trial_recipes
+from trainshed.config.recipe import Recipe
+from trainshed.config.settings import suggestion
+from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.errors import InputError
-from trainshed.extras import require_extra
-from trainshed.latest import read_latest
-from trainshed.lease import hold_lease
-from trainshed.recipe import Recipe
-from trainshed.recipe_document import trial_recipes
-from trainshed.result import REPORT, RESULT
-from trainshed.run import Attempt, Run, run_folder
-from trainshed.snapshots import Snapshots
-from trainshed.stages.resume import check_resume
+from trainshed.runs.promotion import read_latest
+from trainshed.runs.result import REPORT, RESULT
+from trainshed.runs.run import Attempt, Run, run_folder
+from trainshed.runs.snapshots import Snapshots
+from trainshed.stages.resume_check import check_resume
 from trainshed.store import Location
-from trainshed.target import Target
+from trainshed.store.lease import hold_lease
+from trainshed.system.extras import require_extra
 
 log = logging.getLogger(__name__)
 

@@ -3,37 +3,36 @@
 A prediction is a run of its own inside the trained one. `data.test` is its input, and `features` says what to write.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from trainshed.data.catalog import Catalog
+from trainshed.data.columns.image_layout import channel_order
+from trainshed.data.columns.image_parts import ImagePart
+from trainshed.data.columns.table_layout import TableLayout
 from trainshed.data.formats import Source, find_source
-from trainshed.data.image_layout import channel_order
-from trainshed.data.image_parts import ImagePart
-from trainshed.data.pixels import recolored
-from trainshed.data.placement import SHARD_BYTES, Placement
-from trainshed.data.prepared import DATA_PROFILE, VOCABULARY, Manifest
-from trainshed.data.shards import column_array, read_table, tensor_column
-from trainshed.data.statistics import Tallies
-from trainshed.data.table_layout import TableLayout
+from trainshed.data.readers.image_decoding import recolored
+from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
+from trainshed.data.shards.placement import SHARD_BYTES, Placement
+from trainshed.data.shards.prepared import DATA_PROFILE, VOCABULARY, Manifest
+from trainshed.data.shards.writer import StatsBySplit
 from trainshed.errors import InputError
-from trainshed.manifest import MANIFEST, read_record, write_record
-from trainshed.run import Outcome, Run
+from trainshed.runs.run import Outcome, Run
+from trainshed.runs.stage_results import PredictResult, PrepareResult, TrainResult
 from trainshed.spark.session import start_spark
 from trainshed.stages.context import StageContext
-from trainshed.stages.prepare import with_copies
-from trainshed.stages.prepare_images import image_parts
-from trainshed.stages.prepare_table import table_parts
-from trainshed.stages.prepare_text import encoder_for, text_parts
-from trainshed.stages.sharding import Workshop, splits_of
+from trainshed.stages.prepare.images import image_parts
+from trainshed.stages.prepare.passes import PrepareJob, splits_of
+from trainshed.stages.prepare.stage import with_copies
+from trainshed.stages.prepare.table import table_parts
+from trainshed.stages.prepare.text import encoder_for, text_parts
 from trainshed.store import Location
+from trainshed.store.records import MANIFEST, read_record, write_record
 
 _IN_ORDER = Placement(rows=0, held_out=0, shard_rows=1, scattered=False)
 
 
-def predict(context: StageContext) -> dict[str, Any]:
+def predict(context: StageContext) -> PredictResult:
     run, trained = context.run, Run.open(context.run.folder.parent.parent)
     manifest = read_record(trained.folder / DATA_PROFILE, Manifest)
     assert manifest is not None
@@ -42,34 +41,31 @@ def predict(context: StageContext) -> dict[str, Any]:
         wanted = {"tokens": "text or CSV", "image": "images", "features": "a Parquet table"}[manifest.input_name]
         raise InputError(f"{source.files[0].uri} holds {source.format}, and this model takes {wanted}. Name that.")
     spark = start_spark()
-    workshop = Workshop(spark, run.recipe, "source", run.scratch / "input", run.scratch / "parts", SHARD_BYTES)
+    job = PrepareJob(spark, run.recipe, "source", run.scratch / "input", run.scratch / "parts", SHARD_BYTES)
     source = with_copies(spark, Catalog({"test": source}, None), run.store).splits["test"]
-    splits = splits_of(_shards(workshop, source, manifest, trained))
-    write_record(workshop.folder / MANIFEST, manifest.model_copy(update={"splits": splits, "files": []}))
-    run.record("prepare", Outcome(details={"prepared": workshop.folder.uri}))
-    step = trained.details("train")["model_step"]
+    splits = splits_of(_shards(job, source, manifest, trained))
+    write_record(job.folder / MANIFEST, manifest.model_copy(update={"splits": splits, "files": []}))
+    run.record("prepare", Outcome.of(PrepareResult(prepared=job.folder.uri)))
+    step = trained.result_of(TrainResult).model_step
     results = context.run_workers("predict", step, lambda: step, trained)
-    return {
-        "step": step,
-        "rows": splits["test"].rows,
-        "files": [file for result in results for file in result["files"]],
-    }
+    files = [file for result in results for file in result.files]
+    return PredictResult(step=step, rows=splits["test"].rows, files=files)
 
 
-def _shards(workshop: Workshop, source: Source, manifest: Manifest, trained: Run) -> Tallies:
+def _shards(job: PrepareJob, source: Source, manifest: Manifest, trained: Run) -> StatsBySplit:
     sources = {"test": source}
     if manifest.is_text:
         words = (trained.model_folder / VOCABULARY).read().decode().split("\n")[:-1]
-        encoder = encoder_for(workshop, words)
-        parts = text_parts(workshop, sources)
-        return workshop.second_pass(parts, _IN_ORDER, lambda item: encoder.finish(item.part, item.first_row))
+        encoder = encoder_for(job, words)
+        parts = text_parts(job, sources)
+        return job.second_pass(parts, _IN_ORDER, lambda item: encoder.finish(item.part, item.first_row))
     if manifest.fields:
         layout = TableLayout(manifest.fields, None)
-        rows = table_parts(workshop, sources, [field.name for field in manifest.fields], labelled=False)
-        return workshop.second_pass(rows, _IN_ORDER, lambda item: layout.finish(item.part))
+        rows = table_parts(job, sources, [field.name for field in manifest.fields], labelled=False)
+        return job.second_pass(rows, _IN_ORDER, lambda item: layout.finish(item.part))
     height, width, _ = (size or 0 for size in manifest.columns["image"].shape)
-    images, order = image_parts(workshop, sources, (height, width), labelled=False), channel_order(source.format)
-    return workshop.second_pass(images, _IN_ORDER, lambda item: _as_trained(item.part, order, manifest))
+    images, order = image_parts(job, sources, (height, width), labelled=False), channel_order(source.format)
+    return job.second_pass(images, _IN_ORDER, lambda item: _as_trained(item.part, order, manifest))
 
 
 def _as_trained(part: ImagePart, order: str, manifest: Manifest) -> pa.Table:

@@ -11,16 +11,17 @@ from functools import reduce
 from statistics import median
 from typing import Any
 
+from trainshed.config.sweep import Sweep
 from trainshed.errors import Interrupted, StoreError, TrainshedError, error_for
-from trainshed.lease import hold_lease
-from trainshed.manifest import write_record
-from trainshed.metrics import read_metrics, scores_in
-from trainshed.result import TRIAL_TABLE, Trial, Trials
-from trainshed.run import Outcome, Run
-from trainshed.scores import is_better, score_of
+from trainshed.runs.metrics_log import read_metrics, scores_in
+from trainshed.runs.result import TRIAL_TABLE, Trial, Trials
+from trainshed.runs.run import Outcome, Run
+from trainshed.runs.scores import is_better, score_of
+from trainshed.runs.stage_results import PrepareResult, TrainResult
 from trainshed.stages.context import StageContext
 from trainshed.stages.train import train
-from trainshed.sweep import Sweep
+from trainshed.store.lease import hold_lease
+from trainshed.store.records import write_record
 
 _LOOK_SECONDS = 2.0
 _FEWEST_RIVALS = 2
@@ -45,7 +46,7 @@ def is_weak(curve: Curve, rivals: Sequence[Curve], settings: Sweep) -> bool:
     return len(others) >= _FEWEST_RIVALS and is_better(settings.metric, median(others), best(curve))
 
 
-def sweep(context: StageContext) -> dict[str, Any]:
+def sweep(context: StageContext) -> TrainResult:
     run, settings = context.run, context.run.recipe.sweep
     assert settings is not None
     keys = settings.settings(run.recipe.seed)
@@ -69,7 +70,7 @@ def sweep(context: StageContext) -> dict[str, Any]:
     if best is None:
         status = min(outcome.exit_status or 1 for outcome in outcomes)
         raise error_for(status, f"No trial of the sweep finished. Trial 1: {outcomes[0].error}")
-    return outcomes[best.number - 1].details | {"best_trial": best.number}
+    return trials[best.number - 1].run.result_of(TrainResult).model_copy(update={"best_trial": best.number})
 
 
 def _run_trial(sweeping: StageContext, trial: StageContext) -> Outcome:
@@ -80,9 +81,9 @@ def _run_trial(sweeping: StageContext, trial: StageContext) -> Outcome:
     if sweeping.stop.is_set():
         return Outcome(exit_status=1)
     with hold_lease(run.folder) as lease:
-        run.record("prepare", Outcome(details=sweeping.run.details("prepare")))
+        run.record("prepare", Outcome.of(sweeping.run.result_of(PrepareResult)))
         try:
-            outcome = Outcome(details=train(replace(trial, lease=lease)))
+            outcome = Outcome.of(train(replace(trial, lease=lease)))
         except TrainshedError as error:
             weak = isinstance(error, Interrupted) and trial.stop.is_set() and not sweeping.stop.is_set()
             outcome = Outcome(exit_status=0 if weak else error.exit_status, error=None if weak else str(error))
@@ -112,9 +113,9 @@ def _curve(trial: Run, metric: str) -> Curve:
 
 
 def _row(number: int, keys: dict[str, Any], trial: StageContext, outcome: Outcome) -> Trial:
-    if outcome.details:
-        scores = scores_in(outcome.details["validation"])
-        return Trial(number=number, settings=keys, status="finished", steps=outcome.details["steps"], validation=scores)
+    if trained := outcome.result(TrainResult):
+        scores = scores_in(trained.validation or {})
+        return Trial(number=number, settings=keys, status="finished", steps=trained.steps, validation=scores)
     lines = read_metrics(trial.run.folder)
     scored = [scores_in(line) for line in lines if line["split"] == "validation"]
     return Trial(

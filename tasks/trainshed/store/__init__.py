@@ -1,4 +1,4 @@
-"""Where files live: a folder, S3, or a read-only `https://` address."""
+"""Where files live: a folder, S3, HDFS, or a read-only `https://` address."""
 
 from trainshed.store.backend import FileInfo
 from trainshed.store.location import Location, absolute_uri

@@ -17,8 +17,8 @@ from trainshed.store.backend import Backend, FileInfo
 _BACKENDS = {
     "": "folder:FolderBackend",
     "s3": "s3:S3Backend",
-    "hdfs": "hdfs:HdfsBackend",
-    "https": "web:WebBackend",
+    "hdfs": "hdfs.backend:HdfsBackend",
+    "https": "https:HttpsBackend",
 }
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 

@@ -1,1 +1,1 @@
-"""What runs inside a worker process. Stages start it with `python -m` and never import it."""
+"""The training loop, in TensorFlow. It runs only in worker processes."""

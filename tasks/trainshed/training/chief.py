@@ -8,42 +8,42 @@ from typing import Any, Literal, cast
 import tensorflow as tf
 
 from trainshed.callbacks import Event
+from trainshed.config.recipe import Named
 from trainshed.errors import InputError
-from trainshed.lease import Lease
-from trainshed.messages import Job
-from trainshed.recipe import Named
-from trainshed.training.assembly import Assembly
-from trainshed.training.meter import Meter
-from trainshed.training.saver import Saver
+from trainshed.launch.protocol import Job
+from trainshed.store.lease import Lease
+from trainshed.training.build import BuiltModel
+from trainshed.training.checkpoint.async_writer import SnapshotWriter
+from trainshed.training.monitoring.metrics_logger import MetricsLogger
 from trainshed.training.user_code import find_function
 
 
 class Chief:
-    def __init__(self, job: Job, assembly: Assembly) -> None:
-        self._assembly, run = assembly, assembly.run
+    def __init__(self, job: Job, built: BuiltModel) -> None:
+        self._built, run = built, built.run
         self.lease = Lease(run.folder, job.lease)
-        self.saver = Saver(run.folder, self.lease, run.recipe.snapshots.keep, Path(job.scratch), job.snapshot or 0)
-        self.meter = Meter(
+        self.writer = SnapshotWriter(
+            run.folder, self.lease, run.recipe.snapshots.keep, Path(job.scratch), job.snapshot or 0
+        )
+        self.metrics = MetricsLogger(
             run.recipe.train,
-            assembly.prepared.manifest.is_text,
-            lambda step: float(assembly.parts.update.learning_rate(tf.constant(step, tf.int64))),
+            built.prepared.manifest.is_text,
+            lambda step: float(built.parts.update.learning_rate(tf.constant(step, tf.int64))),
             self._record,
         )
         self._callbacks = [load_callback(callback) for callback in run.recipe.train.callbacks]
-        self.figures: Sequence[Mapping[str, float]] = ()
-        self.pace = 1.0
+        self.timings: Sequence[Mapping[str, float]] = ()
+        self.block_steps = 1.0
 
     def _record(self, line: dict[str, Any]) -> None:
-        self.saver.record(line)
+        self.writer.record(line)
         self.announce(line["split"], line["step"], line)
 
     def announce(
         self, kind: Literal["train", "validation", "snapshot", "end"], step: int, metrics: Mapping[str, Any]
     ) -> None:
         for callback in self._callbacks:
-            callback(
-                Event(kind, step, dict(metrics), self.figures, self._assembly.run.folder.uri, self._assembly.model)
-            )
+            callback(Event(kind, step, dict(metrics), self.timings, self._built.run.folder.uri, self._built.model))
 
 
 def load_callback(named: Named) -> Callable[[Event], object]:

@@ -5,7 +5,7 @@ import logging
 import tensorflow as tf
 
 from trainshed.errors import TrainshedError
-from trainshed.messages import Job
+from trainshed.launch.protocol import Job
 
 log = logging.getLogger(__name__)
 

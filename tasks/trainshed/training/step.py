@@ -9,34 +9,59 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from trainshed.data.permutation import mix
+from trainshed.config.recipe import Recipe
+from trainshed.data.shards.permutation import mix
 from trainshed.errors import InputError
-from trainshed.recipe import Recipe
-from trainshed.scores import COUNT
+from trainshed.runs.scores import COUNT
+from trainshed.training.cpu import scaled
 from trainshed.training.devices import on_gpu
-from trainshed.training.parts import Batch, Parts, Tensor
-from trainshed.training.scoring import signature_of
-from trainshed.training.sync import Synchronisation, statistics_of
-from trainshed.training.team import Team, bytes_in
-
-_WORTH_A_BRANCH = 2**16
+from trainshed.training.distributed.collectives import Collectives, bytes_in
+from trainshed.training.distributed.sync import Synchronisation, statistics_of
+from trainshed.training.interfaces import Batch, Parts, Tensor, signature_of
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ControlFlags:
+    """What the workers must agree on. They all-reduce it with each block's scores, so it costs no extra round trip."""
+
+    stop: bool = False
+    """Whether any worker was asked to stop."""
+    save: bool = False
+    block_steps: float = 0.0
+    """How long the next block should be. Only the chief sets this and `save`."""
+    timings: Sequence[float] = ()
+    """A flat table in which each worker fills its own row, for the callbacks."""
+
+    def to_array(self) -> NDArray[Any]:
+        return np.array([self.stop, self.save, self.block_steps, *self.timings], np.float32)
+
+    @classmethod
+    def from_array(cls, array: NDArray[Any]) -> "ControlFlags":
+        stop, save, block_steps, *timings = array.tolist()
+        return cls(stop > 0, save > 0, block_steps, timings)
+
+
+@dataclass(frozen=True)
+class StepResults:
     """What some steps gave, summed over the workers."""
 
     sums: dict[str, NDArray[Any]]
     """By step."""
     bad_gradients: NDArray[np.bool_]
-    votes: NDArray[Any]
+    flags: ControlFlags
 
 
 class Stepper:
     def __init__(
-        self, team: Team, model: keras.Model, parts: Parts, sync: Synchronisation, recipe: Recipe, rows: int
+        self,
+        collectives: Collectives,
+        model: keras.Model,
+        parts: Parts,
+        sync: Synchronisation,
+        recipe: Recipe,
+        rows: int,
     ) -> None:
-        self._team, self._parts, self._sync, self._recipe = team, parts, sync, recipe
+        self._collectives, self._parts, self._sync, self._recipe = collectives, parts, sync, recipe
         self._weights = list(model.trainable_variables)
         if not self._weights:
             raise InputError("The model has no trainable weights. Leave at least one layer trainable.")
@@ -50,17 +75,20 @@ class Stepper:
         self._names: list[str] = []
         self._traced: Any = None
 
-    def take(self, first_step: int, batches: Mapping[str, NDArray[Any]], votes: Sequence[float]) -> Stretch:
-        """`votes` are summed over the workers on the way, so that all of them decide alike."""
+    def take(self, first_step: int, batches: Mapping[str, NDArray[Any]], flags: ControlFlags) -> StepResults:
+        """Takes a block of steps in one call."""
+        own_flags = flags.to_array()
         if self._traced is None:
-            signature = [tf.TensorSpec((), tf.int64), signature_of(batches), tf.TensorSpec((len(votes),))]
+            signature = [tf.TensorSpec((), tf.int64), signature_of(batches), tf.TensorSpec(own_flags.shape)]
             # AutoGraph would spend seconds on code that needs none, and Keras 3 keeps it out of layers anyway.
             self._traced = tf.function(self._steps, input_signature=signature, autograph=False)
-        table, tally = self._traced(np.int64(first_step), batches, np.array(votes, np.float32))
+        table, all_flags = self._traced(np.int64(first_step), batches, own_flags)
         *columns, bad_gradients = table.numpy().astype(np.float64).T
-        return Stretch(dict(zip(self._names, columns, strict=True)), bad_gradients > 0, tally.numpy())
+        return StepResults(
+            dict(zip(self._names, columns, strict=True)), bad_gradients > 0, ControlFlags.from_array(all_flags.numpy())
+        )
 
-    def _steps(self, first_step: Tensor, batches: Batch, votes: Tensor) -> list[Tensor]:
+    def _steps(self, first_step: Tensor, batches: Batch, flags: Tensor) -> list[Tensor]:
         accumulate = self._recipe.train.accumulate
         count = tf.shape(batches["label"])[0] // accumulate
 
@@ -74,7 +102,7 @@ class Stepper:
         table = tf.while_loop(lambda index, _: index < count, body, start, parallel_iterations=1)[1].stack()
         end = first_step + tf.cast(count, tf.int64)
         with self._waiting(end, after=[table]):
-            sums: list[Tensor] = self._team.run(self._team.sum, [tf.identity(table), votes])
+            sums: list[Tensor] = self._collectives.run(self._collectives.all_reduce, [tf.identity(table), flags])
         self._mark(2 * end, after=sums)
         return sums
 
@@ -89,7 +117,7 @@ class Stepper:
 
     def _step(self, step: Tensor, batches: Sequence[Batch]) -> Tensor:
         self._reseed(step)
-        gradients, sums = self._team.run(self._combined_gradients, step, batches)
+        gradients, sums = self._collectives.run(self._combined_gradients, step, batches)
         self._parts.update.apply(gradients, step)
         # A sum is non-finite whenever one of its terms is, and costs one pass.
         bad = ~tf.math.is_finite(tf.add_n([tf.cast(tf.reduce_sum(gradient), tf.float32) for gradient in gradients]))
@@ -100,7 +128,7 @@ class Stepper:
     def _reseed(self, step: Tensor) -> None:
         """Random state is a function of the seed, the rank and the step, so no snapshot needs to hold it."""
         for number, state in enumerate(self._seeds):
-            first, second = (mix(self._recipe.seed, self._team.rank, number, [0, 1]) % 2**30).tolist()
+            first, second = (mix(self._recipe.seed, self._collectives.rank, number, [0, 1]) % 2**30).tolist()
             state.assign(tf.cast(tf.stack([first + step, tf.constant(second, tf.int64)]), state.dtype))
 
     def _combined_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor]]:
@@ -160,7 +188,4 @@ def _scaled_and_dense(gradient: Tensor, factor: Tensor) -> Tensor:
     if isinstance(gradient, tf.IndexedSlices):
         # Dense before the update: a norm over rows that repeat would be wrong.
         return tf.math.unsorted_segment_sum(gradient.values * factor, gradient.indices, gradient.dense_shape[0])
-    if on_gpu() or (gradient.shape.num_elements() or 0) < _WORTH_A_BRANCH:
-        return gradient * factor
-    # Unless some samples are padding the factor is 1, and the product would only copy the gradient.
-    return tf.cond(factor == 1, lambda: gradient, lambda: gradient * factor)
+    return scaled(gradient, factor)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainshed.builders import module_and_function
+from trainshed.config.code_refs import module_and_function
 from trainshed.errors import InputError
-from trainshed.run import Run
+from trainshed.runs.run import Run
 
 
 def unpack_code(run: Run, scratch: Path) -> None:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.data.batches import _Records
+from trainshed.data.loader.batches import _Records
 from trainshed.store import Location
 
 FOLDER = Path(os.environ.get("TEST_FAULTS", os.devnull))

@@ -1,0 +1,1 @@
+"""Reads and writes Caffe's files: prototxt, weights, solver states and means."""

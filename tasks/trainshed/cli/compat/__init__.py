@@ -1,0 +1,1 @@
+"""The command lines of the systems that trainshed replaces."""

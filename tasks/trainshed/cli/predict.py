@@ -1,0 +1,71 @@
+"""`trainshed predict` and `trainshed generate`."""
+
+import subprocess
+import sys
+import tempfile
+from typing import Annotated, Literal
+
+import typer
+
+from trainshed.cli.options import RunArgument, StoreOption, WorkersOption, open_run
+from trainshed.config.target import load_target
+from trainshed.data.shards.prepared import VOCABULARY
+from trainshed.errors import InputError, TrainshedError
+from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.runs.result import succeeded_result
+from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
+from trainshed.stages.runner.prediction_run import run_prediction
+from trainshed.store import Location
+from trainshed.system.extras import require_extra
+from trainshed.system.logs import verbose
+from trainshed.system.processes import describe_exit, die_with_parent, usable_cores
+from trainshed.system.worker_environment import worker_environment
+
+
+def predict(
+    run: RunArgument,
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    output: Annotated[str | None, typer.Option(metavar="URI", help="A new folder; by default one in the run.")] = None,
+    layers: Annotated[str, typer.Option(metavar="A,B", help="Write these layers' outputs instead.")] = "",
+    output_format: Annotated[Literal["json", "parquet"], typer.Option("--format")] = "json",
+    target: Annotated[str, typer.Option(metavar="NAME", help="local or yarn.")] = "local",
+    workers: WorkersOption = DEFAULT_WORKERS,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Score new data with a run's model and its own preprocessing, on Spark."""
+    names = [name.strip() for name in layers.split(",") if name.strip()]
+    destination = Location.parse(output) if output else None
+    folder, rows = run_prediction(
+        open_run(run, store), inputs, names, destination, output_format, load_target(target), workers
+    )
+    print(f"Wrote {rows:,} rows to {folder}")
+
+
+def generate(
+    run: RunArgument,
+    prompt: Annotated[str, typer.Option(help="The words that each sentence starts with.")] = "",
+    count: Annotated[int, typer.Option(min=1, help="How many sentences.")] = 5,
+    temperature: Annotated[float, typer.Option(min=0, max=100, help="0 always takes the likeliest word.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same sentences.")] = 0,
+    max_words: Annotated[int, typer.Option(min=1, help="Where a sentence is cut off.")] = 50,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Sample sentences from a run's language model."""
+    opened = open_run(run, store)
+    succeeded_result(opened)
+    if not (opened.model_folder / VOCABULARY).is_file():
+        raise InputError(f"The run '{opened.id}' did not train a language model. Use `trainshed predict` on it.")
+    require_extra("train", "Sampling text")
+    arguments = map(str, (opened.folder, prompt, count, temperature, seed, max_words))
+    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "trainshed.worker.generate", *arguments],
+            env=worker_environment(len(usable_cores()), [], scratch),
+            stderr=subprocess.PIPE,
+            preexec_fn=die_with_parent,
+        )
+    for line in child.stderr.decode(errors="replace").splitlines():
+        if verbose() or not TENSORFLOW_NOISE.match(line):
+            print(line, file=sys.stderr)
+    if child.returncode:
+        raise TrainshedError(f"The process that samples the text {describe_exit(child.returncode)}.")

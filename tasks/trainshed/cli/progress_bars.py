@@ -1,0 +1,51 @@
+"""Shows the lines of training's progress as bars, on a terminal."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.table import Column
+
+from trainshed.system.progress import BARS_VARIABLE, PROGRESS
+
+
+class _Bars(logging.Handler):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress = progress
+        self._bars: dict[str, TaskID] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record)
+        if not (line := PROGRESS.fullmatch(text)):
+            self._progress.console.print(text, markup=False, emoji=False, highlight=False, soft_wrap=True)
+            return
+        who = line["who"] or ""
+        name = who.partition(",")[0] if who.startswith("trial") else "training"
+        step, last = int(line["step"]), int(line["last"])
+        if name not in self._bars:
+            self._bars[name] = self._progress.add_task(name, completed=step, total=last, rest=line["rest"])
+        self._progress.update(self._bars[name], completed=step, total=last, rest=line["rest"])
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    console, logger = Console(stderr=True), logging.getLogger("trainshed")
+    if not sys.stderr.isatty() or console.is_dumb_terminal:
+        yield
+        return
+    figures = TextColumn("{task.fields[rest]}", markup=False, table_column=Column(overflow="fold"))
+    plain = logger.handlers
+    with Progress("{task.description}", BarColumn(20), MofNCompleteColumn(), figures, console=console) as progress:
+        logger.handlers = [_Bars(progress)]
+        logger.handlers[0].setFormatter(plain[0].formatter)
+        os.environ[BARS_VARIABLE] = "1"
+        try:
+            yield
+        finally:
+            logger.handlers = plain
+            del os.environ[BARS_VARIABLE]

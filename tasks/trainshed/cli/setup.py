@@ -1,0 +1,51 @@
+"""`trainshed init`, `schema`, `airflow` and `doctor`: the commands that set a user up."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainshed.cli.options import StoreOption, TargetOption
+from trainshed.cli.summary import print_table
+from trainshed.config.target import load_target
+from trainshed.errors import TrainshedError
+from trainshed.project.starter import recipe_schema, write_starter
+from trainshed.runs.run import DEFAULT_STORE
+from trainshed.store import Location
+from trainshed.system.extras import require_extra
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]) -> None:
+    """Write a small working project: a recipe, a model, a DAG, an EMR profile and a CI dry-run."""
+    for path in write_starter(folder.expanduser()):
+        print(f"Wrote {path}")
+    print("In that folder, start with: trainshed run recipe.yaml")
+
+
+def schema() -> None:
+    """Print the JSON Schema of recipes, for editors."""
+    print(json.dumps(recipe_schema(), indent=1))
+
+
+def airflow(
+    dags: Annotated[Path | None, typer.Option(metavar="DIR", help="By default ./dags, or the bundled DAGs.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
+    home: Annotated[Path, typer.Option(metavar="DIR", help="For Airflow's database and logs.")] = Path(".airflow"),
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Start Airflow's UI and scheduler on loopback, with your DAGs."""
+    require_extra("airflow", "Airflow's UI")
+    from trainshed.orchestration.local.standalone import serve
+
+    serve(dags, port, home, Location.parse(store))
+
+
+def doctor(target: TargetOption = "local", store: StoreOption = DEFAULT_STORE) -> None:
+    """Check that this machine, and for EMR the AWS account, can do a run."""
+    from trainshed.doctor import examine
+
+    findings = list(examine(load_target(target), Location.parse(store)))
+    print_table([[finding.state, finding.subject, finding.text] for finding in findings])
+    if failed := [finding.subject for finding in findings if finding.state == "FAILED"]:
+        raise TrainshedError(f"These checks failed: {', '.join(failed)}.")

@@ -1,0 +1,127 @@
+"""Finds the functions that a recipe names, and packs the user's code, all without importing it."""
+
+import ast
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from trainshed.bundled import PACKAGE_FOLDER
+from trainshed.config.recipe import Model, Recipe
+from trainshed.config.settings import suggestion
+from trainshed.errors import InputError
+
+BUILT_IN = {
+    "lenet": "trainshed.models.images:lenet",
+    "cifar10_quick": "trainshed.models.images:cifar10_quick",
+    "caffe": "trainshed.models.caffe.model:build",
+    "word_lstm": "trainshed.models.language:word_lstm",
+    "word_rnn": "trainshed.models.language:word_rnn",
+    "char_cnn_gru": "trainshed.models.char_cnn:char_cnn_gru",
+    "mlp": "trainshed.models.tables:mlp",
+}
+
+
+def module_and_function(key: str, name: str) -> tuple[str, str]:
+    """`key` is the recipe key that gave the name."""
+    known = BUILT_IN if key == "model.builder" else {}
+    module, colon, function = known.get(name, name).partition(":")
+    if not colon and known:
+        raise InputError(f"{key} '{name}' is unknown. {suggestion(name, known)} Or write module:function.")
+    module = module.removesuffix(".py")
+    if not all(part.isidentifier() for part in [*module.split("."), function]):
+        raise InputError(f"{key} '{name}' is not module:function. For a file elsewhere, set model.folder.")
+    return module, function
+
+
+def _modules(recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Each recipe key that names code, with its module."""
+    train = recipe.train
+    names = [("model.builder", recipe.model.builder), *(("train.callbacks", named.name) for named in train.callbacks)]
+    for key, functions in (("train.loss", [train.loss] if train.loss else []), ("train.metrics", train.metrics)):
+        names += [(key, named.name) for named in functions if ":" in named.name]
+    return ((key, module_and_function(key, name)[0]) for key, name in names)
+
+
+def _module_file(root: Path, module: str) -> Path | None:
+    path = root.joinpath(*module.split("."))
+    return next((file for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file()), None)
+
+
+def _code_root(model: Model, module: str) -> Path | None:
+    if module.partition(".")[0] == "trainshed":
+        return None
+    roots = [model.folder, os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return next((Path(root) for root in roots if root and _module_file(Path(root), module)), None)
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes(), str(file))
+    except SyntaxError as error:
+        raise InputError(f"{file}, line {error.lineno}: {error.msg}. Correct the model's code.") from None
+
+
+def check_code(recipe: Recipe, fresh_nodes: bool = False) -> None:
+    """`fresh_nodes` have only what the recipe asks for, whatever is installed here."""
+    for key, module in _modules(recipe):
+        file = _module_file(_code_root(recipe.model, module) or PACKAGE_FOLDER.parent, module)
+        if file and key == "model.builder":
+            _check_arguments(recipe.model, file)
+        # A package from `requirements` is installed on the nodes, and need not be here.
+        elif not (file or recipe.requirements or (not fresh_nodes and find_spec(module.partition(".")[0]))):
+            remedy = f"Put {module}.py beside the recipe, or list its package under `requirements`."
+            raise InputError(f"{key}: the workers will have no module '{module}'. {remedy}")
+
+
+def _check_arguments(model: Model, file: Path) -> None:
+    _, function = module_and_function("model.builder", model.builder)
+    for node in _parse(file).body:
+        if (
+            isinstance(node, ast.FunctionDef)
+            and node.name == function
+            and not node.args.kwarg
+            and not node.decorator_list
+        ):
+            names = [argument.arg for argument in node.args.args[1:] + node.args.kwonlyargs]
+            for name in model.args.keys() - names:
+                advice = suggestion(name, names) if names else "Remove it."
+                raise InputError(f"model.args: '{model.builder}' takes no argument '{name}'. {advice}")
+
+
+def _imported_names(file: Path, package: list[str]) -> Iterator[str]:
+    for node in ast.walk(_parse(file)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            base += [node.module] if node.module else []
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+def _local_files(root: Path, module: str) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    pending = [module]
+    while pending:
+        parts = pending.pop().split(".")
+        for depth in range(1, len(parts) + 1 if parts[0] != "trainshed" else 0):
+            file = _module_file(root, ".".join(parts[:depth]))
+            if file and file not in files.values():
+                files[file.relative_to(root).as_posix()] = file
+                pending.extend(_imported_names(file, list(file.relative_to(root).parent.parts)))
+    return files
+
+
+def pack_code(recipe: Recipe) -> bytes | None:
+    """A zip of the modules that the recipe names and the local ones that they import; the same for the same code."""
+    files: dict[str, Path] = {}
+    for _, module in _modules(recipe):
+        if root := _code_root(recipe.model, module):
+            files = _local_files(root, module) | files
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, file in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(name), file.read_bytes())
+    return buffer.getvalue() if files else None

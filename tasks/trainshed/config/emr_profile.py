@@ -1,0 +1,127 @@
+"""The EMR part of a target. docs/emr.md describes every key."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from trainshed.config.settings import Settings, suggestion
+
+# Earlier releases have no Python 3.11.
+_RELEASE = r"^emr-(7\.[1-9]\d*|spark-8\.\d+)\.\d+$"
+
+
+def _as_text(value: Any) -> Any:
+    """Hadoop and Spark read only strings, but nobody quotes 4 or true in YAML."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Hardware(Settings):
+    cores: PositiveInt
+    gpus: NonNegativeInt = 0
+    yarn_mib: PositiveInt
+
+
+class Spot(Settings):
+    wait_minutes: Annotated[int, Field(ge=5, le=1440)] = 15
+    then: Literal["on-demand", "fail"] = "on-demand"
+
+
+class Limits(Settings):
+    max_nodes: PositiveInt = 64
+    idle_minutes: Annotated[int, Field(ge=1, le=10_080)] = 15
+    start_minutes: PositiveFloat = 45.0
+    step_hours: PositiveFloat | None = None
+    lifetime_hours: PositiveFloat = 24.0
+    replacements: NonNegativeInt = 2
+
+
+class Configuration(Settings):
+    """An entry of EMR's `Configurations`, spelled as in AWS's documentation so that examples can be pasted."""
+
+    Classification: str
+    Properties: dict[str, Text] = Field(default_factory=dict)
+    Configurations: tuple["Configuration", ...] = ()
+
+
+class BootstrapAction(Settings):
+    path: str
+    args: tuple[Text, ...] = ()
+
+
+class SecurityGroups(Settings):
+    primary: str
+    workers: str
+    service_access: str | None = None
+
+
+class EmrProfile(Settings):
+    release: str = "emr-7.14.0"
+    region: str | None = None
+    connection: str | None = None
+    instance_types: Annotated[Names, Field(min_length=1)]
+    primary_type: str = "m5.xlarge"
+    spot: Spot | None = None
+    hardware: dict[str, Hardware] = Field(default_factory=dict)
+    root_volume_gib: Annotated[int, Field(ge=15, le=100)] = 50
+    data_volume_gib: PositiveInt | None = None
+    subnets: Names = ()
+    security_groups: SecurityGroups | None = None
+    security_configuration: str | None = None
+    key_name: str | None = None
+    service_role: str = "trainshed-emr-service"
+    instance_profile: str = "trainshed-emr-node"
+    tags: dict[str, Text] = Field(default_factory=dict)
+    configurations: tuple[Configuration, ...] = ()
+    bootstrap: tuple[BootstrapAction, ...] = ()
+    wheelhouse: Annotated[str, Field(pattern=r"^s3://.+")] | None = None
+    prices: str | None = None
+    limits: Limits = Limits()
+    poll_seconds: PositiveFloat = 30.0
+
+    @property
+    def uses_fleets(self) -> bool:
+        return self.spot is not None or len(self.instance_types) > 1 or len(self.subnets) > 1
+
+    @property
+    def spark_version(self) -> str:
+        return "3.5" if self.release.startswith("emr-7.") else "4.1"
+
+    @field_validator("release")
+    @classmethod
+    def _is_supported(cls, release: str) -> str:
+        if not re.fullmatch(_RELEASE, release):
+            raise ValueError(f"{release} is not supported. Use emr-7.1.0 or a later 7.x, or emr-spark-8.x.")
+        return release
+
+    @field_validator("tags")
+    @classmethod
+    def _leaves_our_tags_alone(cls, tags: dict[str, str]) -> dict[str, str]:
+        for key in tags:
+            if key.startswith(("trainshed:", "aws:")):
+                raise ValueError(f"the tag '{key}' is reserved. Choose another prefix.")
+        return tags
+
+    @model_validator(mode="after")
+    def _knows_its_hardware(self) -> Self:
+        if len(set(self.instance_types)) < len(self.instance_types):
+            raise ValueError("instance_types names a type twice. Remove one.")
+        for name in self.instance_types:
+            if name not in self.hardware:
+                advice = suggestion(name, self.hardware)
+                raise ValueError(f"the instance type '{name}' is unknown. Describe it under emr.hardware. {advice}")
+        return self

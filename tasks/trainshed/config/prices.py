@@ -1,0 +1,39 @@
+"""What an hour of a cluster costs, from a dated table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import NonNegativeFloat
+
+from trainshed.bundled import bundled_path
+from trainshed.config.emr_profile import EmrProfile, Text
+from trainshed.config.settings import Settings, validate
+from trainshed.config.yaml_io import read_yaml
+
+
+class PriceTable(Settings):
+    as_of: Text
+    region: str
+    emr_share: NonNegativeFloat
+    hourly: dict[str, NonNegativeFloat]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    table: PriceTable
+    unpriced: list[str]
+    least: float = 0.0
+    most: float = 0.0
+    """A fleet may be filled with its cheapest type or its dearest. Both figures are on-demand prices."""
+
+
+def estimate(profile: EmrProfile, nodes: int) -> Estimate:
+    path = Path(profile.prices) if profile.prices else bundled_path("emr_configs") / "tables" / "prices.yaml"
+    table = validate(PriceTable, read_yaml(path), str(path))
+    if unpriced := sorted({profile.primary_type, *profile.instance_types} - table.hourly.keys()):
+        return Estimate(table, unpriced)
+    totals = [
+        (table.hourly[profile.primary_type] + nodes * table.hourly[kind]) * (1 + table.emr_share)
+        for kind in profile.instance_types
+    ]
+    return Estimate(table, [], min(totals), max(totals))

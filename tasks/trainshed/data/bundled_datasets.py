@@ -1,0 +1,42 @@
+"""Real data that needs no download, written out in the formats that users bring."""
+
+import re
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+
+_DIGITS_TEST_EVERY = 5
+
+
+def write_bundled_dataset(uri: str, destination: Path) -> None:
+    write = _write_digits if "/digits/" in uri else _write_python_docs
+    write(destination, split=Path(uri).stem)
+
+
+def _write_digits(destination: Path, split: str) -> None:
+    """Alpaydin and Kaynak's 8x8 handwritten digits (UCI), as scikit-learn ships them."""
+    from trainshed.data.readers.lmdb import write_lmdb
+
+    # Importing scikit-learn, for its load_digits, would take longer than preparing the digits does.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
+    images, labels = np.round(rows[:, :-1] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1), rows[:, -1]
+    chosen = [index for index in range(len(images)) if (index % _DIGITS_TEST_EVERY == 0) == (split == "test")]
+    write_lmdb(destination, ((f"{index:08d}", images[index], int(labels[index])) for index in chosen))
+
+
+def _write_python_docs(destination: Path, split: str) -> None:
+    """The language reference that Python's `help()` shows."""
+    from pydoc_data.topics import topics
+
+    # Topics quote each other, and a sentence in two splits would flatter the score.
+    sentences = dict.fromkeys(
+        " ".join(words)
+        for topic in sorted(topics)
+        for sentence in re.split(r"(?<=[.!?])\s+|\n\s*\n", topics[topic].lower())
+        if len(words := re.findall(r"\w+|[.,:;()]", sentence)) >= 4
+    )
+    splits = ("test", "validation", *["train"] * 8)
+    chosen = [sentence for index, sentence in enumerate(sentences) if splits[index % len(splits)] == split]
+    destination.write_text("\n".join(chosen) + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Turns records into the columns of a shard: images, table features and tokens."""

@@ -1,0 +1,105 @@
+"""The first pass over images: decodes a piece of the input into parts, and notes what each part holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.data.files.archives import is_tar
+from trainshed.data.files.discovery import InputFile
+from trainshed.data.readers.image_decoding import Picture, recolored, resized
+from trainshed.data.shards.arrow_io import Part, tensor_column, write_table
+from trainshed.errors import InputError
+from trainshed.store import Location
+
+
+class ImagePiece(Protocol):
+    @property
+    def file(self) -> InputFile: ...
+
+    def pictures(self, scratch: Path) -> Iterator[Picture]: ...
+
+
+@dataclass(frozen=True)
+class Look:
+    """The shape and type of some images, and one of them to name in a message."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    origin: str
+
+    @classmethod
+    def of(cls, picture: Picture) -> "Look":
+        return cls(picture.pixels.shape, picture.pixels.dtype.name, picture.origin)
+
+    def joined(self, other: "Look") -> "Look":
+        """Grey images among colour ones become colour; any other difference is refused."""
+        if self.shape[:2] != other.shape[:2]:
+            remedy = "Set transform.resize to [height, width], or make the images one size"
+        elif self.dtype != other.dtype or {self.shape[2], other.shape[2]} not in ({self.shape[2]}, {1, 3}):
+            remedy = "Write all records with the same channels and type"
+        else:
+            return other if other.shape[2] > self.shape[2] else self
+        raise InputError(f"{other.origin} has the shape {other}, but {self.origin} has {self}. {remedy}.")
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape))} ({self.dtype})"
+
+
+@dataclass(frozen=True)
+class ImagePart(Part):
+    look: Look
+    source: str
+    """The archive, or what the recipe named."""
+    labels: dict[int | str, str]
+    """Each label that occurs, with the first record that has it."""
+
+
+def write_image_parts(
+    piece: ImagePiece, resize: tuple[int, int] | None, id_prefix: str, stem: Location, part_bytes: int, scratch: Path
+) -> list[ImagePart]:
+    parts: list[ImagePart] = []
+    pending: list[Picture] = []
+    size = 0
+
+    def flush() -> None:
+        parts.append(_write_part(pending, piece.file, id_prefix, Location(f"{stem}-{len(parts)}.arrow")))
+        pending.clear()
+
+    for picture in piece.pictures(scratch):
+        if resize:
+            picture = Picture(picture.id, resized(picture.pixels, resize), picture.label, picture.origin)
+        pending.append(picture)
+        # Python's own objects outweigh the pixels of very small images.
+        size += max(picture.pixels.nbytes, 256)
+        if size >= part_bytes:
+            flush()
+            size = 0
+    if pending:
+        flush()
+    return parts
+
+
+def _write_part(pictures: list[Picture], file: InputFile, id_prefix: str, location: Location) -> ImagePart:
+    look = Look.of(pictures[0])
+    first = pictures[0].pixels
+    for picture in pictures:
+        if picture.pixels.shape != first.shape or picture.pixels.dtype != first.dtype:
+            look = look.joined(Look.of(picture))
+    images = np.stack(
+        [p.pixels if p.pixels.shape == look.shape else recolored(p.pixels, "rgb", "rgb") for p in pictures]
+    )
+    table = pa.table(
+        {
+            "SampleID": pa.array([id_prefix + picture.id for picture in pictures], pa.string()),
+            "image": tensor_column(images),
+            "label": pa.array([picture.label for picture in pictures]),
+        }
+    )
+    size = write_table(table, location).size
+    labels = {picture.label: picture.origin for picture in reversed(pictures)}
+    source = file.uri if is_tar(file) else file.source
+    return ImagePart(location.uri, len(pictures), size, look, source, labels)

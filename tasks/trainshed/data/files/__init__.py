@@ -1,0 +1,1 @@
+"""Finds input files, and opens them through compression and archives."""

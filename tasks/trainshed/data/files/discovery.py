@@ -1,0 +1,182 @@
+"""Turns the paths, globs and addresses in a recipe into lists of files, and tells when they have changed."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from trainshed.errors import InputError, StoreError
+from trainshed.store import FileInfo, Location
+
+BUNDLED_DATASETS = (
+    "bundled://digits/train.mdb",
+    "bundled://digits/test.mdb",
+    "bundled://python-docs/train.txt",
+    "bundled://python-docs/validation.txt",
+    "bundled://python-docs/test.txt",
+)
+
+
+# Up to this size, local inputs are known by their content, so copying or touching them changes nothing.
+HASHED_BYTES = 256 * 2**20
+HASH_MARK = "sha256:"
+
+IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+NOTE_ENDINGS = (".txt", ".md", ".json", ".csv", ".xml", ".yaml", ".html", "readme", "license")
+_OPTIONS = re.compile(r"#(?=(?:sha256|members|root)=)")
+_WILDCARD = re.compile(r"[*?\[]")
+_CLUTTER = re.compile(
+    r"\..+|_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_.*|__MACOSX|Thumbs\.db|desktop\.ini|lock\.mdb"
+)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    uri: str
+    source: str
+    """What the recipe said."""
+    size: int
+    version: str
+    sha256: str | None = None
+    members: str | None = None
+    """A glob that picks from a tar archive."""
+    root: str | None = None
+    """The folder that the names in a label list start from."""
+    listed: tuple[str, int] | None = None
+    """An image's name and label in its label list."""
+    labels: "InputFile | None" = None
+    """The labels beside an IDX file."""
+    copy: str | None = None
+    """Where a downloaded or generated input lies in the store."""
+
+    @property
+    def location(self) -> Location:
+        return Location(self.copy or self.uri)
+
+    @property
+    def name(self) -> str:
+        return file_name(self.uri)
+
+    @property
+    def with_labels(self) -> list["InputFile"]:
+        return [self, self.labels] if self.labels else [self]
+
+    def with_copy_of(self, other: "InputFile | None") -> "InputFile":
+        return replace(self, copy=other.copy, size=other.size, labels=other.labels) if other else self
+
+
+def file_name(uri: str) -> str:
+    name = Location(uri).name
+    return name.partition("?")[0] if uri.startswith("https:") else name
+
+
+def is_clutter(relative_path: str) -> bool:
+    """Files that operating systems, Hadoop and LMDB leave beside the data."""
+    return any(_CLUTTER.fullmatch(part) for part in relative_path.split("/") if part != "..")
+
+
+def split_options(source: str) -> tuple[str, dict[str, str]]:
+    """`address#sha256=HEX&members=GLOB` as the address and its options."""
+    uri, *fragment = _OPTIONS.split(source, maxsplit=1)
+    options = dict(option.partition("=")[::2] for option in fragment[0].split("&")) if fragment else {}
+    if unknown := options.keys() - {"sha256", "members", "root"}:
+        raise InputError(f"{source}: '{min(unknown)}' is no option of an input. Use sha256, members or root.")
+    if "sha256" in options and not re.fullmatch(r"[0-9a-fA-F]{64}", options["sha256"]):
+        raise InputError(f"{source}: a SHA-256 checksum has 64 hexadecimal digits. Copy it again.")
+    return uri, options
+
+
+def find_files(key: str, sources: Sequence[str]) -> list[InputFile]:
+    """`key` is the recipe key that names `sources`."""
+    files: dict[tuple[str, str | None], InputFile] = {}
+    for source in sources:
+        try:
+            found = _files_of(key, source)
+        except StoreError as error:
+            if Location(source).scheme:
+                raise
+            raise InputError(f"{key}: {error}") from None
+        files |= {(file.uri, file.members): file for file in found}
+    return list(files.values())
+
+
+def _files_of(key: str, source: str) -> list[InputFile]:
+    uri, options = split_options(source)
+    location = Location(uri)
+    checksum = options["sha256"].lower() if "sha256" in options else None
+    if location.scheme == "bundled":
+        if uri not in BUNDLED_DATASETS:
+            raise InputError(f"{key}: there is no {uri}. Choose from {', '.join(BUNDLED_DATASETS)}.")
+        found = [FileInfo(uri, 0, "1")]
+    elif location.scheme == "https" and checksum:
+        found = [FileInfo(uri, 0, HASH_MARK + checksum)]
+    else:
+        found = _listing(location) or [file for match in _matches(location) for file in _listing(match)]
+    if not found:
+        problem = "is an empty folder" if location.local_path and location.local_path.is_dir() else "does not exist"
+        raise InputError(f"{key}: {uri} {problem}, or matches no file. Correct the path.")
+    if checksum and len(found) > 1:
+        raise InputError(f"{key}: {uri} names {len(found)} files but has one checksum. List the files one by one.")
+    for file in found:
+        if file.version == "broken link":
+            raise InputError(f"{key}: {file.uri} is a link to nothing. Repair or remove it.")
+    return [
+        InputFile(file.uri, uri, file.size, file.version, checksum, options.get("members"), options.get("root"))
+        for file in found
+    ]
+
+
+def _listing(location: Location) -> list[FileInfo]:
+    if file := location.stat():
+        return [file]
+    return [file for file in location.walk() if not is_clutter(location.relative(file))]
+
+
+def _matches(pattern: Location) -> Iterator[Location]:
+    wildcard = _WILDCARD.search(pattern.uri)
+    if wildcard and pattern.scheme != "https":
+        cut = pattern.uri.rindex("/", 0, wildcard.start())
+        yield from _expand(Location(pattern.uri[:cut] or "/"), pattern.uri[cut + 1 :].split("/"))
+
+
+def _expand(folder: Location, parts: list[str]) -> Iterator[Location]:
+    if not parts:
+        yield folder
+        return
+    names = folder.children()
+    visible = [name for name in names if not is_clutter(name)]
+    if parts[0] == "**":
+        yield from _expand(folder, parts[1:])
+        for name in visible if parts[1:] else ():
+            yield from _expand(folder / name, parts)
+        return
+    # A folder may have brackets in its name, so an exact match goes before the pattern.
+    for name in [parts[0]] if parts[0] in names else fnmatch.filter(visible, parts[0]):
+        yield from _expand(folder / name, parts[1:])
+
+
+def known_by_content(files: list[InputFile]) -> list[InputFile]:
+    """The same files with a hash as their version, where that is cheap; checks the checksums that the user gave."""
+    cheap = sum(file.size for file in files) <= HASHED_BYTES and len(files) <= 10_000
+
+    def hashed(file: InputFile) -> InputFile:
+        labels = file.labels and hashed(file.labels)
+        scheme = file.location.scheme
+        if scheme in ("https", "bundled") or not (file.sha256 or (cheap and not scheme)):
+            return replace(file, labels=labels)
+        try:
+            found = file.location.sha256()
+        except StoreError as error:
+            raise (error if scheme else InputError(str(error))) from None
+        check_checksum(file, found)
+        return replace(file, version=HASH_MARK + found, labels=labels)
+
+    return [hashed(file) for file in files]
+
+
+def check_checksum(file: InputFile, found: str) -> None:
+    if file.sha256 and found != file.sha256:
+        raise InputError(
+            f"{file.uri} has the SHA-256 checksum {found}, not {file.sha256}. "
+            "If the file was meant to change, update the checksum in the recipe."
+        )

@@ -1,0 +1,23 @@
+"""Brings an input onto an executor's own disk."""
+
+import fcntl
+import shutil
+from pathlib import Path
+
+from trainshed.data.files.discovery import InputFile
+from trainshed.errors import TrainshedError
+
+
+def on_this_node(file: InputFile, scratch: Path) -> Path:
+    """For formats that need a local file. Tasks on one executor share one download."""
+    if file.location.local_path:
+        return file.location.local_path
+    with open(scratch / "download.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        free = shutil.disk_usage(scratch).free
+        if free < file.size and not file.location.copy_path(scratch).exists():
+            raise TrainshedError(
+                f"{file.uri} needs {file.size / 1e9:.1f} GB of scratch disk, and {scratch} has {free / 1e9:.1f} GB. "
+                "Use nodes with larger disks, or split the file."
+            )
+        return file.location.local_copy(scratch)

@@ -1,0 +1,129 @@
+"""One worker's rows of each batch, as NumPy arrays."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.config.recipe import Recipe
+from trainshed.data.loader.sample_order import Integers, RecordOrder, first_token, locate, share
+from trainshed.data.loader.shard_cache import SAMPLE_ID, Columns, ShardCache
+from trainshed.data.shards.permutation import uniform
+from trainshed.data.shards.prepared import Prepared
+
+_RANDOM_NUMBERS = 4
+# Scoring keeps no activations, so this many rows fit wherever training does.
+_SCORING_ROWS = 64
+# A read takes about half a second of training, so downloads start seconds before they are needed.
+_READS_AHEAD = 8
+
+
+class Batches(Protocol):
+    def training(self, batches: range) -> Columns:
+        """Arrays shaped [batch, row, ...]."""
+
+    def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
+        """Arrays shaped [row, ...]. Over all ranks, each sample of the first `most` batches comes exactly once."""
+
+
+def _upcoming(batches: range) -> range:
+    """The first batch of this read and of the next ones."""
+    return range(batches.start, batches.stop + _READS_AHEAD * len(batches), len(batches))
+
+
+@dataclass(frozen=True)
+class _Records:
+    cache: ShardCache
+    order: RecordOrder
+    rows: range
+    scoring_size: int
+
+    def _gather(self, shards: Integers, rows: Integers, ids: bool = False) -> Columns:
+        gathered: Columns = {}
+        for shard in np.unique(shards):
+            chosen = shards == shard
+            for name, column in self.cache[int(shard)].items():
+                if name != SAMPLE_ID or ids:
+                    values = np.asarray(column.take(rows[chosen]) if name == SAMPLE_ID else column[rows[chosen]])
+                    if name not in gathered:
+                        gathered[name] = np.empty(shards.shape + values.shape[1:], values.dtype)
+                    gathered[name][chosen] = values
+        return gathered
+
+    def training(self, batches: range) -> Columns:
+        places = self.order.places(batches, self.rows)
+        if self.cache.is_remote:
+            self.cache.expect(self.order.records(self.order.places(_upcoming(batches), self.rows))[0].ravel().tolist())
+        random = uniform(self.order.seed, places[..., None], np.arange(_RANDOM_NUMBERS))
+        return self._gather(*self.order.records(places)) | {"random": random}
+
+    def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
+        """Workers share whole batches, so a batch holds the same records however many workers there are."""
+        total = sum(self.order.shard_rows)
+        starts = range(0, total, self.scoring_size)[:most]
+        for batch in share(len(starts), rank, workers):
+            records = np.arange(starts[batch], min(starts[batch] + self.scoring_size, total))
+            yield self._gather(*locate(records, self.order.shard_rows), ids)
+
+
+class _Text:
+    """`label` is the token to predict and `tokens` the one before it; `weight` is 0 where nothing is scored."""
+
+    def __init__(self, cache: ShardCache, recipe: Recipe, start_id: int | None, rows: range) -> None:
+        self._cache, self._start_id, self._rows = cache, start_id, rows
+        self._batch_size, self._length = recipe.train.batch_size, recipe.train.sequence_length
+        self._ends = np.cumsum([shard.tokens for shard in cache.shards])
+        self._total = int(self._ends[-1])
+
+    def _ring(self, start: int, count: int) -> NDArray[Any]:
+        stretches = []
+        while count:
+            start %= self._total
+            shard = int(np.searchsorted(self._ends, start, side="right"))
+            tokens = self._cache[shard]["tokens"]
+            stretches.append(tokens[start - (self._ends[shard] - len(tokens)) :][:count])
+            start, count = start + len(stretches[-1]), count - len(stretches[-1])
+        return np.concatenate(stretches)
+
+    def _windows(self, starts: list[int], count: int) -> Columns:
+        tokens = np.stack([self._ring(start - 1, count + 1) for start in starts])
+        # A start token always follows an end token; scoring it would flatter the perplexity.
+        weight = (tokens[:, 1:] != self._start_id).astype(np.float32)
+        return {"tokens": tokens[:, :-1], "label": tokens[:, 1:], "weight": weight}
+
+    def training(self, batches: range) -> Columns:
+        rows = self._rows
+        starts = [first_token(self._total, self._batch_size, self._length, batches.start, row) for row in rows]
+        if self._cache.is_remote:
+            places = np.add.outer((np.array(_upcoming(batches)) - batches.start) * self._length, starts) % self._total
+            self._cache.expect(np.searchsorted(self._ends, places.ravel(), side="right").tolist())
+        return {
+            name: np.ascontiguousarray(column.reshape(len(rows), len(batches), self._length).swapaxes(0, 1))
+            for name, column in self._windows(starts, len(batches) * self._length).items()
+        }
+
+    def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
+        """The text is cut into as many rows as a batch has, so the score does not depend on the workers."""
+        row_count = min(self._batch_size, math.ceil(self._total / self._length))
+        rows = [share(self._total, row, row_count) for row in share(row_count, rank, workers)]
+        lengths = np.array([len(row) for row in rows])
+        for offset in range(0, max(lengths, default=0), self._length)[:most]:
+            batch = self._windows([row.start + offset for row in rows], self._length)
+            batch["weight"] *= offset + np.arange(self._length) < lengths[:, None]
+            yield batch
+
+
+def open_batches(prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path) -> Batches:
+    """`rank` and `workers` choose the rows of the training batches."""
+    cache, train = ShardCache(prepared, split, scratch, int(recipe.data.cache_gib * 2**30)), recipe.train
+    rows = share(train.batch_size, rank, workers)
+    if prepared.manifest.is_text:
+        start = recipe.data.text.start
+        return _Text(cache, recipe, prepared.vocabulary.index(start) if start else None, rows)
+    sizes = [shard.rows for shard in cache.shards]
+    order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled")
+    return _Records(cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS))

@@ -1,0 +1,77 @@
+"""Which samples form batch n: a pure function of the seed, the data and n, never of the number of workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.shards.permutation import mix, permute
+
+# Each stream feeds fixed rows of the batch from one stretch of the epoch, so a worker reads only its streams' shards.
+STREAMS = 64
+
+Integers = NDArray[np.int64]
+
+
+def share(total: int, rank: int, workers: int) -> range:
+    """A worker's part of `total` things, as even as can be."""
+    return range(total * rank // workers, total * (rank + 1) // workers)
+
+
+def locate(indices: Integers, lengths: Sequence[int] | Integers) -> tuple[Integers, Integers]:
+    """For places in shards laid end to end: which shard, and where in it."""
+    ends = np.cumsum(lengths)
+    shards = np.searchsorted(ends, indices, side="right")
+    return shards, indices - (ends - lengths)[shards]
+
+
+@dataclass(frozen=True)
+class RecordOrder:
+    """Batches follow each other without a gap, and every epoch holds each record once."""
+
+    shard_rows: Sequence[int]
+    batch_size: int
+    seed: int
+    shuffled: bool
+
+    def places(self, batches: range, rows: range) -> Integers:
+        """For each batch and row, how many samples came before it."""
+        return np.add.outer(np.array(batches, np.int64) * self.batch_size, np.array(rows, np.int64))
+
+    def records(self, places: Integers) -> tuple[Integers, Integers]:
+        """The shard and the row in it."""
+        sizes = np.array(self.shard_rows, np.int64)
+        epochs, offsets = np.divmod(places, sizes.sum())
+        if not self.shuffled:
+            return locate(offsets, sizes)
+        offsets = self._grouped_by_stream(places, places - offsets, int(sizes.sum()))
+        shards, rows = np.empty_like(places), np.empty_like(places)
+        for epoch in np.unique(epochs):
+            within = epochs == epoch
+            order = permute(np.arange(len(sizes)), len(sizes), mix(self.seed, epoch))
+            visited, rows[within] = locate(offsets[within], sizes[order])
+            shards[within] = order[visited]
+        return shards, permute(rows, sizes[shards], mix(self.seed, epochs, shards))
+
+    def _grouped_by_stream(self, places: Integers, epoch_starts: Integers, total: int) -> Integers:
+        """Renumbers an epoch's places so that those of one stream are consecutive."""
+        streams = min(STREAMS, self.batch_size)
+        bounds = np.arange(streams + 1) * self.batch_size // streams
+        stream = np.searchsorted(bounds, places % self.batch_size, side="right") - 1
+        first_row, end_row = bounds[stream], bounds[stream + 1]
+
+        def count(before: Integers, low: Any, high: Integers) -> Integers:
+            """The places below `before` whose row is in [low, high)."""
+            batches, row = np.divmod(before, self.batch_size)
+            counted: Integers = batches * (high - low) + np.clip(row - low, 0, high - low)
+            return counted
+
+        in_earlier_streams = count(epoch_starts + total, 0, first_row) - count(epoch_starts, 0, first_row)
+        return in_earlier_streams + count(places, first_row, end_row) - count(epoch_starts, first_row, end_row)
+
+
+def first_token(total_tokens: int, batch_size: int, length: int, batch: int, row: int) -> int:
+    """Text is a ring. Rows start evenly spaced on it and read on, so each row's state always fits what comes next."""
+    return (total_tokens * row // batch_size + batch * length) % total_tokens

@@ -1,0 +1,36 @@
+"""The record that CaffeOnSpark keeps in its DataFrames and SequenceFiles."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from trainshed.data.readers.image_decoding import BadRecord, Picture, decode_image
+from trainshed.errors import InputError
+
+
+def picture_of(name: str, label: Any, shape: tuple[Any, ...], encoded: bool | None, data: Any, origin: str) -> Picture:
+    """`shape` is height, width and channels. Unlike a Datum's, raw pixels are interleaved; both are BGR."""
+    try:
+        if not isinstance(data, bytes):
+            raise BadRecord("has no image bytes. Correct or remove it")
+        size = math.prod(shape) if all(isinstance(side, int) and side > 0 for side in shape) else None
+        if encoded or (encoded is None and len(data) != size):
+            pixels = decode_image(data, upright=False)[..., ::-1]
+        elif len(data) == size:
+            pixels = np.frombuffer(data, np.uint8).reshape(shape)
+        else:
+            raise BadRecord(f"has {len(data)} bytes for raw pixels of {'x'.join(map(str, shape))}. Correct its size")
+        return Picture(name, pixels, _class_number(label), origin)
+    except BadRecord as error:
+        raise InputError(f"{origin} {error}.") from None
+
+
+def _class_number(label: Any) -> int:
+    try:
+        number = float(label)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not number.is_integer() or abs(number) >= 2**31:
+        raise BadRecord(f"has the label {label!r}. Make it a whole number")
+    return int(number)

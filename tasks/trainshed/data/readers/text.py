@@ -1,0 +1,135 @@
+"""Reads text with one sentence a line, in pieces that executors can take side by side."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from trainshed.data.files.archives import decompressed, decompressor, is_tar, open_input, peek, tar_members
+from trainshed.data.files.discovery import InputFile
+from trainshed.errors import InputError
+from trainshed.system.text_encoding import NotText, clean_utf8, wide_encoding
+
+MAX_LINE_BYTES = 16 * 2**20
+_BLOCK_BYTES = 4 * 2**20
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+Read = Callable[[int], bytes]
+
+
+@dataclass(frozen=True)
+class TextPiece:
+    """The lines that begin at a byte in [start, end), or the whole file."""
+
+    file: InputFile
+    start: int = 0
+    end: int | None = None
+
+    def blocks(self) -> Iterator[bytes]:
+        """Whole lines as clean UTF-8."""
+        if self.end is not None:
+            yield from _cleaned(iter([self._own_lines(self.end)]), self.file.uri, self._lines_before)
+            return
+        with open_input(self.file) as stream:
+            members = tar_members(self.file, stream) if is_tar(self.file) else [("", stream)]
+            for name, member in members:
+                origin = f"{self.file.uri}, member {name}" if name else self.file.uri
+                yield from _cleaned(_whole_lines(_as_utf8(decompressed(member), origin)), origin, lambda: 0)
+
+    def _own_lines(self, end: int) -> bytes:
+        before = min(self.start, 1)
+        with self.file.location.open(self.start - before) as stream:
+            data = stream.read(end - self.start + before)
+            if before:
+                first_end = _LINE_END.search(data)
+                data = data[first_end.end() :] if first_end else b""
+            chunks, tail = [data], 0
+            while data and not chunks[-1].endswith((b"\n", b"\r")) and tail <= MAX_LINE_BYTES:
+                if not (more := stream.read(2**16)):
+                    break
+                last_end = _LINE_END.search(more)
+                chunks.append(more[: last_end.end()] if last_end else more)
+                tail += len(more)
+        return b"".join(chunks)
+
+    def _lines_before(self) -> int:
+        """Counted only for an error message."""
+        if not self.start:
+            return 0
+        count, left, last = 0, self.start - 1, b""
+        with self.file.location.open() as stream:
+            while left and (block := stream.read(min(left, _BLOCK_BYTES))):
+                count += len(_LINE_END.findall(block)) - (last == b"\r" and block.startswith(b"\n"))
+                left, last = left - len(block), block[-1:]
+            # One more for the line that this piece skipped, unless its CR has been counted.
+            return count + (last + stream.read(1) != b"\r\n")
+
+
+def _as_utf8(stream: IO[bytes], origin: str) -> Read:
+    encoding = wide_encoding(peek(stream, 512))
+    if encoding is None:
+        return stream.read
+    decoder = codecs.getincrementaldecoder(encoding)()
+
+    def read(size: int) -> bytes:
+        data = stream.read(size)
+        try:
+            return decoder.decode(data, final=len(data) < size).encode()
+        except UnicodeDecodeError:
+            raise InputError(f"{origin} is binary, or damaged {encoding} text. Save it again as UTF-8.") from None
+
+    return read
+
+
+def _whole_lines(read: Read) -> Iterator[bytes]:
+    rest = b""
+    while block := read(_BLOCK_BYTES):
+        rest += block
+        # A CR at the very end may be the first half of a CRLF.
+        cut = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
+        if not cut and len(rest) > MAX_LINE_BYTES:
+            break
+        yield rest[:cut]
+        rest = rest[cut:]
+    yield rest
+
+
+def _cleaned(blocks: Iterator[bytes], origin: str, lines_before: Callable[[], int]) -> Iterator[bytes]:
+    lines = 0
+    for raw in blocks:
+        try:
+            _check_line_lengths(raw)
+            block = clean_utf8(raw)
+        except NotText as error:
+            number = lines_before() + lines + error.line + 1
+            raise InputError(f"{origin}, line {number} {error}. Save it as UTF-8, one sentence a line.") from None
+        yield block
+        lines += block.count(b"\n")
+
+
+def _check_line_lengths(raw: bytes) -> None:
+    start = 0
+    while len(raw) - start > MAX_LINE_BYTES:
+        limit = start + MAX_LINE_BYTES + 1
+        cut = max(raw.rfind(b"\n", start, limit), raw.rfind(b"\r", start, limit))
+        if cut < 0:
+            raise NotText(len(_LINE_END.findall(raw, 0, start)), f"is longer than {MAX_LINE_BYTES >> 20} MiB")
+        start = cut + 1
+
+
+def text_pieces(files: Sequence[InputFile], piece_bytes: int) -> list[TextPiece]:
+    pieces = []
+    for file in files:
+        if file.size > piece_bytes and _can_be_cut(file):
+            starts = range(0, file.size, piece_bytes)
+            pieces += [TextPiece(file, start, min(start + piece_bytes, file.size)) for start in starts]
+        else:
+            pieces.append(TextPiece(file))
+    return pieces
+
+
+def _can_be_cut(file: InputFile) -> bool:
+    with file.location.open() as stream:
+        head = stream.read(512)
+    return not (is_tar(file) or decompressor(head) or wide_encoding(head))

@@ -1,0 +1,105 @@
+"""Calls to the EMR API that outlast throttling, and never repeat a request that may have taken effect."""
+
+import logging
+import random
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from botocore.exceptions import ClientError, HTTPClientError, NoCredentialsError
+from botocore.exceptions import ConnectionError as NoConnection
+
+from trainshed.errors import InputError, TrainshedError
+
+# botocore would resend a create whose reply was lost, and EMR has no token to tell the copy from a new request.
+CLIENT_CONFIG = {"retries": {"mode": "standard", "total_max_attempts": 1}, "connect_timeout": 10, "read_timeout": 60}
+LIVE_STATES = ["STARTING", "BOOTSTRAPPING", "RUNNING", "WAITING"]
+
+_TRIES = 8
+_NOT_REPEATABLE = ("run_job_flow", "add_job_flow_steps")
+_THROTTLED = ("ThrottlingException", "Throttling", "RequestLimitExceeded", "TooManyRequestsException")
+_TRANSIENT = ("InternalServerError", "InternalServerException", "InternalFailure", "ExpiredTokenException")
+
+log = logging.getLogger(__name__)
+
+Document = dict[str, Any]
+
+
+class Unavailable(TrainshedError):
+    """EMR gave no usable answer. The request may have taken effect, so look before sending it again."""
+
+
+class Refused(TrainshedError):
+    """EMR answered, and said no."""
+
+
+class Emr:
+    def __init__(self, client: Any, poll_seconds: float) -> None:
+        """`client` is a boto3 client made with CLIENT_CONFIG. No pause between tries exceeds `poll_seconds`."""
+        self._client, self._poll_seconds = client, poll_seconds
+
+    @property
+    def region(self) -> str:
+        return str(self._client.meta.region_name)
+
+    def call(self, operation: str, **request: Any) -> Document:
+        for tried in range(1, _TRIES + 1):
+            try:
+                reply: Document = getattr(self._client, operation)(**request)
+                return reply
+            except NoCredentialsError:
+                raise InputError(
+                    "No AWS credentials were found. Configure them as for the AWS CLI, "
+                    "or try the run without an account: trainshed rehearse"
+                ) from None
+            except (ClientError, HTTPClientError, NoConnection) as error:
+                problem = error
+            code = problem.response["Error"].get("Code") if isinstance(problem, ClientError) else None
+            if code not in _THROTTLED:
+                if code and code not in _TRANSIENT and problem.response["ResponseMetadata"]["HTTPStatusCode"] < 500:
+                    raise Refused(f"EMR refused {operation}: {problem}. Check the profile and the caller's rights.")
+                if operation in _NOT_REPEATABLE:
+                    break
+            if tried < _TRIES:
+                log.debug("Trying %s again: %s", operation, problem)
+                time.sleep(self._poll_seconds * min(2**tried / 32, 1) * random.uniform(0.5, 1))
+        raise Unavailable(f"EMR did not answer {operation}: {problem}")
+
+    def _listed(self, operation: str, key: str, **request: Any) -> Iterator[Document]:
+        """Pages by hand, so that a throttled page is asked for again and not the whole listing."""
+        while True:
+            page = self.call(operation, **request)
+            yield from page.get(key, ())
+            if not page.get("Marker"):
+                return
+            request["Marker"] = page["Marker"]
+
+    def clusters(self, **filters: Any) -> list[Document]:
+        """Oldest first."""
+        return sorted(self._listed("list_clusters", "Clusters", **filters), key=created_at)
+
+    def cluster(self, cluster_id: str) -> Document:
+        cluster: Document = self.call("describe_cluster", ClusterId=cluster_id)["Cluster"]
+        return cluster
+
+    def steps(self, cluster_id: str) -> list[Document]:
+        """Newest first."""
+        return list(self._listed("list_steps", "Steps", ClusterId=cluster_id))
+
+    def step(self, cluster_id: str, step_id: str) -> Document:
+        step: Document = self.call("describe_step", ClusterId=cluster_id, StepId=step_id)["Step"]
+        return step
+
+    def lost_nodes(self, cluster_id: str) -> list[Document]:
+        return list(self._listed("list_instances", "Instances", ClusterId=cluster_id, InstanceStates=["TERMINATED"]))
+
+    def terminate(self, cluster_id: str) -> None:
+        self.call("terminate_job_flows", JobFlowIds=[cluster_id])
+
+
+def state_of(described: Document) -> str:
+    return str(described["Status"]["State"])
+
+
+def created_at(described: Document) -> float:
+    return float(described["Status"]["Timeline"]["CreationDateTime"].timestamp())

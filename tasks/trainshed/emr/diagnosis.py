@@ -1,0 +1,97 @@
+"""Finds out why a cluster or a step failed, in words that are worth putting into a task's log."""
+
+import gzip
+import logging
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from trainshed.emr.client import Document, state_of
+from trainshed.emr.requests import bootstrap_reports, log_folder
+from trainshed.errors import TrainshedError
+from trainshed.store import Location
+
+_TAIL_LINES = 30
+_ERROR_LINES = 5
+# In cluster mode, the driver's.
+_FIRST_CONTAINER = r"container_\w+_000001"
+
+log = logging.getLogger(__name__)
+
+
+def reason_code(cluster: Document) -> str:
+    return str(cluster["Status"].get("StateChangeReason", {}).get("Code", ""))
+
+
+def reason_text(described: Document) -> str:
+    status = described["Status"]
+    reason, failure = status.get("StateChangeReason", {}), status.get("FailureDetails", {})
+    parts = [
+        reason.get("Code") if reason.get("Code") != "NONE" else None,
+        reason.get("Message"),
+        *(detail.get("ErrorMessage") for detail in status.get("ErrorDetails", [])),
+        failure.get("Reason"),
+        failure.get("Message"),
+    ]
+    return ": ".join(dict.fromkeys(part for part in parts if part)) or "EMR gives no reason"
+
+
+def _lines(file: Location) -> Iterator[str]:
+    with file.open() as stream:
+        for line in gzip.GzipFile(fileobj=stream) if file.name.endswith(".gz") else stream:
+            yield line.decode(errors="replace")
+
+
+def _tail(file: Location) -> str:
+    """Without Java's stack frames, which would crowd out the rest."""
+    return "".join(deque((line for line in _lines(file) if not line.startswith("\tat ")), _TAIL_LINES)).strip()
+
+
+def _quoted(folder: Location, pattern: str) -> str:
+    """The end of the last log that matches and says anything. A missing log must not hide the failure itself."""
+    try:
+        for file in reversed(folder.walk()):
+            if re.fullmatch(pattern, folder.relative(file)) and (text := _tail(Location(file.uri))):
+                return f"\nThe end of {file.uri}:\n{text}"
+    except (TrainshedError, OSError, EOFError) as error:
+        log.warning("Cannot read the logs in %s: %s", folder, error)
+    return ""
+
+
+def _where_logs_go(logs: Location) -> str:
+    return f"\nEMR uploads its logs to {logs}, up to five minutes late."
+
+
+def cluster_cause(cluster: Document, run_folder: Location) -> str:
+    summary = f"Cluster {cluster['Id']} ended ({reason_text(cluster)})."
+    if reason_code(cluster) != "BOOTSTRAP_FAILURE":
+        return summary
+    logs = log_folder(run_folder) / cluster["Id"]
+    return summary + (
+        _quoted(bootstrap_reports(run_folder) / cluster["Id"], r".*")
+        or _quoted(logs / "node", r"[^/]+/bootstrap-actions/\d+/stderr(\.gz)?")
+        or _where_logs_go(logs)
+    )
+
+
+def _errors_in(folder: Location) -> str:
+    """The first errors in the application master's log, which name the executors that failed, and why."""
+    with suppress(TrainshedError, OSError, EOFError):
+        for file in folder.walk():
+            if re.fullmatch(rf"{_FIRST_CONTAINER}/stderr(\.gz)?", folder.relative(file)):
+                errors = list(islice((line for line in _lines(Location(file.uri)) if " ERROR " in line), _ERROR_LINES))
+                return f"\nThe first errors in {file.uri}:\n{''.join(errors).strip()}" if errors else ""
+    return ""
+
+
+def step_cause(cluster_id: str, step: Document, run_folder: Location) -> str:
+    """For a step whose driver could not say what went wrong."""
+    logs = log_folder(run_folder) / cluster_id
+    summary = f"The step '{step['Name']}' ({step['Id']}) ended as {state_of(step)} ({reason_text(step)})."
+    quotes = _quoted(logs / "steps" / step["Id"], r"stderr(\.gz)?")
+    if application := re.search(r"application_\d+_\d+", quotes):
+        containers = logs / "containers" / application[0]
+        quotes += _quoted(containers, rf"{_FIRST_CONTAINER}/stdout(\.gz)?") + _errors_in(containers)
+    return summary + (quotes or _where_logs_go(logs))

@@ -1,0 +1,1 @@
+"""Uses a trained model in a worker: export, feature extraction, text sampling and output files."""

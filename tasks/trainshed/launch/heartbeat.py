@@ -1,0 +1,76 @@
+"""A worker's line to its launcher: heartbeats out, the job and a request to stop in. It needs no TensorFlow."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, NoReturn
+
+from trainshed.launch.protocol import BEAT_SECONDS, STOP, Beat, Job, Phase, encode
+from trainshed.store.records import Record
+
+
+class Reporter:
+    def __init__(self, events: IO[bytes], commands: IO[bytes]) -> None:
+        self._events, self._commands = events, commands
+        self._sending = threading.Lock()
+        self.phase = Phase.LOADING
+        self.started = False
+        self.ticks = 0
+        self.read_marker: Callable[[], int] = lambda: 0
+        self.stop_requested = False
+        self.catch_signals()
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+
+    def catch_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "stop_requested", True))
+
+    def receive_job(self) -> Job:
+        line = self._commands.readline()
+        if not line:
+            self._leave()
+        threading.Thread(target=self._obey, daemon=True).start()
+        return Job.model_validate_json(line)
+
+    @contextmanager
+    def during(self, phase: Phase) -> Iterator[None]:
+        earlier, self.phase = self.phase, phase
+        yield
+        self.phase = earlier
+        self.ticks += 1
+
+    def note_progress(self) -> None:
+        self.started = True
+        self.ticks += 1
+
+    def send(self, event: Record) -> None:
+        sys.stdout.flush()
+        try:
+            with self._sending:
+                self._events.write(encode(event))
+                self._events.flush()
+        except OSError:
+            self._leave()
+
+    def beat(self) -> None:
+        self.send(Beat(phase=self.phase, started=self.started, ticks=self.ticks, marker=self.read_marker()))
+
+    def _keep_beating(self) -> None:
+        while True:
+            self.beat()
+            time.sleep(BEAT_SECONDS)
+
+    def _obey(self) -> None:
+        for line in self._commands:
+            self.stop_requested |= line.strip().decode() == STOP
+        self._leave()
+
+    def _leave(self) -> NoReturn:
+        """The launcher has gone. Whatever the model's code started goes too."""
+        if os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)

@@ -1,0 +1,125 @@
+"""What a worker and whatever launched it tell each other, as lines of JSON."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from trainshed.runs.stage_results import ExportedModel
+from trainshed.runs.timing import Timeline
+from trainshed.store.records import Record, StoredFile, Versioned
+
+BEAT_SECONDS = 0.5
+STOP = "stop"
+"""The one command that a worker takes after its job: save at the next chance, and leave."""
+
+
+JobKind = Literal["train", "evaluate", "predict"]
+
+
+class Job(Record):
+    kind: JobKind
+    run_uri: str
+    lease: int
+    prepared_uri: str
+    snapshot: int | None
+    gpu: Literal["none", "required", "pretend"]
+    trained_uri: str | None = None
+    """Another run whose model this job uses: a sweep's best trial, or the run to predict with."""
+    rank: int = 0
+    peers: list[str] = Field(default_factory=list)
+    """`host:port` of each worker, by rank."""
+    scratch: str = ""
+    threads: int = 1
+
+
+class Phase(StrEnum):
+    LOADING = "loading its libraries"
+    JOINING = "waiting for the others to start"
+    BUILDING = "building the model"
+    READING = "reading data"
+    TRAINING = "training"
+    SCORING = "scoring"
+    WAITING = "waiting for the others"
+    SAVING = "saving"
+    DONE = "done"
+
+
+class Hello(Record):
+    event: Literal["hello"] = "hello"
+    token: str
+    rank: int
+    host: str
+    port: int
+    pid: int
+
+
+class Beat(Record):
+    event: Literal["beat"] = "beat"
+    phase: Phase
+    started: bool = False
+    """Whether its first step or batch is done."""
+    ticks: int = 0
+    """Grows whenever it gets something done outside the training step."""
+    marker: int = 0
+    """Twice the steps taken, plus one while it waits for the others' gradients."""
+
+
+class Line(Record):
+    event: Literal["line"] = "line"
+    text: str
+
+
+class Timed(Record):
+    event: Literal["timed"] = "timed"
+    timeline: Timeline
+
+
+class Failed(Record):
+    event: Literal["failed"] = "failed"
+    cause: Literal["input", "lease", "fatal", "transient", "peer"]
+    """`transient` may not happen again; `peer` is only the echo of another worker's failure."""
+    message: str
+
+
+class WorkerResult(Record):
+    """One worker's share of a stage's result. After training it is empty: the snapshots hold that."""
+
+    sums: dict[str, float] = Field(default_factory=dict)
+    """Each score, summed over its test samples."""
+    confusion: list[tuple[int, int, int]] = Field(default_factory=list)
+    files: list[StoredFile] = Field(default_factory=list)
+    """The features or predictions that it wrote."""
+    model: ExportedModel | None = None
+
+
+class Done(Record):
+    event: Literal["done"] = "done"
+    result: WorkerResult
+
+
+class Exited(Record):
+    event: Literal["exited"] = "exited"
+    status: int | None
+    """Negative for a signal; None when the connection to its Spark task was lost."""
+
+
+Event = Hello | Beat | Line | Timed | Failed | Done | Exited
+_EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+def encode(message: Record) -> bytes:
+    return message.model_dump_json().encode() + b"\n"
+
+
+def decode(line: bytes) -> Event:
+    return _EVENTS.validate_json(line)
+
+
+VERDICT = "verdict.json"
+
+
+class ModelVerdict(Versioned):
+    format: int = 1
+    outcome: Literal["passed", "skipped", "refused"]
+    message: str

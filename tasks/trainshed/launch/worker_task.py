@@ -1,0 +1,136 @@
+"""The work of a barrier task or an MPI rank: starts one worker as its child, and relays between it and the driver.
+
+TensorFlow runs in a fresh process because a second strategy in a reused Python worker hangs. The task never calls
+`barrier()` and never raises for its worker's failure: either would cost a peer its executor.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from trainshed.launch.protocol import Exited, Hello, Job, Line, encode
+from trainshed.store.records import Record
+from trainshed.system.processes import die_with_parent, kill_group
+from trainshed.system.worker_environment import worker_environment
+
+_LONGEST_LINE = 2**16
+
+
+StartWorker = Callable[[int, dict[str, str], list[int]], subprocess.Popen[bytes]]
+
+
+def start_worker(events: int, environment: dict[str, str], cores: list[int]) -> subprocess.Popen[bytes]:
+    """Starts a worker that leads its own process group, and writes its events to the descriptor `events`."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "trainshed.worker", str(events)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=[events],
+        env=environment,
+        start_new_session=True,
+        preexec_fn=partial(_before_exec, cores),
+    )
+
+
+def _before_exec(cores: list[int]) -> None:
+    die_with_parent()
+    if cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+
+
+class WorkerTask(Record):
+    driver: tuple[str, int]
+    token: str
+    silence_seconds: float
+    """How long the driver may be silent before the worker is ended."""
+
+    def run(
+        self,
+        rank: int,
+        threads: int,
+        cores: list[int],
+        gpus: list[str],
+        disk: Path | None,
+        start: StartWorker = start_worker,
+    ) -> None:
+        """Given `cores`, the worker runs on those alone."""
+        with (
+            socket.create_connection(self.driver, timeout=self.silence_seconds) as connection,
+            tempfile.TemporaryDirectory(prefix="trainshed-worker-", dir=disk) as scratch,
+        ):
+            relay = _Relay(connection, start, worker_environment(threads, gpus, scratch), cores)
+            relay.run(self.token, rank, scratch, threads)
+
+
+class _Relay:
+    def __init__(
+        self, connection: socket.socket, start: StartWorker, environment: dict[str, str], cores: list[int]
+    ) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        events, worker_end = os.pipe()
+        self._events = os.fdopen(events, "rb")
+        self._worker = start(worker_end, environment, cores)
+        os.close(worker_end)
+
+    def run(self, token: str, rank: int, scratch: str, threads: int) -> None:
+        reporter = threading.Thread(target=self._report, daemon=True)
+        try:
+            # The address by which the driver is reached is one by which peers can reach us.
+            host = self._connection.getsockname()[0]
+            with socket.socket(self._connection.family) as probe:
+                probe.bind((host, 0))
+                port = probe.getsockname()[1]
+            self._send(encode(Hello(token=token, rank=rank, host=host, port=port, pid=self._worker.pid)))
+            reporter.start()
+            with suppress(OSError), self._connection.makefile("rb") as commands:
+                self._obey(commands, {"rank": rank, "scratch": scratch, "threads": threads})
+        finally:
+            kill_group(self._worker.pid)
+            self._worker.wait()
+        reporter.join(timeout=5)
+
+    def _obey(self, commands: IO[bytes], own_part: dict[str, object]) -> None:
+        """Until the driver hangs up or falls silent. Empty lines only show that it is alive."""
+        assert self._worker.stdin is not None
+        for line in commands:
+            if line.startswith(b"{"):
+                line = encode(Job.model_validate_json(line).model_copy(update=own_part))
+            if line.strip():
+                with suppress(BrokenPipeError):
+                    os.write(self._worker.stdin.fileno(), line)
+
+    def _report(self) -> None:
+        readers = [threading.Thread(target=target, daemon=True) for target in (self._send_events, self._send_output)]
+        for reader in readers:
+            reader.start()
+        status = self._worker.wait()
+        # Its own children may still hold the pipes open.
+        kill_group(self._worker.pid)
+        for reader in readers:
+            reader.join(timeout=5)
+        self._send(encode(Exited(status=status)))
+
+    def _send_events(self) -> None:
+        with self._events:
+            for line in self._events:
+                if line.endswith(b"\n"):
+                    self._send(line)
+
+    def _send_output(self) -> None:
+        assert self._worker.stdout is not None
+        while line := self._worker.stdout.readline(_LONGEST_LINE):
+            self._send(encode(Line(text=line.decode(errors="replace").rstrip())))
+
+    def _send(self, data: bytes) -> None:
+        with self._sending, suppress(OSError):
+            self._connection.sendall(data)

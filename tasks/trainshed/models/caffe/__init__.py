@@ -1,0 +1,1 @@
+"""A Caffe net as a Keras model, with its layers, losses and solvers."""

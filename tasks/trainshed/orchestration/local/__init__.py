@@ -1,0 +1,1 @@
+"""Airflow on this machine: embedded for one run, or standalone with its UI."""

@@ -1,0 +1,56 @@
+"""What may differ between two runs of one DAG: the dates, and the values of the trigger form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from trainshed.config.recipe import SPLITS, Count, Positive, Recipe
+from trainshed.config.settings import Settings, validate
+from trainshed.errors import InputError
+
+
+class Form(Settings):
+    """Every field is data. Model code, requirements, bootstrap actions and roles stay with the DAG's author."""
+
+    train_data: str | None = None
+    validation_data: str | None = None
+    test_data: str | None = None
+    steps: Count | None = None
+    workers: Positive
+    target: str
+    resume: str | None = None
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> "Form":
+        # Airflow passes on keys that are not in the form. They are refused, lest someone believe that they took effect.
+        return validate(
+            cls, {key: value for key, value in values.items() if value != ""}, "the DAG run's configuration"
+        )
+
+    def overrides(self) -> dict[str, Any]:
+        given = {f"data.{split}": getattr(self, f"{split}_data") for split in SPLITS} | {"train.steps": self.steps}
+        return {key: value for key, value in given.items() if value is not None}
+
+
+def data_in_event(extra: Mapping[str, Any]) -> dict[str, Any]:
+    """A run started by an Asset has no configuration, so the Asset's producer may name the new files."""
+    return {key: extra[key] for key in (f"{split}_data" for split in SPLITS) if key in extra}
+
+
+def dated_paths(recipe: Recipe, dates: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe's data paths with their templates filled in. Form values never pass through here."""
+    jinja = SandboxedEnvironment(undefined=StrictUndefined)
+
+    def filled(key: str, path: str) -> str:
+        try:
+            return jinja.from_string(path).render(dates) if "{{" in path else path
+        except (TemplateError, TypeError, ValueError) as error:
+            raise InputError(f"{key}: cannot fill in '{path}': {error}. Use only {', '.join(dates)}.") from None
+
+    paths: dict[str, Any] = {
+        f"data.{split}": [filled(f"data.{split}", path) for path in sources]
+        for split, sources in recipe.data.splits.items()
+    }
+    return paths | ({"data.vocab": filled("data.vocab", recipe.data.vocab)} if recipe.data.vocab else {})

@@ -1,0 +1,128 @@
+"""The EMR API of the stand-in. moto's own accepts invalid requests and never runs a step, so only its S3 is used."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+from trainshed.emr.client import Document
+from trainshed.emr.validation import problems_in
+from trainshed.rehearsal.fake_cluster import Cluster, Nodes, Step
+from trainshed.rehearsal.faults import Faults
+
+_PAGE = 50
+_MOST_ACTIVE_STEPS = 256
+_LOST_REPLIES = {"RunJobFlow": "lost-create-reply", "AddJobFlowSteps": "lost-step-reply"}
+
+
+class ApiError(Exception):
+    def __init__(self, code: str, message: str, http_status: int = 400) -> None:
+        super().__init__(message)
+        self.code, self.http_status = code, http_status
+
+
+class ReplyLost(Exception):
+    """The request was carried out, and the connection is to be dropped."""
+
+
+def _page(key: str, items: list[Document], request: Document) -> Document:
+    start = int(request.get("Marker", 0))
+    return {key: items[start : start + _PAGE]} | ({"Marker": str(start + _PAGE)} if len(items) > start + _PAGE else {})
+
+
+class EmrService:
+    def __init__(self, nodes: Nodes, faults: Faults, minute_seconds: float = 60.0) -> None:
+        """With a shorter `minute_seconds`, idle timeouts and lifetimes pass sooner."""
+        self.clusters: list[Cluster] = []
+        self.calls: Counter[str] = Counter()
+        self.throttled = 0
+        self.nodes, self.faults, self._minute_seconds = nodes, faults, minute_seconds
+        self._lock = threading.Lock()
+        self._operations: dict[str, Callable[[Document], Document]] = {
+            "RunJobFlow": self._run_job_flow,
+            "AddJobFlowSteps": self._add_steps,
+            "CancelSteps": self._cancel_steps,
+            "TerminateJobFlows": self._terminate,
+            "ListClusters": self._list_clusters,
+            "DescribeCluster": lambda request: {"Cluster": self._cluster(request["ClusterId"]).described()},
+            "DescribeStep": lambda request: {"Step": self._step(request["ClusterId"], request["StepId"]).described()},
+            "ListSteps": self._list_steps,
+            "ListInstances": self._list_instances,
+        }
+
+    def answer(self, operation: str, request: Document) -> Document:
+        if operation not in self._operations:
+            raise ApiError("InvalidRequestException", f"The stand-in for EMR has no {operation}.")
+        with self._lock:
+            self.calls[operation] += 1
+            if "throttling" in self.faults and self.calls[operation] % 3:
+                self.throttled += 1
+                raise ApiError("ThrottlingException", "Rate exceeded")
+            if problems := problems_in(operation, request):
+                raise ApiError("ValidationException", "; ".join(problems))
+            reply = self._operations[operation](request)
+        if self.faults.strikes(_LOST_REPLIES.get(operation, "")):
+            raise ReplyLost
+        return reply
+
+    def shut_down(self) -> None:
+        for cluster in self.clusters:
+            cluster.terminate(message="The rehearsal is over")
+            cluster.join()
+
+    def _cluster(self, cluster_id: str) -> Cluster:
+        for cluster in self.clusters:
+            if cluster.id == cluster_id:
+                return cluster
+        raise ApiError("InvalidRequestException", f"Cluster id '{cluster_id}' is not valid.")
+
+    def _step(self, cluster_id: str, step_id: str) -> Step:
+        for step in self._cluster(cluster_id).steps:
+            if step.id == step_id:
+                return step
+        raise ApiError("InvalidRequestException", f"Step id '{step_id}' is not valid.")
+
+    def _run_job_flow(self, request: Document) -> Document:
+        self.clusters.append(Cluster(request, self.nodes, self.faults, self._minute_seconds))
+        return {"JobFlowId": self.clusters[-1].id}
+
+    def _add_steps(self, request: Document) -> Document:
+        cluster, steps = self._cluster(request["JobFlowId"]), [Step(config) for config in request["Steps"]]
+        if not cluster.is_live:
+            raise ApiError("ValidationException", "A cluster that is shutting down or has ended cannot be changed.")
+        if sum(step.state in ("PENDING", "RUNNING") for step in [*cluster.steps, *steps]) > _MOST_ACTIVE_STEPS:
+            raise ApiError("ValidationException", f"A cluster can have only {_MOST_ACTIVE_STEPS} active steps.")
+        cluster.steps += steps
+        return {"StepIds": [step.id for step in steps]}
+
+    def _cancel_steps(self, request: Document) -> Document:
+        steps = [self._step(request["ClusterId"], step_id) for step_id in request["StepIds"]]
+        results = [{"StepId": step.id, "Status": "SUBMITTED" if step.cancel() else "FAILED"} for step in steps]
+        return {"CancelStepsInfoList": results}
+
+    def _terminate(self, request: Document) -> Document:
+        if self.faults.strikes("failed-termination"):
+            raise ApiError("InternalServerError", "The rehearsal made this termination fail.", 500)
+        for cluster in map(self._cluster, request["JobFlowIds"]):
+            if not cluster.request["Instances"].get("TerminationProtected"):
+                cluster.terminate()
+        return {}
+
+    def _list_clusters(self, request: Document) -> Document:
+        found = [
+            {"Id": cluster.id, "Name": cluster.request["Name"], "Status": cluster.status}
+            # EMR promises no order, so none is offered that a caller could come to rely on.
+            for cluster in sorted(self.clusters, key=lambda cluster: cluster.id)
+            if cluster.state in request.get("ClusterStates", [cluster.state])
+            and cluster.status["Timeline"]["CreationDateTime"] >= request.get("CreatedAfter", 0)
+        ]
+        return _page("Clusters", found, request)
+
+    def _list_steps(self, request: Document) -> Document:
+        return _page(
+            "Steps", [step.described() for step in reversed(self._cluster(request["ClusterId"]).steps)], request
+        )
+
+    def _list_instances(self, request: Document) -> Document:
+        if request.get("InstanceStates") != ["TERMINATED"]:
+            raise ApiError("InvalidRequestException", "The stand-in for EMR lists only terminated instances.")
+        return _page("Instances", self._cluster(request["ClusterId"]).lost_nodes, request)

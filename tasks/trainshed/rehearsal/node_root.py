@@ -1,0 +1,88 @@
+"""The folder that stands for a node's file system, and the running of commands in it."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from trainshed.rehearsal.fake_cluster import Finished, Stopped
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_CONFINE = [sys.executable, "-P", str(_SCRIPTS / "confine.py")]
+RECORDED_COMMANDS = (
+    *("sudo", "su", "dnf", "yum", "rpm", "apt", "apt-get", "mount", "umount", "modprobe", "sysctl"),
+    *("shutdown", "poweroff", "reboot", "halt", "systemctl", "service"),
+)
+# Any of these could make a node run the checkout's code or another Spark, and not what was uploaded.
+_NOT_ON_A_NODE = ("PYTHON", "PYSPARK_", "SPARK_", "HADOOP_", "YARN_", "VIRTUAL_ENV", "AIRFLOW", "TRAINSHED_", "KERAS_")
+_PIP_SETTINGS_IN_HOME = (".pip", ".config/pip", ".netrc")
+
+
+@cache
+def can_confine() -> bool:
+    return subprocess.run(_CONFINE, check=False).returncode == 0
+
+
+class ScratchRoot:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._record = path / "recorded-commands"
+        for name in ("bin", "tmp", "home/.config", "mnt/var/lib/info"):
+            (path / name).mkdir(parents=True, exist_ok=True)
+        for name in RECORDED_COMMANDS:
+            self.install(name, f'echo "{name} $*" >> {shlex.quote(str(self._record))}')
+        self.install("aws", f'exec {shlex.join([sys.executable, "-P", str(_SCRIPTS / "aws.py")])} "$@"')
+        self.install("python3.11", f'exec {shlex.quote(os.path.realpath(sys.executable))} "$@"')
+        # Each executor sees one GPU, numbered 0, as under YARN's isolation.
+        self.install("nvidia-smi", "echo 0")
+        for name in _PIP_SETTINGS_IN_HOME:
+            if (Path.home() / name).exists():
+                with suppress(FileExistsError):
+                    (path / "home" / name).symlink_to(Path.home() / name)
+
+    def install(self, name: str, body: str) -> None:
+        program = self.path / "bin" / name
+        program.write_text(f"#!/bin/sh\n{body}\n")
+        program.chmod(0o755)
+
+    def variables(self, search_path: str) -> dict[str, str]:
+        """What sets a node apart from this machine."""
+        return {
+            "PATH": f"{self.path / 'bin'}{os.pathsep}{search_path}",
+            "HOME": str(self.path / "home"),
+            "XDG_CACHE_HOME": str(self.path / "home" / ".cache"),
+            "TMPDIR": str(self.path / "tmp"),
+            "TRAINSHED_NODE_ROOT": str(self.path),
+        }
+
+    def run(self, command: Sequence[str], stopped: Stopped, variables: Mapping[str, str] | None = None) -> Finished:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_ON_A_NODE)}
+        environment = inherited | dict(variables or {})
+        environment |= self.variables(environment.get("PATH", os.defpath))
+        self._record.write_text("")
+        with tempfile.TemporaryDirectory(dir=self.path / "tmp") as folder:
+            out, err = Path(folder, ".stdout"), Path(folder, ".stderr")
+            with (
+                out.open("ab") as stdout,
+                err.open("ab") as stderr,
+                # Leaving the block closes the keeper's standard input, and waits until it has killed everything.
+                subprocess.Popen(
+                    [*_CONFINE, str(self.path), *command],
+                    stdin=subprocess.PIPE,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=folder,
+                    env=environment,
+                    start_new_session=True,
+                ) as confined,
+            ):
+                while confined.poll() is None and not stopped():
+                    time.sleep(0.1)
+            texts = (out.read_text(errors="replace"), err.read_text(errors="replace"))
+        return Finished(confined.returncode, *texts, recorded=tuple(self._record.read_text().splitlines()))

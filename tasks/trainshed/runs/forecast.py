@@ -1,0 +1,81 @@
+"""Predicts how a measured run would go on more workers, or on another network."""
+
+import re
+from dataclasses import dataclass
+from statistics import fmean
+
+from trainshed.config.recipe import Sync
+from trainshed.errors import InputError
+from trainshed.runs.timing import Payload, TimeUse, ring_bytes
+
+_INTERVALS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+# Plain averaging loses quality over long intervals; DiLoCo was published with 500.
+_LONGEST_INTERVAL = {"average": 50, "diloco": 500}
+_SYNC_SHARE = 0.05
+_GOOD_EFFICIENCY = 0.8
+# Fitted to limited links between two workers of one core each; see docs/benchmarks.md.
+_GOODPUT = 0.93
+_GRPC_BYTES_PER_SECOND = 0.2e9
+# Assumed: two workers cannot tell a hop's latency from waiting for each other.
+_HOP_SECONDS = 0.0003
+
+
+def bits_per_second(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg])bit(?:/s)?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise InputError(f"--bandwidth is '{text}'. Write it as 100mbit or 10gbit.")
+    return float(match[1]) * {"k": 1e3, "m": 1e6, "g": 1e9}[match[2]]
+
+
+def interval_for(step_seconds: float, round_seconds: float, mode: str) -> int:
+    """The shortest interval at which rounds take a twentieth of the time."""
+    allowed = [every for every in _INTERVALS if every <= _LONGEST_INTERVAL[mode]]
+    return next((every for every in allowed if round_seconds <= _SYNC_SHARE * every * step_seconds), allowed[-1])
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Each worker keeps the batch that it had in the measured run."""
+
+    compute_seconds: float
+    payload: Payload
+    bits_per_second: float
+    on_gpus: bool = False
+
+    @classmethod
+    def of(cls, measured: TimeUse, bits_per_second: float, on_gpus: bool = False) -> "Forecast":
+        own = [(worker.seconds["compute"] + worker.seconds["data_wait"]) / worker.steps for worker in measured.workers]
+        return cls(fmean(own), measured.payload, bits_per_second, on_gpus)
+
+    def all_reduce_seconds(self, workers: int, sync: Sync) -> float:
+        dense, sparse = self.payload.dense_gradients, self.payload.sparse_gradients
+        if sync.mode != "allreduce":
+            dense, sparse = self.payload.weights, 0
+        size = ring_bytes(dense, sparse, workers) / (2 if sync.compression else 1)
+        wire = size / (self.bits_per_second / 8 * _GOODPUT)
+        # GPUs sum through NCCL, which is taken to keep up with the wire.
+        software = 0 if self.on_gpus else size / _GRPC_BYTES_PER_SECOND
+        return wire + software + 2 * (workers - 1) * _HOP_SECONDS
+
+    def interval(self, workers: int, sync: Sync) -> int:
+        if sync.mode == "allreduce":
+            return 1
+        if sync.every == "auto":
+            return interval_for(self.compute_seconds, self.all_reduce_seconds(workers, sync), sync.mode)
+        return sync.every
+
+    def step_seconds(self, workers: int, sync: Sync) -> float:
+        return self.compute_seconds + self.all_reduce_seconds(workers, sync) / self.interval(workers, sync)
+
+    def efficiency(self, workers: int, sync: Sync) -> float:
+        return self.compute_seconds / self.step_seconds(workers, sync)
+
+    def advised(self, workers: int) -> Sync:
+        """The mode closest to exact all-reduce that is still efficient."""
+        choices = [
+            Sync(),
+            Sync(compression="bfloat16"),
+            Sync(mode="average", every="auto"),
+            Sync(mode="diloco", every="auto", compression="bfloat16"),
+        ]
+        return next((sync for sync in choices if self.efficiency(workers, sync) >= _GOOD_EFFICIENCY), choices[-1])

@@ -1,0 +1,78 @@
+"""The pointer to a recipe's newest published model, and the quality gate that guards it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from trainshed.config.recipe import Gate
+from trainshed.errors import InputError, LeaseError, TrainshedError
+from trainshed.runs.scores import is_better, score_of
+from trainshed.store import Location
+from trainshed.store.lease import hold_lease
+from trainshed.store.records import Damaged, Versioned, read_record, write_record
+
+_TURN_SECONDS = 600.0
+
+
+class Latest(Versioned):
+    format: int = 1
+    run_id: str
+    model: str
+    weights_sha256: str
+    scores: dict[str, dict[str, float]]
+    """By split."""
+
+
+def _pointer(store: Location, recipe_name: str) -> Location:
+    return store / "latest" / f"{recipe_name}.json"
+
+
+def read_latest(store: Location, recipe_name: str) -> Latest | None:
+    try:
+        return read_record(_pointer(store, recipe_name), Latest)
+    except Damaged as error:
+        raise InputError(f"{error}, or is not trainshed's. Move it away, or name another store.") from None
+
+
+def all_latest(store: Location) -> list[Latest]:
+    names = [name.removesuffix(".json") for name in (store / "latest").children() if name.endswith(".json")]
+    return [latest for name in names if (latest := read_latest(store, name))]
+
+
+def move_latest(store: Location, recipe_name: str, latest: Latest) -> None:
+    """One write, which every store makes whole or not at all."""
+    write_record(_pointer(store, recipe_name), latest)
+
+
+@contextmanager
+def publishing_lease(store: Location, recipe_name: str) -> Iterator[None]:
+    """Without it, two runs could each beat the same model, and the worse one write last."""
+    deadline = time.monotonic() + _TURN_SECONDS
+    with ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(hold_lease(store / "latest" / "_turns" / recipe_name))
+                break
+            except LeaseError:
+                if time.monotonic() > deadline:
+                    raise TrainshedError(f"another run of '{recipe_name}' is still publishing. Run again.") from None
+                time.sleep(0.5)
+        yield
+
+
+def gate_failure(gate: Gate, candidate: Latest, current: Latest | None) -> str | None:
+    """Why the gate declines the model, if it does."""
+    score = score_of(candidate.scores[gate.split], gate.metric, "gate.metric")
+    found = f"Its {gate.split} {gate.metric} of {score:.6g}"
+    if gate.threshold is not None and is_better(gate.metric, gate.threshold, score):
+        return f"{found} misses the threshold of {gate.threshold:g}."
+    # Collect may run twice, and must not decline a model for failing to beat itself.
+    itself = current and (current.run_id, current.weights_sha256) == (candidate.run_id, candidate.weights_sha256)
+    if not gate.beat_latest or current is None or itself:
+        return None
+    known: Mapping[str, float] = current.scores.get(gate.split, {})
+    if gate.metric not in known:
+        return f"{found} cannot be compared: run {current.run_id} has no such score. Turn beat_latest off for one run."
+    if not is_better(gate.metric, score, known[gate.metric]):
+        return f"{found} does not beat the {known[gate.metric]:.6g} of run {current.run_id}."
+    return None

@@ -1,0 +1,97 @@
+"""How a run ended, and the manifest of its features."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from trainshed.errors import InputError, error_for
+from trainshed.runs.run import Run
+from trainshed.runs.timing import TimeUse
+from trainshed.store.records import Record, StoredFile, Versioned, read_record
+
+RESULT = "result.json"
+REPORT = "report.html"
+TRACE = "trace.json"
+PREDICTION = "prediction"
+TRIAL_TABLE = "trials.json"
+# Spark skips names that start with an underscore, so it can read the folder as it is.
+FEATURES_MANIFEST = "_manifest.json"
+PART_NAMES = r"part-\d{5}-\d{5}\.(json|parquet)"
+"""The files of features or predictions that workers write."""
+
+
+class FeaturesManifest(Versioned):
+    format: int = 1
+    step: int
+    files: list[StoredFile]
+
+
+class ModelManifest(Versioned):
+    format: int = 1
+    step: int
+    weights_sha256: str
+    files: list[StoredFile]
+
+
+class DataUse(Record):
+    reused: bool | None = None
+    prepared: str | None = None
+
+
+class Trial(Record):
+    number: int
+    settings: dict[str, Any]
+    status: Literal["best", "finished", "stopped", "failed"]
+    steps: int
+    validation: dict[str, float] | None = None
+    error: str | None = None
+
+
+class Trials(Versioned):
+    format: int = 1
+    trials: list[Trial]
+
+
+def read_trials(run: Run) -> list[Trial] | None:
+    table = read_record(run.attempt_folder / TRIAL_TABLE, Trials)
+    return table.trials if table else None
+
+
+class Result(Versioned):
+    format: int = 1
+    status: Literal["succeeded", "failed"]
+    exit_status: int
+    error: str | None = None
+    published: bool = False
+    declined: str | None = None
+    steps: int = 0
+    model_step: int | None = None
+    stopped_early: bool = False
+    workers: int
+    restarts: int = 0
+    weights_sha256: str | None = None
+    samples_per_second: float | None = None
+    sync_every: int | None = None
+    validation: dict[str, int | float] | None = None
+    test: dict[str, int | float] | None = None
+    data: DataUse = DataUse()
+    seconds: dict[str, float] = Field(default_factory=dict)
+    time: TimeUse | None = None
+    trials: list[Trial] | None = None
+
+    def raise_if_failed(self) -> None:
+        if self.status == "failed":
+            raise error_for(self.exit_status, self.error or "The run failed.")
+
+
+def read_result(run: Run) -> Result | None:
+    return read_record(run.folder / RESULT, Result)
+
+
+def succeeded_result(run: Run) -> Result:
+    """For commands that use a run's model or its measurements."""
+    result = read_result(run)
+    if result is None or result.status != "succeeded":
+        state = "has failed" if result else "has not finished"
+        raise InputError(f"The run '{run.id}' {state}. Finish it first, with `trainshed run` and --run-id {run.id}")
+    return result

@@ -1,0 +1,205 @@
+"""A run in the store: its frozen settings, its attempts and what each stage reported."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import Field, JsonValue
+
+from trainshed.config.recipe import Recipe
+from trainshed.config.secret_check import refuse_secrets
+from trainshed.config.settings import Settings, validate
+from trainshed.config.target import Target
+from trainshed.config.yaml_io import dump_yaml, parse_yaml
+from trainshed.errors import InputError
+from trainshed.runs.stage_results import StageResult, TrainResult
+from trainshed.runs.timing import LaunchTime
+from trainshed.store import FileInfo, Location
+from trainshed.store.records import Versioned, check_format, read_record, write_record
+
+DEFAULT_STORE = "trainshed-store"
+DEFAULT_WORKERS = 2
+CLUSTER_STAGES = ("prepare", "train", "evaluate")
+TRIALS, PREDICTIONS = "trials", "predictions"
+"""The folders of a run that hold runs of their own."""
+SCRATCH_NAMES = r"[0-9a-f]{16}|input|parts"
+"""The folders that prepare and predict make in a run's `scratch/`."""
+_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+=-]{0,127}")
+
+ResultT = TypeVar("ResultT", bound=StageResult)
+
+
+class Attempt(Settings):
+    """All that a stage needs to know. `run.yaml` holds the newest attempt, and `attempts/` each one."""
+
+    format: int = 1
+    number: int
+    created: str
+    workers: int
+    recipe: Recipe
+    target: Target
+    code: str | None = None
+    """The archive of the user's model code, relative to the store."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The copy of each file in `model.files`, relative to the store."""
+    inputs: dict[str, list[FileInfo]] = Field(default_factory=dict)
+    """By recipe key, the first of the files that it named, to show what changed when a resume is refused."""
+    inputs_digest: str = ""
+    fingerprint: str = ""
+    """Of the prepared data that it needs."""
+
+
+class Outcome(Versioned):
+    format: int = 1
+    exit_status: int = 0
+    error: str | None = None
+    began: float | None = None
+    """Seconds since 1970."""
+    seconds: float = 0.0
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    """The stage's result, or nothing if it has none."""
+
+    @classmethod
+    def of(cls, result: StageResult, began: float | None = None, seconds: float = 0.0) -> "Outcome":
+        return cls(began=began, seconds=seconds, details=result.model_dump(mode="json"))
+
+    def result(self, kind: type[ResultT]) -> ResultT | None:
+        return kind.model_validate(self.details) if self.details else None
+
+
+def new_run_id(recipe_name: str) -> str:
+    return f"{recipe_name}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def run_folder(store: Location, run_id: str) -> Location:
+    if not _RUN_ID.fullmatch(run_id):
+        raise InputError(
+            f"'{run_id}' is no valid run id. Use a letter or digit, then up to 127 letters, digits and . _ + = -"
+        )
+    refuse_secrets({"--store": store.uri}, "The command")
+    return store / "runs" / run_id
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+    attempt: Attempt
+
+    @classmethod
+    def open(cls, uri: str | Location) -> "Run":
+        folder = Location.parse(str(uri))
+        file = folder / "run.yaml"
+        try:
+            document = parse_yaml(file.read().decode(errors="replace"), str(file))
+        except FileNotFoundError:
+            raise InputError(f"{folder} is not a run: it has no run.yaml. Check the store and the run id.") from None
+        check_format(document, Attempt, file)
+        return cls(folder, validate(Attempt, document, str(file)))
+
+    def save(self) -> None:
+        text = dump_yaml(self.attempt.model_dump(mode="json")).encode()
+        (self.attempt_folder / "run.yaml").write(text)
+        (self.folder / "run.yaml").write(text)
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def store(self) -> Location:
+        owner = self.folder.parent.parent if self.folder.parent.name in (TRIALS, PREDICTIONS) else self.folder
+        return owner.parent.parent
+
+    @property
+    def scratch(self) -> Location:
+        """Removed when the run ends."""
+        return self.folder / "scratch"
+
+    def delete_scratch(self) -> None:
+        self.scratch.delete_matching(SCRATCH_NAMES)
+
+    def attempts(self) -> list[Attempt]:
+        """Every attempt so far, oldest first."""
+        folders = (self.folder / "attempts").matching(r"\d{4,}")
+        return [Run.open(folder).attempt for folder in folders if (folder / "run.yaml").is_file()]
+
+    def trial_folders(self) -> list[Location]:
+        return (self.folder / TRIALS).matching(r"\d{3,}")
+
+    def trial_folder(self, number: int) -> Location:
+        return self.folder / TRIALS / f"{number:03d}"
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.attempt.recipe
+
+    @property
+    def target(self) -> Target:
+        return self.attempt.target
+
+    @property
+    def workers(self) -> int:
+        return self.attempt.workers
+
+    @property
+    def attempt_folder(self) -> Location:
+        return self.folder / "attempts" / f"{self.attempt.number:04d}"
+
+    def outcome(self, stage: str) -> Outcome | None:
+        return read_record(self.attempt_folder / f"{stage}.json", Outcome)
+
+    def record(self, stage: str, outcome: Outcome) -> None:
+        write_record(self.attempt_folder / f"{stage}.json", outcome)
+
+    def forget(self, stage: str) -> None:
+        (self.attempt_folder / f"{stage}.json").delete()
+
+    def record_restart(self, cause: str) -> None:
+        (self.attempt_folder / "restarts" / f"{self.restarts() + 1:04d}.txt").write(cause.encode() + b"\n")
+
+    def restart_causes(self) -> list[str]:
+        return [Location(file.uri).read().decode().strip() for file in (self.attempt_folder / "restarts").walk()]
+
+    def restarts(self) -> int:
+        return len((self.attempt_folder / "restarts").children())
+
+    def launch_times(self) -> list[LaunchTime]:
+        """Of the newest attempt that trained."""
+        for number in range(self.attempt.number, 0, -1):
+            if files := (self.folder / "attempts" / f"{number:04d}" / "time").walk():
+                return [times for file in files if (times := read_record(Location(file.uri), LaunchTime))]
+        return []
+
+    @property
+    def model_folder(self) -> Location:
+        """The newest attempt's model, even if a gate has declined it."""
+        staged = self.attempt_folder / "model"
+        return staged if staged.children() else self.folder / "model"
+
+    def trained_by(self) -> "Run":
+        """The run that holds the model's snapshots: this one, or its best trial."""
+        trained = self.find_result(TrainResult)
+        return Run.open(self.trial_folder(trained.best_trial)) if trained and trained.best_trial else self
+
+    def find_result(self, kind: type[ResultT]) -> ResultT | None:
+        """Returns what a stage of this attempt found, or None unless it has succeeded."""
+        outcome = self.outcome(kind.stage)
+        return outcome.result(kind) if outcome else None
+
+    def result_of(self, kind: type[ResultT]) -> ResultT:
+        if (result := self.find_result(kind)) is None:
+            raise InputError(f"The stage '{kind.stage}' has not succeeded for {self.folder}. Run it first.")
+        return result
+
+
+def runs_in(store: Location) -> tuple[list[Run], list[str]]:
+    """Newest first, and what is wrong with those that cannot be read."""
+    runs, unreadable = [], []
+    for folder in (store / "runs" / name for name in (store / "runs").children()):
+        try:
+            runs += [Run.open(folder)] if (folder / "run.yaml").is_file() else []
+        except InputError as error:
+            unreadable.append(str(error))
+    return sorted(runs, key=lambda run: (run.attempt.created, run.id), reverse=True), unreadable

@@ -1,0 +1,38 @@
+"""Scores travel as sums with a count, so that any split over workers gives the same means."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from trainshed.config.settings import suggestion
+from trainshed.errors import InputError
+
+COUNT = "samples"
+_FORMATS = {"accuracy": ".2%", "perplexity": ".2f"}
+_LOWER_IS_BETTER = re.compile(r"loss|perplexity|error|entropy|hinge|divergence|huber|cosh|poisson|^m(se|ae|ape)$")
+
+
+def means_of(sums: Mapping[str, float], is_text: bool) -> dict[str, float]:
+    means = {name: total / sums[COUNT] for name, total in sums.items() if name != COUNT}
+    if is_text:
+        # Capped where exp would overflow, since JSON has no infinity.
+        means["perplexity"] = math.exp(min(means.get("cross_entropy", means["loss"]), 700))
+    return {COUNT: round(sums[COUNT]), **means}
+
+
+def is_better(metric: str, score: float, other: float) -> bool:
+    return score < other if _LOWER_IS_BETTER.search(metric) else score > other
+
+
+def score_of(scores: Mapping[str, float], metric: str, key: str) -> float:
+    if metric not in scores:
+        raise InputError(f"{key}: the run has no score '{metric}'. {suggestion(metric, scores.keys() - {COUNT})}")
+    return scores[metric]
+
+
+def shown(name: str, value: float) -> str:
+    return f"{value:{_FORMATS.get(name, '.4f') if abs(value) < 1e9 else '.3g'}}"
+
+
+def describe(means: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {shown(name, value)}" for name, value in means.items() if name != COUNT)

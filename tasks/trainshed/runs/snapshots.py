@@ -1,0 +1,127 @@
+"""A run's snapshots in the store: committing one, finding the newest sound one, and retention."""
+
+import logging
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from trainshed.store import Location
+from trainshed.store.lease import Lease
+from trainshed.store.records import MANIFEST, Damaged, Record, StoredFile, Versioned, read_record, verify, write_record
+
+SNAPSHOT_NAMES = r"manifest\.json|state-[0-9a-f]{8}\.npz"
+"""The files that a snapshot consists of."""
+
+log = logging.getLogger(__name__)
+
+
+class EarlyStoppingState(Record):
+    """How validation has gone so far."""
+
+    best_step: int | None = None
+    best_loss: float | None = None
+    validations_since_best: int = 0
+    last_loss: float | None = None
+    rate_factor: float = 1.0
+
+    def after(self, step: int, loss: float) -> "EarlyStoppingState":
+        if self.best_loss is None or loss < self.best_loss:
+            return self.model_copy(update={"best_step": step, "best_loss": loss, "validations_since_best": 0})
+        return self.model_copy(update={"validations_since_best": self.validations_since_best + 1})
+
+    def lowered_on_rise(self, loss: float, factor: float) -> "EarlyStoppingState":
+        rose = self.last_loss is not None and loss > self.last_loss
+        return self.model_copy(update={"last_loss": loss, "rate_factor": self.rate_factor * (factor if rose else 1)})
+
+    def exhausts(self, patience: int | None) -> bool:
+        return patience is not None and self.validations_since_best >= patience
+
+
+class Progress(Record):
+    """What a snapshot records beside its arrays."""
+
+    step: int
+    workers: int
+    data: str
+    """The fingerprint of the prepared data."""
+    layers: list[dict[str, Any]]
+    early_stopping: EarlyStoppingState = Field(default=EarlyStoppingState(), alias="standing")
+    samples_per_second: float | None = None
+    sync_every: int | None = None
+
+
+class Snapshot(Progress, Versioned):
+    format: int = 1
+    state: StoredFile
+
+
+def steps_to_remove(steps: Iterable[int], newest: int, best: int | None, keep: int) -> list[int]:
+    """`newest` is known to be sound. Later steps are damaged leftovers, which must not push it out."""
+    earlier = sorted(step for step in steps if step < newest)
+    return [step for step in earlier[: max(0, len(earlier) - keep + 1)] if step != best]
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    run_folder: Location
+
+    def folder(self, step: int) -> Location:
+        return self.run_folder / "snapshots" / f"{step:09d}"
+
+    def steps(self) -> list[int]:
+        """Torn ones too."""
+        return [int(folder.name) for folder in (self.run_folder / "snapshots").matching(r"[0-9]{9}")]
+
+    def committed_steps(self) -> list[int]:
+        return [step for step in self.steps() if (self.folder(step) / MANIFEST).is_file()]
+
+    def read(self, step: int) -> Snapshot:
+        snapshot = read_record(self.folder(step) / MANIFEST, Snapshot)
+        if snapshot is None:
+            raise Damaged(f"{self.folder(step)} has no manifest, so its upload never finished")
+        if snapshot.step != step:
+            raise Damaged(f"{self.folder(step)} holds the manifest of step {snapshot.step}")
+        return snapshot
+
+    def verified(self, step: int) -> Snapshot | None:
+        try:
+            snapshot = self.read(step)
+            verify(self.folder(step) / snapshot.state.name, snapshot.state)
+        except Damaged as error:
+            log.warning("Skipping the snapshot of step %d: %s.", step, error)
+            return None
+        return snapshot
+
+    def newest_verified(self) -> Snapshot | None:
+        return next(filter(None, map(self.verified, reversed(self.steps()))), None)
+
+    def fetch(self, snapshot: Snapshot, scratch: Path) -> Path:
+        path = (self.folder(snapshot.step) / snapshot.state.name).local_copy(scratch)
+        verify(Location(str(path)), snapshot.state)
+        return path
+
+    def commit(self, progress: Progress, state: Path, lease: Lease) -> Snapshot:
+        folder = self.folder(progress.step)
+        # A name of its own, so that a writer who has lost the lease cannot overwrite its successor's file.
+        name = f"state-{secrets.token_hex(4)}.npz"
+        stored = StoredFile(name=name, size=state.stat().st_size, sha256=Location(str(state)).sha256())
+        snapshot = Snapshot(**dict(progress), state=stored)
+        lease.check()
+        (folder / name).upload(state)
+        lease.check()
+        write_record(folder / MANIFEST, snapshot)
+        for leftover in folder.matching(SNAPSHOT_NAMES):
+            if leftover.name not in (name, MANIFEST):
+                leftover.delete()
+        return snapshot
+
+    def prune(self, newest: Snapshot, keep: int) -> None:
+        committed = self.committed_steps()
+        torn = [step for step in self.steps() if step < newest.step and step not in committed]
+        for step in torn + steps_to_remove(committed, newest.step, newest.early_stopping.best_step, keep):
+            (self.folder(step) / MANIFEST).delete()
+            self.folder(step).delete_matching(SNAPSHOT_NAMES)

@@ -1,0 +1,62 @@
+"""What each stage returns. It is stored as `details` in the attempt's `<stage>.json`, so fields keep their names."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from trainshed.store.records import Record, StoredFile
+
+Scores = dict[str, int | float]
+"""Means by name, and the number of `samples` that they are over."""
+
+
+class StageResult(Record):
+    stage: ClassVar[str]
+
+
+class PrepareResult(StageResult):
+    stage = "prepare"
+
+    prepared: str
+    """The URI of the prepared data."""
+    reused: bool | None = None
+
+
+class TrainResult(StageResult):
+    stage = "train"
+
+    steps: int
+    model_step: int
+    """The snapshot to publish: the last one or, with `train.patience`, the best."""
+    validation: Scores | None = None
+    sync_every: int | None = None
+    stopped_early: bool = False
+    samples_per_second: float | None = None
+    best_trial: int | None = None
+    """For a sweep, the trial that the other fields describe."""
+
+
+class ExportedModel(Record):
+    """The model that the first worker left in the attempt's folder, for collect to publish."""
+
+    weights_sha256: str
+    model_files: list[StoredFile]
+    sampled_text: list[str] = Field(default_factory=list)
+    gives_probabilities: bool = False
+    """Whether a model with a single score ends in a sigmoid."""
+
+
+class EvaluateResult(StageResult, ExportedModel):
+    stage = "evaluate"
+
+    test: Scores | None = None
+    confusion: list[tuple[int, int, int]] = Field(default_factory=list)
+    """The commonest pairs of a label and a prediction, each with its count."""
+
+
+class PredictResult(StageResult):
+    stage = "predict"
+
+    step: int
+    rows: int
+    files: list[StoredFile]

@@ -1,0 +1,50 @@
+"""Logs a run's parameters, metrics and model to MLflow, wherever `MLFLOW_TRACKING_URI` points."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from trainshed.config.settings import flatten
+from trainshed.runs.metrics_log import read_metrics, scores_in
+from trainshed.runs.result import REPORT, Result
+from trainshed.runs.run import Run
+from trainshed.store import Location
+
+_LONGEST_PARAMETER = 500
+
+
+def log_to_mlflow(run: Run, result: Result) -> None:
+    """Each attempt is one MLflow run. Collecting it again replaces that run."""
+    if run.recipe.mlflow is None:
+        return
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param
+
+    client, trained = MlflowClient(), run.trained_by()
+    name = run.recipe.mlflow.experiment or run.recipe.name
+    found = client.get_experiment_by_name(name)
+    experiment = found.experiment_id if found else client.create_experiment(name)
+    note = run.attempt_folder / "mlflow-run.txt"
+    if note.is_file():
+        client.delete_run(note.read().decode())
+    tags = {"trainshed.run": run.folder.uri, "trainshed.attempt": str(run.attempt.number)}
+    tracked = client.create_run(experiment, tags=tags, run_name=run.id).info.run_id
+    note.write(tracked.encode())
+
+    settings = dict(flatten(trained.recipe.model_dump(mode="json"))) | {"workers": run.workers}
+    params = [Param(key, str(value)[:_LONGEST_PARAMETER]) for key, value in settings.items() if value is not None]
+    metrics = [
+        Metric(f"{line['split']}/{score}", value, int(line["time"] * 1000), line["step"])
+        for line in read_metrics(trained.folder)
+        for score, value in scores_in(line).items()
+    ]
+    now = int(time.time() * 1000)
+    metrics += [Metric(f"test/{score}", value, now, result.steps) for score, value in (result.test or {}).items()]
+    client.log_batch(tracked, metrics=metrics, params=params)
+    files = [file for file in [(run.folder / REPORT).stat()] if file]
+    files += (run.folder / "model").walk() if result.published and run.recipe.mlflow.log_model else []
+    with tempfile.TemporaryDirectory(prefix="trainshed-mlflow-") as scratch:
+        for file in files:
+            Location(file.uri).download(Path(scratch) / run.folder.relative(file))
+        client.log_artifacts(tracked, scratch)
+    client.set_terminated(tracked, "FINISHED" if result.status == "succeeded" else "FAILED")

@@ -1,0 +1,1 @@
+"""The prepare stage: turns input files into shards on Spark, in two passes."""

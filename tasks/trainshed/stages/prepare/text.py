@@ -1,0 +1,92 @@
+"""Prepares text on Spark: splits it into words, settles the vocabulary and encodes the sentences."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from trainshed.data.catalog import Catalog
+from trainshed.data.columns import vocabulary
+from trainshed.data.columns.text_parts import Encoder, count_words, write_text_parts
+from trainshed.data.formats import Source
+from trainshed.data.readers.csv import CsvPiece
+from trainshed.data.readers.text import TextPiece, text_pieces
+from trainshed.data.shards.arrow_io import Part, deserialize, serialize, write_table
+from trainshed.data.shards.placement import Placement
+from trainshed.data.shards.prepared import VOCABULARY, Manifest
+from trainshed.spec import Column
+from trainshed.stages.prepare.passes import IndexedPart, PrepareJob, place, splits_of
+from trainshed.store.records import StoredFile
+
+_FILES_IN_A_TASK = 1000
+
+
+def text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[Part]]:
+    data, size = job.recipe.data, job.piece_bytes
+
+    def pieces_of(source: Source) -> Sequence[TextPiece]:
+        if source.format == "csv":
+            return [CsvPiece(file, settings=data.csv) for file in source.files]
+        return text_pieces(source.files, size)
+
+    pieces = {split: _grouped(pieces_of(source), size) for split, source in sources.items()}
+    return job.first_pass(pieces, lambda group, stem: write_text_parts(group, data.text, stem, size))
+
+
+def encoder_for(job: PrepareJob, words: Sequence[str]) -> Encoder:
+    table = job.scratch / "vocabulary.arrow"
+    write_table(pa.table({"word": pa.array(words, pa.string())}), table)
+    return Encoder(table.uri, job.recipe.data.text)
+
+
+def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
+    data = job.recipe.data
+    given = catalog.vocab and vocabulary.from_file(catalog.vocab, data.text, data.vocab_size)
+    parts = text_parts(job, catalog.splits)
+    placement = job.placement(parts["train"], scattered=job.order == "shuffled")
+    words = given or vocabulary.from_counts(_count(job, parts["train"], placement), data.text, data.vocab_size)
+
+    listing = "".join(f"{word}\n" for word in words).encode()
+    (job.folder / VOCABULARY).write(listing)
+    encoder = encoder_for(job, words)
+    split_stats = job.second_pass(
+        parts, placement, lambda item: encoder.finish(item.part, item.first_row), words.index(data.text.unknown)
+    )
+    return Manifest(
+        order=job.order,
+        columns={"SampleID": Column((), "string"), "tokens": Column((None,), "int32")},
+        splits=splits_of(split_stats),
+        num_classes=len(words),
+        files=[StoredFile.of(VOCABULARY, listing)],
+    )
+
+
+def _grouped(pieces: Sequence[TextPiece], piece_bytes: int) -> list[list[TextPiece]]:
+    """Small files share a task."""
+    groups: list[list[TextPiece]] = []
+    size = piece_bytes
+    for piece in pieces:
+        if size >= piece_bytes or len(groups[-1]) >= _FILES_IN_A_TASK:
+            groups.append([])
+            size = 0
+        groups[-1].append(piece)
+        size += (piece.end or piece.file.size) - piece.start
+    return groups
+
+
+def _count(job: PrepareJob, parts: Sequence[Part], placement: Placement) -> pa.Table:
+    """Each bucket of words is summed by one task, and only its commonest reach the driver."""
+    limit = job.recipe.data.vocab_size
+    buckets = min(len(parts), job.spark.defaultParallelism)
+
+    def counted(items: Iterable[IndexedPart]) -> Iterator[tuple[int, bytes]]:
+        # Held-out sentences do not count, or validation would never meet an unknown word.
+        counts = (count_words(item.part, placement.is_kept(item.first_row, item.part.rows)) for item in items)
+        for sums in vocabulary.summed(counts):
+            for bucket, table in vocabulary.by_bucket(sums, buckets):
+                yield bucket, serialize(table)
+
+    def best(blocks: Iterable[tuple[int, bytes]]) -> list[bytes]:
+        return [serialize(vocabulary.commonest((deserialize(block) for _, block in blocks), limit))]
+
+    counts = job.spark.parallelize(place("train", parts), buckets).mapPartitions(counted)
+    return vocabulary.commonest(map(deserialize, counts.partitionBy(buckets, int).mapPartitions(best).collect()), limit)

@@ -1,0 +1,71 @@
+"""Decides whether a new attempt may go on from an earlier one's snapshots."""
+
+import difflib
+from collections.abc import Iterator
+
+from trainshed.config.settings import flatten
+from trainshed.errors import InputError
+from trainshed.runs.run import Attempt, Run
+from trainshed.runs.snapshots import Snapshots
+
+# What leaves the arithmetic alone. Inputs are compared by their files, so their paths may change.
+_FREE_KEYS = (
+    *("name", "description", "schedule", "requirements", "snapshots", "recovery", "model.folder", "model.files"),
+    *("features", "train.worker_batch_size", "train.scoring_batch_size", "train.validation_batches"),
+    *("train.steps", "train.log_every", "train.validate_every", "train.patience", "train.init_from"),
+    *("gate", "mlflow", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
+    *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
+)
+_SHOWN = 10
+
+
+def check_resume(earlier: Run, attempt: Attempt) -> None:
+    snapshots = Snapshots(earlier.folder)
+    steps = snapshots.committed_steps()
+    if not steps:
+        # Nothing was trained, so correcting the recipe or the data and trying again loses nothing.
+        return
+    differences = [*_setting_changes(earlier.attempt, attempt), *_input_changes(earlier.attempt, attempt)]
+    if differences:
+        listed = "".join(f"\n  {difference}" for difference in differences[:_SHOWN])
+        raise InputError(
+            f"The run '{earlier.id}' cannot be resumed, because it was trained with other settings or data:{listed}\n"
+            "Undo the change, or use a new run id (train.init_from starts one from this run's model)."
+        )
+    wanted = attempt.recipe.train.steps
+    if beyond := next((step for step in reversed(steps) if step > wanted and snapshots.verified(step)), None):
+        raise InputError(
+            f"The run '{earlier.id}' stands at step {beyond}, beyond train.steps ({wanted}). "
+            "Raise train.steps, or use a new run id."
+        )
+
+
+def _setting_changes(earlier: Attempt, later: Attempt) -> Iterator[str]:
+    before, after = (dict(flatten(attempt.recipe.model_dump(mode="json"))) for attempt in (earlier, later))
+    for key in before | after:
+        if before.get(key) != after.get(key) and not any(f"{key}.".startswith(f"{free}.") for free in _FREE_KEYS):
+            yield f"{key}: {_change(before.get(key), after.get(key))}"
+    for name in earlier.files | later.files:
+        if earlier.files.get(name) != later.files.get(name):
+            yield f"model.files: '{name}' was changed, added or removed"
+
+
+def _change(before: object, after: object) -> str:
+    if isinstance(before, str) and isinstance(after, str) and "\n" in before:
+        lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=0, lineterm="")
+        return " ".join([line.strip() for line in lines if not line.startswith(("---", "+++", "@@"))][:_SHOWN])
+    return f"{before!r} -> {after!r}"
+
+
+def _input_changes(earlier: Attempt, later: Attempt) -> list[str]:
+    if earlier.inputs_digest == later.inputs_digest:
+        return []
+    changes = []
+    for key in earlier.inputs | later.inputs:
+        before, after = ({file.uri: file for file in attempt.inputs.get(key, [])} for attempt in (earlier, later))
+        for uri in before | after:
+            if uri not in after or uri not in before:
+                changes.append(f"{key}: {uri} was {'added' if uri in after else 'removed'}")
+            elif before[uri] != after[uri]:
+                changes.append(f"{key}: {uri} has changed ({before[uri].size:,} -> {after[uri].size:,} bytes)")
+    return changes or ["data: files were added, removed or changed"]

@@ -1,0 +1,1 @@
+"""Runs the stages in order: in a Spark driver, from this machine, or under MPI."""

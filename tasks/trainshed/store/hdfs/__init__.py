@@ -1,0 +1,1 @@
+"""The `hdfs://` backend, over WebHDFS, so that it needs no JVM."""

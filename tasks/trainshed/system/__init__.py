@@ -1,0 +1,1 @@
+"""Helpers for processes, logs, text encodings and optional dependencies."""

@@ -1,0 +1,1 @@
+"""Captures, writes and restores the state that a snapshot holds."""

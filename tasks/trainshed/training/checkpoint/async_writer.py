@@ -1,0 +1,100 @@
+"""The chief's writes to the store, on a thread of their own so that training goes on meanwhile."""
+
+import json
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainshed.errors import StoreError
+from trainshed.runs.metrics_log import METRICS, read_metrics
+from trainshed.runs.snapshots import Progress, Snapshots
+from trainshed.store import Location
+from trainshed.store.lease import Lease
+from trainshed.training.monitoring.tensorboard import write_events
+
+_FAILURES_IN_A_ROW = 3
+_TRIES = 3
+_METRICS_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class SnapshotWriter:
+    def __init__(self, run_folder: Location, lease: Lease, keep: int, scratch: Path, from_step: int) -> None:
+        self._snapshots, self._lease, self._keep, self._scratch = Snapshots(run_folder), lease, keep, scratch
+        self._folder = run_folder
+        # Lines beyond the snapshot describe steps that are about to be taken again.
+        self._metrics = [line for line in read_metrics(run_folder) if line["step"] <= from_step]
+        self._metrics_written = time.monotonic()
+        self._thread = ThreadPoolExecutor(1, "saver")
+        self._pending: Future[None] | None = None
+        self._failures = 0
+
+    def record(self, metrics: dict[str, Any]) -> None:
+        self._metrics.append(metrics)
+        idle = self._pending is None or self._pending.done()
+        # Both files are written whole, so a long run writes them less often.
+        if idle and time.monotonic() - self._metrics_written > _METRICS_SECONDS + len(self._metrics) / 100:
+            self._metrics_written = time.monotonic()
+            # A failure here is harmless: each snapshot writes the files again, and reports its own.
+            self._thread.submit(self._write_metrics, list(self._metrics))
+
+    def _write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        self._lease.check()
+        (self._folder / METRICS).write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
+        board, events = self._folder / "tensorboard", self._scratch / "events"
+        earlier = board.matching(r"events\.out\.tfevents\.[\d.]+\.trainshed")
+        write_events(lines, events)
+        # TensorBoard follows new files, and not one that was replaced.
+        (board / f"events.out.tfevents.{time.time():.6f}.trainshed").upload(events)
+        for file in earlier:
+            file.delete()
+
+    def save(self, progress: Progress, arrays: dict[str, Any]) -> None:
+        """Waits for the previous snapshot first, so that at most two copies of the state exist."""
+        try:
+            self.wait()
+        except StoreError as error:
+            self._failures += 1
+            if self._failures >= _FAILURES_IN_A_ROW:
+                raise
+            log.warning("%s Training goes on.", error)
+        else:
+            self._failures = 0
+        self._pending = self._thread.submit(self._commit_with_retries, progress, arrays, list(self._metrics))
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
+
+    def _commit_with_retries(self, progress: Progress, arrays: dict[str, Any], metrics: list[dict[str, Any]]) -> None:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                return self._commit(progress, arrays, metrics)
+            except StoreError as error:
+                if not tries_left:
+                    message = f"The snapshot of step {progress.step} was not saved; earlier ones are intact. {error}"
+                    raise StoreError(message) from None
+                time.sleep(_TRIES - tries_left)
+        return None
+
+    def _commit(self, progress: Progress, arrays: dict[str, Any], metrics: list[dict[str, Any]]) -> None:
+        local = self._scratch / "state.npz"
+        try:
+            np.savez(local, allow_pickle=False, **arrays)
+            self._write_metrics(metrics)
+            snapshot = self._snapshots.commit(progress, local, self._lease)
+        except OSError as error:
+            raise StoreError(f"Cannot write {local}: {error.strerror}. Free some space on the scratch disk.") from None
+        finally:
+            local.unlink(missing_ok=True)
+        log.debug("Saved the snapshot of step %d", progress.step)
+        try:
+            self._snapshots.prune(snapshot, self._keep)
+        except StoreError as error:
+            log.warning("Old snapshots were not removed. %s", error)

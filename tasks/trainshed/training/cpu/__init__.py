@@ -1,0 +1,10 @@
+"""Speed-ups that apply only on the CPU. Each gives TensorFlow's result up to rounding, and steps aside on a GPU.
+
+Other code imports them from here, never from the modules below.
+"""
+
+from trainshed.training.cpu.all_reduce import SharedMemoryAllReduce
+from trainshed.training.cpu.gradients import cross_entropy, scaled
+from trainshed.training.cpu.lstm import speed_up_lstms
+
+__all__ = ["SharedMemoryAllReduce", "cross_entropy", "scaled", "speed_up_lstms"]

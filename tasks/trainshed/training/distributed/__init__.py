@@ -1,0 +1,1 @@
+"""Keeps the workers in step: collectives, all-reduce and parameter averaging."""

@@ -1,0 +1,141 @@
+"""The workers as one MultiWorkerMirroredStrategy, and the few collectives that the loop needs."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python.eager import context
+
+from trainshed.launch.protocol import Job
+from trainshed.runs.timing import ring_bytes
+from trainshed.training.cpu import SharedMemoryAllReduce
+from trainshed.training.interfaces import Tensor
+
+# The launcher's watchdog keeps the deadlines and can name the rank. TensorFlow's own, about 8 s, would fire
+# first, on a busy machine too.
+_TENSORFLOW_PATIENCE_MS = 24 * 3600 * 1000
+
+
+def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
+    """Those of the dense tensors, and those of the sparse ones."""
+    sizes: tuple[list[Tensor], list[Tensor]] = ([], [])
+    for tensor in tensors:
+        sparse = isinstance(tensor, tf.IndexedSlices)
+        parts = (tensor.values, tensor.indices) if sparse else (tensor,)
+        sizes[sparse].extend(tf.size(part, tf.int64) * part.dtype.size for part in parts)
+    return tf.cast(tf.stack([tf.add_n([tf.constant(0, tf.int64), *kind]) for kind in sizes]), tf.float64)
+
+
+def _packed(
+    add_up: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor], largest: float = math.inf
+) -> list[Tensor]:
+    """Calls `add_up` with the dense tensors of each type in one buffer, since each tensor has a fixed cost."""
+    alone = [
+        index
+        for index, tensor in enumerate(tensors)
+        if isinstance(tensor, tf.IndexedSlices) or (tensor.shape.num_elements() or 0) > largest
+    ]
+    by_type: dict[Any, list[int]] = {}
+    for index, tensor in enumerate(tensors):
+        if index not in alone:
+            by_type.setdefault(tensor.dtype, []).append(index)
+    # The identity gives a buffer a device, without which all_reduce refuses it.
+    buffers = [tf.identity(tf.concat([tf.reshape(tensors[n], [-1]) for n in group], 0)) for group in by_type.values()]
+    results = add_up([*(tensors[index] for index in alone), *buffers])
+    sums = dict(zip(alone, results, strict=False))
+    for group, total in zip(by_type.values(), results[len(alone) :], strict=True):
+        pieces = tf.split(total, tf.stack([tf.size(tensors[index]) for index in group]))
+        sums |= {n: tf.reshape(piece, tf.shape(tensors[n])) for n, piece in zip(group, pieces, strict=True)}
+    return [sums[index] for index in range(len(tensors))]
+
+
+class Collectives:
+    def __init__(self, job: Job, shared_memory: bool = False) -> None:
+        self.rank, self.size = job.rank, len(job.peers)
+        os.environ.pop("TF_CONFIG", None)
+        if self.size > 1:
+            task = {"type": "worker", "index": job.rank}
+            os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": job.peers}, "task": task})
+            context.context().configure_coordination_service(
+                service_type="standalone",
+                service_leader="/job:worker/replica:0/task:0",
+                coordinated_jobs=[context.coordination_config_pb2.CoordinatedJob(name="worker", num_tasks=self.size)],
+                heartbeat_timeout_in_ms=_TENSORFLOW_PATIENCE_MS,
+                cluster_register_timeout_in_ms=_TENSORFLOW_PATIENCE_MS,
+            )
+        kinds = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(
+            implementation=kinds.NCCL if job.gpu == "required" else kinds.RING
+        )
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        with tf.device("CPU"):
+            # Dense bytes, sparse bytes and seconds. Sums in shared memory run in Python, and are counted there.
+            self._graphs_account = tf.Variable([0.0] * 3, dtype=tf.float64)
+        self._on_gpu = job.gpu == "required"
+        self._all_reduce_now = tf.function(lambda values: self.run(self.all_reduce, values), autograph=False)
+        self._all_gather_now = tf.function(lambda values: self.run(self._all_gather, values), autograph=False)
+        self._shared_memory = None
+        one_host = len({peer.rpartition(":")[0] for peer in job.peers}) == 1
+        if shared_memory and one_host and self.size > 1 and not self._on_gpu:
+            self._shared_memory = SharedMemoryAllReduce.join(self.rank, lambda array: self.all_gather_now([array])[0])
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+    def _totals(self) -> NDArray[Any]:
+        if self._shared_memory:
+            return self._shared_memory.totals
+        return np.zeros(3) if self.size == 1 else np.asarray(self._graphs_account.numpy())
+
+    def bytes_sent(self) -> float:
+        dense, sparse, _ = self._totals()
+        return float(ring_bytes(dense, sparse, self.size))
+
+    def seconds_in_all_reduce(self) -> float:
+        return float(self._totals()[2])
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `function` where collectives work."""
+        return self._strategy.experimental_local_results(self._strategy.run(function, arguments))[0]
+
+    def all_reduce(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Inside `run`. Sparse tensors travel as only their rows."""
+        if self.size == 1:
+            return list(tensors)
+        if self._shared_memory:
+            return _packed(self._shared_memory, tensors, self._shared_memory.LARGEST_TO_PACK)
+        began = self._time_of(tensors)
+        sums = _packed(self._strategy_all_reduce, tensors)
+        self._graphs_account.assign_add(tf.concat([bytes_in(tensors), [self._time_of(sums) - began]], 0))
+        return sums
+
+    def _time_of(self, tensors: Sequence[Tensor]) -> Tensor:
+        with tf.control_dependencies(tf.nest.flatten(tensors, expand_composites=True)):
+            # TensorFlow refuses its own clock where it must be deterministic, as it must on the CPU.
+            return tf.timestamp() if self._on_gpu else tf.reshape(tf.numpy_function(time.time, [], tf.float64), ())
+
+    def _strategy_all_reduce(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [tf.distribute.get_replica_context().all_reduce("SUM", tensor) for tensor in tensors]
+
+    def _all_gather(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [tf.distribute.get_replica_context().all_gather(tf.identity(tensor), axis=0) for tensor in tensors]
+
+    def all_reduce_now(self, values: Sequence[Any]) -> list[NDArray[Any]]:
+        tensors = [tf.convert_to_tensor(value) for value in values]
+        return [tensor.numpy() for tensor in (self._all_reduce_now(tensors) if self.size > 1 and tensors else tensors)]
+
+    def all_gather_now(self, values: Sequence[Any]) -> list[NDArray[Any]]:
+        """Joins the workers' arrays along the first axis, in the order of their ranks."""
+        if self._shared_memory:
+            return self._shared_memory.all_gather(values)
+        tensors = [tf.convert_to_tensor(value) for value in values]
+        return [
+            np.asarray(tensor) for tensor in (self._all_gather_now(tensors) if self.size > 1 and tensors else tensors)
+        ]

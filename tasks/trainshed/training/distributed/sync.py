@@ -1,0 +1,121 @@
+"""How workers stay in step: all-reduce at every step, or local steps with a round of averaging between them."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import keras
+import tensorflow as tf
+
+from trainshed.config.recipe import Sync
+from trainshed.training.distributed.collectives import Collectives
+from trainshed.training.interfaces import Tensor, UpdateRule, Variable
+
+
+class Synchronisation(Protocol):
+    variables: Sequence[Variable]
+    update_state_is_local: bool
+
+    def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Inside a step: sums both over whichever workers take the step together."""
+
+    def begin(self) -> None:
+        """Called once the weights are set."""
+
+    def end_round(self) -> None: ...
+
+
+def _compressed_all_reduce(
+    collectives: Collectives, settings: Sync, lossy: Sequence[Tensor], exact: Sequence[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    compress = settings.compression is not None and collectives.size > 1
+    sent = [tf.cast(tensor, tf.bfloat16) for tensor in lossy] if compress else list(lossy)
+    sums = collectives.all_reduce([*sent, *exact])
+    return [tf.cast(total, tensor.dtype) for total, tensor in zip(sums, lossy, strict=False)], sums[len(lossy) :]
+
+
+class AllReduce:
+    variables: Sequence[Variable] = ()
+    update_state_is_local = False
+
+    def __init__(self, collectives: Collectives, settings: Sync) -> None:
+        self._collectives, self._settings = collectives, settings
+
+    def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return _compressed_all_reduce(self._collectives, self._settings, gradients, exact)
+
+    def begin(self) -> None:
+        pass
+
+    def end_round(self) -> None:
+        pass
+
+
+class LocalSteps:
+    """Averages each worker's change since the last round, weighted by its share of the batch.
+
+    A change is small beside the weights, so bfloat16 costs it little. `diloco` treats the mean change as a gradient
+    for an outer Nesterov step.
+    """
+
+    def __init__(
+        self, collectives: Collectives, settings: Sync, model: keras.Model, update: UpdateRule, share: float
+    ) -> None:
+        self._collectives, self._settings, self._share = collectives, settings, share
+        self.update_state_is_local = settings.optimizer_state == "local"
+        self._weights = list(model.trainable_variables)
+        # Scalars, such as the step count, are the same on all workers already.
+        slots = [] if self.update_state_is_local else [v for v in update.variables if len(v.shape) and is_float(v)]
+        self._others = [*statistics_of(model), *slots]
+        self._anchors = [tf.Variable(tf.zeros_like(variable)) for variable in (*self._weights, *self._others)]
+        outer = self._weights if settings.mode == "diloco" else []
+        self.variables: Sequence[Variable] = [tf.Variable(tf.zeros_like(weight)) for weight in outer]
+        self._round = tf.function(self._average, autograph=False)
+
+    def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return list(gradients), list(exact)
+
+    def begin(self) -> None:
+        for anchor, variable in zip(self._anchors, (*self._weights, *self._others), strict=True):
+            anchor.assign(variable)
+
+    def end_round(self) -> None:
+        self._round()
+
+    def _average(self) -> None:
+        variables, count = [*self._weights, *self._others], len(self._weights)
+        changes = [(variable - anchor) * self._share for variable, anchor in zip(variables, self._anchors, strict=True)]
+        # Rounding could take a variance or a second moment below zero, so only weights are compressed.
+        moves, others = self._collectives.run(
+            lambda: _compressed_all_reduce(self._collectives, self._settings, changes[:count], changes[count:])
+        )
+        momentum, rate = self._settings.outer_momentum, self._settings.outer_rate
+        for index, velocity in enumerate(self.variables):
+            moves[index] = rate * (moves[index] + momentum * velocity.assign(momentum * velocity + moves[index]))
+        for variable, anchor, move in zip(variables, self._anchors, [*moves, *others], strict=True):
+            variable.assign(anchor.assign_add(move))
+
+
+def is_float(variable: Variable) -> bool:
+    return bool(tf.as_dtype(variable.dtype).is_floating)
+
+
+def statistics_of(model: keras.Model) -> list[Variable]:
+    """What the forward pass may change, such as batch norm's moving means. Frozen layers change nothing."""
+
+    def frozen(layer: keras.layers.Layer) -> list[Variable]:
+        if not layer.trainable:
+            return list(layer.weights)
+        return [weight for inner in getattr(layer, "layers", ()) for weight in frozen(inner)]
+
+    still = {id(weight) for weight in frozen(model)}
+    return [weight for weight in model.non_trainable_weights if is_float(weight) and id(weight) not in still]
+
+
+def synchronisation(
+    collectives: Collectives, settings: Sync, model: keras.Model, update: UpdateRule, share: float
+) -> Synchronisation:
+    return (
+        AllReduce(collectives, settings)
+        if settings.mode == "allreduce"
+        else LocalSteps(collectives, settings, model, update, share)
+    )

@@ -1,0 +1,1 @@
+"""Measures and logs training: metrics, timings and TensorBoard files."""

@@ -1,0 +1,62 @@
+"""The chief's running figures: the lines of the log and of `metrics.jsonl`."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trainshed.config.recipe import Train
+from trainshed.runs.scores import COUNT, describe, means_of
+from trainshed.system.progress import BAR_ONLY, BETWEEN_LINES, progress_line, wants_bars
+
+log = logging.getLogger(__name__)
+
+
+class MetricsLogger:
+    def __init__(
+        self, settings: Train, is_text: bool, rate_at: Callable[[int], float], record: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self._settings, self._is_text, self._rate_at, self._record = settings, is_text, rate_at, record
+        self._window: Counter[str] = Counter()
+        self._clock: float | None = None
+        self._seconds = self._samples = self._steps = 0.0
+        self._shown = time.monotonic()
+
+    @property
+    def samples_per_second(self) -> float | None:
+        return self._samples / self._seconds if self._seconds else None
+
+    def trained(self, steps: range, sums: Mapping[str, Any]) -> None:
+        # The first stretch traces the graph, so the clock starts after it.
+        now = time.monotonic()
+        if self._clock is not None:
+            self._seconds += now - self._clock
+            self._samples += float(sums[COUNT].sum())
+            self._steps += len(steps)
+        self._clock = now
+        for index, step in enumerate(steps):
+            self._window.update({name: float(column[index]) for name, column in sums.items()})
+            if (step + 1) % self._settings.log_every == 0 or step + 1 == self._settings.steps:
+                self._report(step + 1)
+        if self._window and now - self._shown > (0.2 if wants_bars() else BETWEEN_LINES):
+            self._show(steps.stop, BAR_ONLY if wants_bars() else "")
+
+    def _show(self, step: int, prefix: str = "") -> None:
+        self._shown, last = time.monotonic(), self._settings.steps
+        left = (last - step) * self._seconds / self._steps if self._steps else None
+        means, unit = means_of(self._window, self._is_text), "tokens" if self._is_text else "samples"
+        log.info("%s%s", prefix, progress_line(step, last, describe(means), self.samples_per_second, unit, left))
+
+    def _report(self, step: int) -> None:
+        means, speed = means_of(self._window, self._is_text), self.samples_per_second
+        self._show(step)
+        self._window.clear()
+        figures = {"learning_rate": self._rate_at(step - 1), "samples_per_second": speed}
+        self._record({"step": step, "split": "train", **means, **figures, "time": round(time.time(), 3)})
+
+    def validated(self, step: int, means: dict[str, float], seconds: float) -> None:
+        if self._clock is not None:
+            self._clock += seconds
+        log.info("step %d validation: %s", step, describe(means))
+        self._record({"step": step, "split": "validation", **means, "time": round(time.time(), 3)})

@@ -1,0 +1,74 @@
+"""A worker's account of its own time."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from trainshed.runs.timing import ACTIVITIES, Activity, Interval, Payload, Timeline
+
+TIMINGS = (*ACTIVITIES, "bytes_sent")
+_MOST_INTERVALS = 512
+
+
+class StepTimer:
+    """Whatever is not booked to another activity is compute."""
+
+    def __init__(self, bytes_sent: Callable[[], float]) -> None:
+        self._bytes_sent, self._bytes_before = bytes_sent, 0.0
+        self._totals = dict.fromkeys(ACTIVITIES, 0.0)
+        self._booked = dict.fromkeys(ACTIVITIES, 0.0)
+        self._intervals: list[tuple[float, list[float]]] = []
+        self._shortest_interval = 0.0
+        self._began: float | None = None
+        self._steps = 0
+
+    def book(self, activity: Activity, seconds: float) -> None:
+        self._booked[activity] += seconds
+
+    @contextmanager
+    def timing(self, activity: Activity) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.book(activity, time.monotonic() - began)
+
+    def end_interval(self, steps: int) -> None:
+        """The first lap builds the graph, and only starts the clock."""
+        began, self._began = self._began, time.monotonic()
+        booked, self._booked = self._booked, dict.fromkeys(ACTIVITIES, 0.0)
+        if began is None:
+            self._bytes_before = self._bytes_sent()
+            return
+        booked["compute"] = max(0.0, self._began - began - sum(booked.values()))
+        self._totals = {activity: self._totals[activity] + booked[activity] for activity in ACTIVITIES}
+        self._steps += steps
+        self._keep(time.time() - (self._began - began), list(booked.values()))
+        if len(self._intervals) > _MOST_INTERVALS:
+            # A long run gets coarser laps, not more of them.
+            intervals, self._intervals = self._intervals, []
+            self._shortest_interval = 2 * sum(self._totals.values()) / _MOST_INTERVALS
+            for interval in intervals:
+                self._keep(*interval)
+
+    def _keep(self, start: float, seconds: list[float]) -> None:
+        if self._intervals and sum(self._intervals[-1][1]) < self._shortest_interval:
+            start, earlier = self._intervals.pop()
+            seconds = [first + second for first, second in zip(earlier, seconds, strict=True)]
+        self._intervals.append((start, seconds))
+
+    @property
+    def timings(self) -> list[float]:
+        """In the order of TIMINGS."""
+        return [*self._totals.values(), self._bytes_sent() - self._bytes_before]
+
+    def timeline(self, rank: int, payload: Payload) -> Timeline:
+        return Timeline(
+            rank=rank,
+            steps=self._steps,
+            seconds=self._totals,
+            bytes_sent=round(self.timings[-1]),
+            intervals=[
+                Interval(start=start, seconds=tuple(round(part, 6) for part in seconds))
+                for start, seconds in self._intervals
+            ],
+            payload=payload,
+        )

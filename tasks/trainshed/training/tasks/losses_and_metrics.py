@@ -1,0 +1,74 @@
+"""Turns the recipe's `train.loss` and `train.metrics` into functions that score each sample."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from trainshed.config.recipe import Named
+from trainshed.config.settings import suggestion
+from trainshed.errors import InputError
+from trainshed.training.interfaces import Tensor
+from trainshed.training.user_code import find_function
+
+Measure = Callable[[Tensor, Tensor], Tensor]
+"""From labels and the model's output to a value for each label."""
+
+_ALIASES = {"mse": "mean_squared_error", "mae": "mean_absolute_error", "mape": "mean_absolute_percentage_error"}
+
+
+def measure(key: str, named: Named) -> Measure:
+    own = ":" in named.name
+    function = find_function(key, named.name) if own else _keras_function(key, named.name)
+    try:
+        inspect.signature(function).bind(None, None, **named.args)
+    except TypeError as error:
+        raise InputError(f"{key} '{named.name}': {error}. It is called as function(labels, output, **args).") from None
+
+    def scored(labels: Tensor, output: Tensor) -> Tensor:
+        arguments = (labels, output, {}) if own else _for_keras(function, labels, output)
+        values = tf.cast(function(*arguments[:2], **arguments[2] | named.args), tf.float32)
+        if values.shape.rank == labels.shape.rank + 1:
+            values = tf.reduce_mean(values, axis=-1)
+        if values.shape.rank != labels.shape.rank or not values.shape.is_compatible_with(labels.shape):
+            raise InputError(
+                f"{key} '{named.name}' gives the shape {values.shape} for labels of {labels.shape}. "
+                "Return one value for each label, not their mean."
+            )
+        return values
+
+    return scored
+
+
+def _keras_function(key: str, name: str) -> Callable[..., Any]:
+    modules = (keras.losses,) if key == "train.loss" else (keras.losses, keras.metrics)
+    known: dict[str, Callable[..., Any]] = {
+        name: function
+        for module in modules
+        for name, function in vars(module).items()
+        if inspect.isfunction(function) and name not in ("get", "serialize", "deserialize")
+    }
+    if found := known.get(_ALIASES.get(name, name)):
+        return found
+    raise InputError(
+        f"{key}: '{name}' is not one of Keras's functions that score each sample. "
+        f"{suggestion(name, [*known, *_ALIASES])} Or write module:function."
+    )
+
+
+def _for_keras(function: Callable[..., Any], labels: Tensor, output: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """Keras's functions each want their own form of labels, and silently misread logits as probabilities."""
+    logits = getattr(output, "_keras_logits", None)
+    parameters, scores = inspect.signature(function).parameters, tf.cast(output, tf.float32)
+    options: dict[str, Any] = {}
+    if "from_logits" in parameters:
+        scores, options = scores if logits is None else tf.cast(logits, tf.float32), {"from_logits": True}
+    elif "threshold" in parameters and logits is None:
+        scores = tf.sigmoid(scores)
+    if function.__name__.startswith("sparse_"):
+        return labels, scores, options
+    if output.shape[-1] == 1:
+        return tf.cast(labels, tf.float32)[..., None], scores, options
+    return tf.one_hot(labels, output.shape[-1]), scores, options

@@ -1,0 +1,90 @@
+"""A worker's part of the evaluate stage. Workers need no collectives here: the driver adds their sums."""
+
+import math
+from pathlib import Path
+
+from trainshed.data.loader.batches import open_batches
+from trainshed.data.shards.prepared import VOCABULARY
+from trainshed.errors import TrainshedError
+from trainshed.inference.export import gives_probabilities, save_model, weights_sha256
+from trainshed.inference.features import extracted
+from trainshed.inference.language_model import saved_language_model
+from trainshed.inference.row_writer import write_rows
+from trainshed.launch.heartbeat import Reporter
+from trainshed.launch.protocol import Job, Phase, WorkerResult
+from trainshed.runs.run import Run
+from trainshed.runs.snapshots import Snapshots
+from trainshed.runs.stage_results import ExportedModel
+from trainshed.store import Location
+from trainshed.store.lease import Lease
+from trainshed.store.records import StoredFile
+from trainshed.training.build import BuiltModel, build_model
+from trainshed.training.checkpoint.state import load_arrays, restore_model
+from trainshed.training.devices import configure_devices
+from trainshed.training.evaluator import Evaluator
+
+_SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
+
+
+def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
+    configure_devices(job)
+    reporter.phase = Phase.BUILDING
+    built, scratch = build_model(job), Path(job.scratch)
+    run, prepared, recipe = Run.open(job.run_uri), built.prepared, built.run.recipe
+    restore_trained(built, job)
+    reporter.started = True
+    lease, workers = Lease(run.folder, job.lease), len(job.peers)
+    sums: dict[str, float] = {}
+    features: list[StoredFile] = []
+    confusion: list[tuple[int, int, int]] = []
+    if "test" in prepared.manifest.splits:
+        batches = open_batches(prepared, "test", recipe, job.rank, workers, scratch)
+        evaluator = Evaluator(built.parts, batches, reporter)
+        sums = evaluator.sums(job.rank, workers)
+        confusion = [(*pair, count) for pair, count in evaluator.confusion.items()]
+        if run.recipe.features:
+            with reporter.during(Phase.SCORING):
+                share = batches.scoring(job.rank, workers, ids=True)
+                rows = extracted(built.parts, run.recipe.features, share, reporter.note_progress)
+                features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
+    if not all(map(math.isfinite, sums.values())):
+        raise TrainshedError(f"the test loss of step {job.snapshot} is not finite. Lower train.learning_rate.")
+    model = None
+    if job.rank == 0:
+        with reporter.during(Phase.SAVING):
+            model = _stage_model(built, run, lease, scratch / "model")
+    return WorkerResult(sums=sums, confusion=confusion, files=features, model=model)
+
+
+def restore_trained(built: BuiltModel, job: Job) -> None:
+    snapshots = Snapshots(built.run.folder)
+    assert job.snapshot is not None
+    snapshot = snapshots.read(job.snapshot)
+    arrays = load_arrays(snapshots.fetch(snapshot, Path(job.scratch)))
+    restore_model(built.model, built.prepared.folder.name, snapshot, arrays)
+
+
+def _stage_model(built: BuiltModel, run: Run, lease: Lease, folder: Path) -> ExportedModel:
+    """Leaves the model's files in the attempt's folder, for collect to publish."""
+    model, manifest = built.parts.publish(), built.prepared.manifest
+    save_model(model, folder)
+    built.parts.export(Location(str(folder)), None)
+    sampled = []
+    if manifest.is_text:
+        language = saved_language_model(folder, built.prepared.vocabulary, run.recipe.data.text)
+        sampled = language.sample([], _SAMPLED_SENTENCES, 1.0, run.recipe.seed, _SAMPLED_WORDS)
+        (built.prepared.folder / VOCABULARY).download(folder / VOCABULARY)
+    elif manifest.class_names:
+        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in manifest.class_names), encoding="utf-8")
+    lease.check()
+    files = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name = path.relative_to(folder).as_posix()
+        (run.attempt_folder / "model" / name).upload(path)
+        files.append(StoredFile(name=name, size=path.stat().st_size, sha256=Location(str(path)).sha256()))
+    return ExportedModel(
+        weights_sha256=weights_sha256(model),
+        model_files=files,
+        sampled_text=sampled,
+        gives_probabilities=gives_probabilities(model),
+    )

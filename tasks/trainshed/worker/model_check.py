@@ -1,0 +1,67 @@
+"""Builds a recipe's model and takes one step on stand-in data: `python -m trainshed.worker.model_check RUN NETWORK`."""
+
+import os
+import sys
+import traceback
+from pathlib import Path
+
+from trainshed.data.loader.batches import open_batches
+from trainshed.data.synthetic import DataUnavailable, synthetic_data
+from trainshed.errors import InputError, StoreError
+from trainshed.launch.protocol import VERDICT, Job, ModelVerdict
+from trainshed.runs.run import Run
+from trainshed.store.records import write_record
+from trainshed.worker.keras_import import load_keras
+
+
+def check(run: Run, scratch: Path, use_network: bool) -> str:
+    prepared = synthetic_data(run.recipe, scratch, use_network)
+    # Only now: loading TensorFlow is wasted if the data is out of sight.
+    load_keras()
+    from trainshed.training.build import build_model
+    from trainshed.training.chief import load_callback
+    from trainshed.training.devices import configure_devices
+    from trainshed.training.distributed.collectives import Collectives
+    from trainshed.training.distributed.sync import AllReduce
+    from trainshed.training.step import ControlFlags, Stepper
+
+    where = {"run_uri": run.folder.uri, "prepared_uri": prepared.folder.uri, "scratch": str(scratch)}
+    job = Job.model_validate(where | {"kind": "train", "lease": 0, "snapshot": None, "gpu": "none", "peers": [""]})
+    configure_devices(job)
+    collectives, built, recipe = Collectives(job), build_model(job), run.recipe
+    for callback in recipe.train.callbacks:
+        load_callback(callback)
+    if recipe.features:
+        built.parts.features([name for name in recipe.features.layers if name != recipe.features.label])
+    batches = open_batches(prepared, "train", recipe, 0, 1, scratch).training(range(recipe.train.accumulate))
+    _ = built.parts.update.variables
+    stepper = Stepper(
+        collectives, built.model, built.parts, AllReduce(collectives, recipe.sync), recipe, recipe.train.batch_size
+    )
+    stepper.take(0, batches, ControlFlags())
+    # A model that cannot be saved would fail only once all the training has been paid for.
+    built.parts.publish().save(scratch / "model.keras")
+    return f"{built.model.count_params():,} weights; it took a step on stand-in data of its input's shape"
+
+
+def main() -> None:
+    run = Run.open(sys.argv[1])
+    try:
+        verdict = ModelVerdict(outcome="passed", message=check(run, Path(run.store.uri), sys.argv[2] == "network"))
+    except (DataUnavailable, StoreError, MemoryError) as reason:
+        verdict = ModelVerdict(outcome="skipped", message=str(reason) or "this machine has too little memory")
+    except Exception as error:
+        missing = error if isinstance(error, ImportError) else error.__context__
+        if isinstance(missing, ImportError) and run.recipe.requirements:
+            verdict = ModelVerdict(outcome="skipped", message=f"its `requirements` are not installed here ({missing})")
+        elif isinstance(error, InputError):
+            verdict = ModelVerdict(outcome="refused", message=str(error))
+        else:
+            trace = "".join(traceback.format_exception(error, limit=-6)).rstrip()
+            verdict = ModelVerdict(outcome="refused", message=f"The model fails on its first batch.\n{trace}")
+    write_record(run.folder / VERDICT, verdict)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

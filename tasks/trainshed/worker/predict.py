@@ -1,0 +1,115 @@
+"""A worker's part of the predict stage."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.config.recipe import Text
+from trainshed.data.loader.batches import open_batches
+from trainshed.data.loader.sample_order import share
+from trainshed.data.loader.shard_cache import SAMPLE_ID, Columns
+from trainshed.data.shards.arrow_io import read_table
+from trainshed.data.shards.prepared import VOCABULARY, Manifest, Prepared
+from trainshed.errors import InputError
+from trainshed.inference.export import load_saved_model
+from trainshed.inference.features import extracted
+from trainshed.inference.language_model import LanguageModel, log_probabilities, saved_language_model
+from trainshed.inference.row_writer import write_rows
+from trainshed.launch.heartbeat import Reporter
+from trainshed.launch.protocol import Job, Phase, WorkerResult
+from trainshed.runs.result import PREDICTION
+from trainshed.runs.run import Run
+from trainshed.runs.stage_results import EvaluateResult, PrepareResult
+from trainshed.store import Location
+from trainshed.store.lease import Lease
+from trainshed.training.build import build_model
+from trainshed.training.devices import configure_devices
+from trainshed.worker.evaluate import restore_trained
+
+_SENTENCES_AT_ONCE = 2000
+
+
+def predict(job: Job, reporter: Reporter) -> WorkerResult:
+    configure_devices(job)
+    reporter.phase = Phase.BUILDING
+    run, trained, scratch = Run.open(job.run_uri), Run.open(job.trained_uri or ""), Path(job.scratch)
+    inputs, settings, workers = Prepared.open(Location(job.prepared_uri)), run.recipe.features, len(job.peers)
+    assert settings is not None
+    if inputs.manifest.is_text:
+        if settings.layers != (PREDICTION,):
+            raise InputError("Features are extracted from images and tables, and this is text. Leave --layers out.")
+        language = load_language_model(trained, run.recipe.data.text, scratch)
+        rows = _scored_sentences(language, inputs, job.rank, workers, reporter.note_progress)
+    else:
+        batches = open_batches(inputs, "test", run.recipe, job.rank, workers, scratch).scoring(
+            job.rank, workers, ids=True
+        )
+        if settings.layers == (PREDICTION,):
+            folder = trained.model_folder.local_folder(scratch)
+            squashed = trained.result_of(EvaluateResult).gives_probabilities
+            rows = _predictions(folder, squashed, inputs.manifest, batches, reporter.note_progress)
+        else:
+            # Only the builder knows the layers, and it needs what the run was trained from.
+            places = {
+                "prepared_uri": trained.result_of(PrepareResult).prepared,
+                "trained_uri": trained.trained_by().folder.uri,
+            }
+            built = build_model(job.model_copy(update=places))
+            restore_trained(built, job)
+            rows = extracted(built.parts, settings, batches, reporter.note_progress)
+    reporter.started = True
+    with reporter.during(Phase.SCORING):
+        files = write_rows(rows, run.folder / "output", settings.format, job.rank, Lease(run.folder, job.lease))
+    return WorkerResult(files=files)
+
+
+def load_language_model(trained: Run, text: Text, scratch: Path) -> LanguageModel:
+    folder = trained.model_folder.local_folder(scratch)
+    return saved_language_model(folder, (folder / VOCABULARY).read_bytes().decode().split("\n")[:-1], text)
+
+
+def _predictions(
+    folder: Path, squashed: bool, manifest: Manifest, batches: Iterable[Columns], note_progress: Callable[[], None]
+) -> Iterator[Columns]:
+    saved, wanted = load_saved_model(folder)
+    for batch in batches:
+        output = tf.nest.flatten(saved.serve(tf.cast(batch[manifest.input_name], wanted.dtype)))[0]
+        scores = np.asarray(output, np.float32).reshape(len(output), -1)
+        note_progress()
+        if manifest.columns["label"].dtype == "float32":
+            yield {SAMPLE_ID: batch[SAMPLE_ID], PREDICTION: scores[:, 0]}
+            continue
+        if scores.shape[1] == 1:
+            # One score serves two classes.
+            scores = np.concatenate([1 - scores if squashed else np.zeros_like(scores), scores], axis=1)
+        chosen = scores[:, : manifest.num_classes].argmax(axis=1)
+        names = dict(enumerate(manifest.class_names or ()))
+        yield {
+            SAMPLE_ID: batch[SAMPLE_ID],
+            PREDICTION: np.array([names.get(n, str(n)) for n in chosen.tolist()], object) if names else chosen,
+            "probabilities": np.exp(log_probabilities(scores)),
+        }
+
+
+def _scored_sentences(
+    language: LanguageModel, inputs: Prepared, rank: int, workers: int, note_progress: Callable[[], None]
+) -> Iterator[Columns]:
+    split, first = inputs.manifest.splits["test"], 0
+    own = share(split.rows, rank, workers)
+    for shard in split.shards:
+        rows = range(max(own.start - first, 0), min(own.stop - first, shard.rows))
+        first += shard.rows
+        if not rows:
+            continue
+        for batch in read_table(inputs.folder / shard.name).slice(rows.start, len(rows)).to_batches(_SENTENCES_AT_ONCE):
+            sentences = batch["tokens"].to_pylist()
+            totals = language.sentence_scores(sentences, note_progress)
+            counts = np.array([len(sentence) - bool(language.text.start) for sentence in sentences])
+            yield {
+                SAMPLE_ID: batch[SAMPLE_ID].to_numpy(zero_copy_only=False),
+                "tokens": counts,
+                "log_probability": totals.astype(np.float32),
+                "perplexity": np.exp(np.minimum(-totals / counts, 80)).astype(np.float32),
+            }

@@ -1,0 +1,24 @@
+"""A worker's part of the train stage: joins the other workers, builds the model and runs the loop."""
+
+from trainshed.launch.heartbeat import Reporter
+from trainshed.launch.protocol import Job, Phase, WorkerResult
+from trainshed.runs.run import Run
+from trainshed.training.build import build_model
+from trainshed.training.devices import configure_devices
+from trainshed.training.distributed.collectives import Collectives
+from trainshed.training.loop import Loop
+
+
+def train(job: Job, reporter: Reporter) -> WorkerResult:
+    configure_devices(job)
+    with reporter.during(Phase.JOINING):
+        # TensorFlow holds Python's lock while it waits for the others, so this is the last word until they come.
+        reporter.beat()
+        collectives = Collectives(job, Run.open(job.run_uri).recipe.sync.shared_memory)
+    # TensorFlow's server has just taken SIGTERM for itself.
+    reporter.catch_signals()
+    reporter.phase = Phase.BUILDING
+    loop = Loop(job, collectives, build_model(job), reporter)
+    loop.restore()
+    loop.run()
+    return WorkerResult()

@@ -1,0 +1,73 @@
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from PIL import Image
+
+from tests.support.data import encoded, pictures
+from trainshed.data.readers.caffe_datum import Datum, decode_datum, encode_datum
+from trainshed.data.readers.image_decoding import BadRecord, decode_image, recolored
+
+shapes = array_shapes(min_dims=3, max_dims=3, max_side=5)
+pixels = arrays(np.uint8, shapes) | arrays(np.float32, shapes, elements=st.floats(-9, 9, width=32))
+RED = np.full((8, 8, 3), (200, 30, 10), np.uint8)
+
+
+def test_a_datum_stores_planes():
+    datum = Datum(channels=2, height=1, width=3, data=bytes([1, 2, 3, 4, 5, 6]), label=7)
+    image, label = decode_datum(datum.SerializeToString())
+    assert (image.tolist(), label) == ([[[1, 4], [2, 5], [3, 6]]], 7)
+
+
+@given(pixels, st.integers(0, 1000))
+def test_datums_read_back(image, label):
+    decoded, found = decode_datum(encode_datum(image, label))
+    np.testing.assert_array_equal(decoded, image, strict=True)
+    assert found == label
+
+
+@given(st.sampled_from(["raw", "PNG", "JPEG"]), st.data())
+def test_a_damaged_datum_is_refused_or_is_an_image(kind, data):
+    image = pictures(1, (4, 4, 3))[0][0]
+    record = (
+        encode_datum(image, 1) if kind == "raw" else Datum(data=encoded(image, kind), encoded=True).SerializeToString()
+    )
+    place = data.draw(st.integers(0, len(record) - 1))
+    try:
+        decoded, _ = decode_datum(record[:place] + data.draw(st.binary(max_size=2)) + record[place + 1 :])
+    except BadRecord:
+        return
+    assert decoded.ndim == 3
+    assert decoded.size
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA"), ("BMP", "RGB"), ("GIF", "RGB")]
+)
+def test_every_colour_mode_becomes_rgb(kind, mode):
+    np.testing.assert_allclose(decode_image(encoded(RED, kind, mode)).astype(int), RED, atol=3)
+
+
+def test_a_jpeg_datum_is_bgr_and_turns_grey_by_its_true_colours():
+    bgr, _ = decode_datum(Datum(data=encoded(RED, "JPEG"), encoded=True).SerializeToString())
+    np.testing.assert_allclose(bgr[0, 0].astype(int), (10, 30, 200), atol=3)
+    assert abs(int(recolored(bgr, "bgr", "grey")[0, 0, 0]) - 79) <= 2
+
+
+def test_sixteen_bit_grey_is_scaled_not_clipped():
+    assert decode_image(encoded(np.array([[[0x1234], [0xFF00]]], np.uint16))).ravel().tolist() == [0x12, 0xFF]
+
+
+def test_a_photo_is_turned_upright():
+    buffer, tags = io.BytesIO(), Image.Exif()
+    tags[0x0112] = 6
+    Image.new("RGB", (6, 4)).save(buffer, "JPEG", exif=tags)
+    assert decode_image(buffer.getvalue()).shape == (6, 4, 3)
+
+
+def test_a_huge_image_is_refused_before_it_is_decoded():
+    with pytest.raises(BadRecord, match="pixels"):
+        decode_image(b"P5 9000 9000 255 ")

@@ -1,0 +1,73 @@
+"""Collecting: the quality gate, `latest` and MLflow."""
+
+import pytest
+
+from tests.support.projects import image_recipe
+from trainshed.runs.promotion import read_latest
+from trainshed.runs.run import Outcome
+from trainshed.runs.stage_results import EvaluateResult, TrainResult
+from trainshed.stages.collect import collect
+from trainshed.store.records import StoredFile
+
+
+@pytest.fixture
+def finish(spark, local_project, tmp_path):
+    """Trains for real, and takes the score that the test wants."""
+    project = local_project(**image_recipe(tmp_path, steps=2))
+
+    def collected(run_id, accuracy, settings):
+        run, weights = project.train(spark, run_id, settings).run, str(accuracy).encode()
+        (run.attempt_folder / "model/model.keras").write(weights)
+        model = {"weights_sha256": weights.hex(), "model_files": [StoredFile.of("model.keras", weights)]}
+        run.record("prepare", Outcome())
+        run.record("train", Outcome.of(TrainResult(steps=2, model_step=2)))
+        run.record(
+            "evaluate", Outcome.of(EvaluateResult(**model, test={"samples": 9, "loss": 1, "accuracy": accuracy}))
+        )
+        return run, collect(run)
+
+    return collected
+
+
+def test_only_a_model_that_passes_and_beats_the_latest_is_published(finish):
+    gate = {"gate": {"metric": "accuracy", "threshold": 0.5, "beat_latest": True}}
+    for run_id, accuracy, gate_failure, latest in (
+        ("a", 0.4, "misses the threshold of 0.5", None),
+        ("b", 0.5, None, "b"),
+        ("c", 0.7, None, "c"),
+        ("d", 0.7, "does not beat the 0.7 of run c", "c"),
+        ("c", 0.6, "does not beat the 0.7 of run c", "c"),
+    ):
+        run, result = finish(run_id, accuracy, gate)
+        assert (result.status, result.published) == ("succeeded", gate_failure is None)
+        assert gate_failure is None or gate_failure in result.declined
+        assert getattr(read_latest(run.store, "recipe"), "run_id", None) == latest
+        assert (run.model_folder / "model.keras").read() == str(accuracy).encode()
+        assert collect(run).published == result.published
+    assert (run.folder / "model/model.keras").read() == b"0.7"
+    assert not (run.store / "runs/d/model").children()
+
+
+def test_a_run_by_hand_without_a_gate_leaves_latest_alone(finish):
+    run, result = finish("a", 0.1, {})
+    assert result.published
+    assert read_latest(run.store, "recipe") is None
+
+
+def test_mlflow_gets_parameters_metrics_and_the_model_once(finish, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    from mlflow import MlflowClient
+
+    run, _ = finish("a", 0.75, {"mlflow.experiment": "trials"})
+    collect(run)
+    client = MlflowClient()
+    (tracked,) = client.search_runs([client.get_experiment_by_name("trials").experiment_id])
+    assert (tracked.info.run_name, tracked.info.status) == ("a", "FINISHED")
+    assert (tracked.data.params["train.batch_size"], tracked.data.metrics["test/accuracy"]) == ("32", 0.75)
+    assert [point.step for point in client.get_metric_history(tracked.info.run_id, "train/loss")] == [1, 2]
+    assert [file.path for file in client.list_artifacts(tracked.info.run_id, "model")] == [
+        "model/manifest.json",
+        "model/model.keras",
+    ]

@@ -1,0 +1,45 @@
+"""Runs the training loop inside the test's own process."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+from tests.support.commands import Project
+from trainshed.config.target import load_target
+from trainshed.launch.protocol import Job
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.snapshots import Snapshots
+from trainshed.stages.plan import make_plan
+from trainshed.stages.prepare.stage import prepare_data
+from trainshed.store.lease import hold_lease
+
+
+class LocalProject(Project):
+    """Trains as one worker inside the test's own process, which spares starting Spark and TensorFlow each time."""
+
+    def train(self, spark, run_id, overrides=None):
+        from trainshed.training.build import build_model
+        from trainshed.training.distributed.collectives import Collectives
+        from trainshed.training.loop import Loop
+
+        recipe = load_recipe(self.recipe, overrides)
+        plan = make_plan(recipe, load_target("local"), self.store, run_id, 1)
+        with hold_lease(plan.folder) as lease:
+            run = plan.begin()
+            newest = Snapshots(run.folder).newest_verified()
+            job = Job(
+                kind="train",
+                run_uri=run.folder.uri,
+                lease=lease.number,
+                prepared_uri=prepare_data(spark, recipe, self.store)[0].folder.uri,
+                snapshot=newest and newest.step,
+                gpu="none",
+                peers=["alone"],
+                scratch=str(self.recipe.parent),
+            )
+            built = build_model(job)
+            reporter = SimpleNamespace(during=lambda _: nullcontext(), note_progress=lambda: None, stop_requested=False)
+            reporter.send = lambda event: None
+            loop = Loop(job, Collectives(job), built, reporter)
+            loop.restore()
+            loop.run()
+        return built
