@@ -25,7 +25,7 @@ def _cost(target: Target, workers: int, seconds: float) -> str:
     return "unknown" if cost.unpriced else f"${cost.most * seconds / 3600:,.2f}"
 
 
-def _in_words(forecast: Forecast, workers: int, sync: Sync) -> str:
+def _describe_sync(forecast: Forecast, workers: int, sync: Sync) -> str:
     every = f" every {forecast.interval(workers, sync)}" if sync.mode != "allreduce" else ""
     return f"{sync.mode}{every}{', bfloat16' if sync.compression else ''} ({forecast.efficiency(workers, sync):.0%})"
 
@@ -47,7 +47,7 @@ def forecast_lines(recipe: Recipe, target: Target, workers: int, measured: Run, 
         seconds = steps * forecast.step_seconds(size, recipe.sync)
         figures = [f"{rows_each * size:,.0f}", f"{steps:,.0f}", str(timedelta(seconds=round(seconds)))]
         figures += [f"{forecast.efficiency(size, recipe.sync):.0%}", _cost(target, size, seconds)]
-        table.append([str(size), *figures, _in_words(forecast, size, forecast.advised(size))])
+        table.append([str(size), *figures, _describe_sync(forecast, size, forecast.advised(size))])
     other = (
         []
         if measured.target.name == target.name

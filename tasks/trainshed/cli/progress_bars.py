@@ -1,4 +1,4 @@
-"""Shows the lines of training's progress as bars, on a terminal."""
+"""Shows training's progress lines as bars, on a terminal."""
 
 import logging
 import os

@@ -35,7 +35,7 @@ def run(
 def start(
     recipe: Recipe, target: Target, store: Location, run_id: str | None, workers: int, airflow: bool = False
 ) -> Location:
-    """Sees a run through, and gives its folder."""
+    """Runs a recipe to its end, and returns the run's folder."""
     run_id = new_run_id(recipe.name) if run_id is None else run_id
     folder = run_folder(store, run_id)
     if target.kind == "local":

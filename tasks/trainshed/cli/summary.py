@@ -1,4 +1,4 @@
-"""A run's result in words."""
+"""Formats a run's result, and tables, for the terminal."""
 
 from collections.abc import Iterator, Sequence
 

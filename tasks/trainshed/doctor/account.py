@@ -23,7 +23,7 @@ def _asked(subject: str, remedy: str, ask: Callable[[], str]) -> Finding:
         return Finding(subject, "ok", ask())
     except ClientError as error:
         code, call = error.response["Error"].get("Code"), error.operation_name
-        # A run needs less than these checks do, so a refusal to look proves nothing.
+        # A run needs fewer permissions than these checks do, so a denied check proves nothing.
         if code in _DENIED and subject not in ("credentials", "EMR"):
             return Finding(subject, "unknown", f"These credentials may not call {call}. Ask an administrator to look.")
         return Finding(subject, "FAILED", f"{call} answers {code}. {remedy}")

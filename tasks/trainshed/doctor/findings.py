@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The type in which `trainshed doctor` reports its checks."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     subject: str
     state: Literal["ok", "FAILED", "unknown"]
     text: str

@@ -1,4 +1,4 @@
-"""Calls to the EMR API that outlast throttling, and never repeat a request that may have taken effect."""
+"""Calls to the EMR API that retry when throttled, and never repeat a request that may have taken effect."""
 
 import logging
 import random
@@ -26,14 +26,16 @@ Document = dict[str, Any]
 
 
 class Unavailable(TrainshedError):
-    """EMR gave no usable answer. The request may have taken effect, so look before sending it again."""
+    """Raised when EMR gives no usable answer. The request may have taken effect, so check before resending it."""
 
 
 class Refused(TrainshedError):
-    """EMR answered, and said no."""
+    """Raised when EMR answers a request with an error that is neither throttling nor transient."""
 
 
 class Emr:
+    """An EMR client that retries throttled and transient failures with backoff."""
+
     def __init__(self, client: Any, poll_seconds: float) -> None:
         """`client` is a boto3 client made with CLIENT_CONFIG. No pause between tries exceeds `poll_seconds`."""
         self._client, self._poll_seconds = client, poll_seconds
@@ -66,7 +68,7 @@ class Emr:
         raise Unavailable(f"EMR did not answer {operation}: {problem}")
 
     def _listed(self, operation: str, key: str, **request: Any) -> Iterator[Document]:
-        """Pages by hand, so that a throttled page is asked for again and not the whole listing."""
+        """Yields every item of a listing. Pages by hand, so that throttling repeats one page and not all of them."""
         while True:
             page = self.call(operation, **request)
             yield from page.get(key, ())
@@ -75,7 +77,7 @@ class Emr:
             request["Marker"] = page["Marker"]
 
     def clusters(self, **filters: Any) -> list[Document]:
-        """Oldest first."""
+        """Returns the clusters that match the filters, oldest first."""
         return sorted(self._listed("list_clusters", "Clusters", **filters), key=created_at)
 
     def cluster(self, cluster_id: str) -> Document:
@@ -83,7 +85,7 @@ class Emr:
         return cluster
 
     def steps(self, cluster_id: str) -> list[Document]:
-        """Newest first."""
+        """Returns the cluster's steps, newest first."""
         return list(self._listed("list_steps", "Steps", ClusterId=cluster_id))
 
     def step(self, cluster_id: str, step_id: str) -> Document:

@@ -1,4 +1,4 @@
-"""Finds out why a cluster or a step failed, in words that are worth putting into a task's log."""
+"""Explains why a cluster or a step failed, for the task's log."""
 
 import gzip
 import logging
@@ -15,7 +15,7 @@ from trainshed.store import Location
 
 _TAIL_LINES = 30
 _ERROR_LINES = 5
-# In cluster mode, the driver's.
+# In cluster mode, the first container runs the driver.
 _FIRST_CONTAINER = r"container_\w+_000001"
 
 log = logging.getLogger(__name__)
@@ -45,12 +45,15 @@ def _lines(file: Location) -> Iterator[str]:
 
 
 def _tail(file: Location) -> str:
-    """Without Java's stack frames, which would crowd out the rest."""
+    """Returns the last lines of a log, without Java's stack frames, which would crowd out the rest."""
     return "".join(deque((line for line in _lines(file) if not line.startswith("\tat ")), _TAIL_LINES)).strip()
 
 
-def _quoted(folder: Location, pattern: str) -> str:
-    """The end of the last log that matches and says anything. A missing log must not hide the failure itself."""
+def _quote_log(folder: Location, pattern: str) -> str:
+    """Quotes the end of the last non-empty log that matches.
+
+    Returns "" if none can be read, because a missing log must not hide the failure itself.
+    """
     try:
         for file in reversed(folder.walk()):
             if re.fullmatch(pattern, folder.relative(file)) and (text := _tail(Location(file.uri))):
@@ -70,14 +73,14 @@ def cluster_cause(cluster: Document, run_folder: Location) -> str:
         return summary
     logs = log_folder(run_folder) / cluster["Id"]
     return summary + (
-        _quoted(bootstrap_reports(run_folder) / cluster["Id"], r".*")
-        or _quoted(logs / "node", r"[^/]+/bootstrap-actions/\d+/stderr(\.gz)?")
+        _quote_log(bootstrap_reports(run_folder) / cluster["Id"], r".*")
+        or _quote_log(logs / "node", r"[^/]+/bootstrap-actions/\d+/stderr(\.gz)?")
         or _where_logs_go(logs)
     )
 
 
 def _errors_in(folder: Location) -> str:
-    """The first errors in the application master's log, which name the executors that failed, and why."""
+    """Quotes the first errors in the application master's log, which say which executors failed, and why."""
     with suppress(TrainshedError, OSError, EOFError):
         for file in folder.walk():
             if re.fullmatch(rf"{_FIRST_CONTAINER}/stderr(\.gz)?", folder.relative(file)):
@@ -87,11 +90,11 @@ def _errors_in(folder: Location) -> str:
 
 
 def step_cause(cluster_id: str, step: Document, run_folder: Location) -> str:
-    """For a step whose driver could not say what went wrong."""
+    """Explains a failed step from EMR's status and logs, for when its driver could not record the cause."""
     logs = log_folder(run_folder) / cluster_id
     summary = f"The step '{step['Name']}' ({step['Id']}) ended as {state_of(step)} ({reason_text(step)})."
-    quotes = _quoted(logs / "steps" / step["Id"], r"stderr(\.gz)?")
+    quotes = _quote_log(logs / "steps" / step["Id"], r"stderr(\.gz)?")
     if application := re.search(r"application_\d+_\d+", quotes):
         containers = logs / "containers" / application[0]
-        quotes += _quoted(containers, rf"{_FIRST_CONTAINER}/stdout(\.gz)?") + _errors_in(containers)
+        quotes += _quote_log(containers, rf"{_FIRST_CONTAINER}/stdout(\.gz)?") + _errors_in(containers)
     return summary + (quotes or _where_logs_go(logs))

@@ -1,6 +1,6 @@
 """Runs a stage on the run's one cluster.
 
-EMR's listings are the only state: each move looks before it acts, so any task can be killed and tried again.
+EMR's listings are the only state: each action checks them first, so any task can be killed and retried.
 """
 
 import logging
@@ -25,13 +25,16 @@ from trainshed.store import Location
 
 _STARTING = ("STARTING", "BOOTSTRAPPING")
 _UNFINISHED = ("PENDING", "RUNNING", "CANCEL_PENDING")
-_BAD_LUCK = ("INSTANCE_FAILURE", "INTERNAL_ERROR", "INSTANCE_FLEET_TIMEOUT")
+_TRANSIENT_REASONS = ("INSTANCE_FAILURE", "INTERNAL_ERROR", "INSTANCE_FLEET_TIMEOUT")
 
 log = logging.getLogger(__name__)
 
 
 class ClusterLost(TrainshedError):
-    """Through no fault of the job. The next try goes on from the last snapshot, on a new cluster."""
+    """Raised when a cluster or its nodes are lost through no fault of the job.
+
+    The next try resumes from the last snapshot, on a new cluster.
+    """
 
 
 class Watch(Settings):
@@ -42,12 +45,12 @@ class Watch(Settings):
     ready_by: float
     deadline: float
     overdue: str
-    """What to say if the deadline passes."""
+    """The error message for a missed deadline."""
     log_sizes: dict[str, int] = Field(default_factory=dict)
-    """How much of the workers' logs was there before."""
+    """The size of each worker's log when the wait began, so that only new lines are relayed."""
 
     def progress(self, emr: Emr) -> str | None:
-        """None once there is nothing left to wait for."""
+        """Describes what is still being waited for, or returns None once the wait is over."""
         cluster = state_of(emr.cluster(self.cluster_id))
         if cluster in _STARTING:
             return f"Cluster {self.cluster_id} is {cluster.lower()}" if time.time() < self.ready_by else None
@@ -59,22 +62,27 @@ class Watch(Settings):
 
 @dataclass(frozen=True)
 class Lifecycle:
+    """Finds or creates a run's cluster, adds its steps, and explains how they ended."""
+
     emr: Emr
     run: Run
     since: datetime
-    """When the run was planned. Clusters that ended before then neither count nor explain anything."""
+    """When the run was planned. Ended clusters from before then are ignored."""
 
     @property
     def _limits(self) -> Limits:
         return self.run.target.profile.limits
 
     def start_cluster(self) -> Watch:
-        cluster = self._the_cluster()
+        cluster = self._find_or_create_cluster()
         return self._watch(cluster, self._ready_by(cluster), self._too_slow(cluster))
 
     def start_step(self, stage: str) -> Watch:
-        """A cluster runs each stage once. Whatever became of that step is the stage's result."""
-        cluster, sizes = self._the_cluster(), log_sizes(self.run.folder)
+        """Adds the stage's step to the cluster, or rejoins it if it is already there.
+
+        A cluster runs each stage once, so whatever became of that step is the stage's result.
+        """
+        cluster, sizes = self._find_or_create_cluster(), log_sizes(self.run.folder)
         step = next((step for step in self.emr.steps(cluster["Id"]) if step["Name"] == stage), None)
         if step:
             log.info("Rejoined step %s (%s)", stage, step["Id"])
@@ -86,7 +94,7 @@ class Lifecycle:
         return watch.model_copy(update={"step_id": step["Id"], "log_sizes": sizes})
 
     def conclude(self, watch: Watch) -> None:
-        """Returns only if what was waited for has succeeded."""
+        """Checks the outcome of a wait, and raises unless the step succeeded or the cluster is ready."""
         step = self.emr.step(watch.cluster_id, watch.step_id) if watch.step_id else None
         if step and state_of(step) == "COMPLETED":
             outcome = self.run.outcome(step["Name"])
@@ -130,7 +138,7 @@ class Lifecycle:
         number, uri = self.run.attempt.number, self.run.folder.uri
         return [cluster for cluster in self.emr.clusters(**filters) if attempt_in(cluster["Name"], uri) == number]
 
-    def _the_cluster(self) -> Document:
+    def _find_or_create_cluster(self) -> Document:
         if live := self._listed(ClusterStates=LIVE_STATES):
             # A listing that lagged behind a lost reply can leave two. Only the oldest is ever given steps.
             for twin in live[1:]:
@@ -166,7 +174,7 @@ class Lifecycle:
         return self.emr.cluster(cluster_id)
 
     def _add_step(self, cluster_id: str, stage: str) -> Document:
-        # What a step on an earlier cluster recorded must not pass for this one's result.
+        # What a step on an earlier cluster recorded must not be taken for this one's result.
         self.run.forget(stage)
         try:
             reply = self.emr.call(
@@ -203,12 +211,15 @@ class Lifecycle:
         )
         return [node for node, end in ends if end is None or end.timestamp() >= created_at(step)]
 
-    def _given_up(self, cluster_id: str) -> Location:
+    def _given_up_marker(self, cluster_id: str) -> Location:
         return self.run.attempt_folder / "given-up" / cluster_id
 
     def _give_up(self, cluster_id: str) -> None:
-        """EMR reports our own termination like a user's, which must end the run. The marker tells them apart."""
-        self._given_up(cluster_id).write(b"")
+        """Terminates a cluster and leaves a marker, so that it counts as lost and can be replaced.
+
+        Without the marker, EMR's report would look like a user's termination, which must end the run.
+        """
+        self._given_up_marker(cluster_id).write(b"")
         self.emr.terminate(cluster_id)
 
     def _why_it_ended(self, cluster: Document) -> TrainshedError:
@@ -217,6 +228,6 @@ class Lifecycle:
             return TrainshedError(self._too_old(cluster))
         cause = cluster_cause(cluster, self.run.folder)
         idled = "auto-termination" in reason_text(cluster).lower()
-        if reason_code(cluster) in _BAD_LUCK or idled or self._given_up(cluster["Id"]).is_file():
+        if reason_code(cluster) in _TRANSIENT_REASONS or idled or self._given_up_marker(cluster["Id"]).is_file():
             return ClusterLost(cause)
         return TrainshedError(cause)

@@ -1,4 +1,4 @@
-"""The names and tags by which a cluster is found again. Listings show names only, so a name says whose it is."""
+"""The names and tags by which a cluster is found again. Listings show no tags, so the name identifies the run."""
 
 import hashlib
 
@@ -17,6 +17,6 @@ def cluster_name(run_uri: str, attempt: int) -> str:
 
 
 def attempt_in(name: str, run_uri: str) -> int | None:
-    """None for a cluster that does not belong to this run."""
+    """Returns the attempt number in a cluster's name, or None if the cluster does not belong to this run."""
     number = name.removeprefix(_stem(run_uri))
     return int(number) if number != name and number.isdecimal() else None

@@ -1,4 +1,4 @@
-"""The files that a cluster's nodes install from: the bootstrap scripts, and this very package as a wheel."""
+"""The files that a cluster's nodes install from: the bootstrap scripts, and this package as a wheel."""
 
 import base64
 import hashlib
@@ -32,7 +32,10 @@ def _record_line(name: str, data: bytes) -> str:
 
 
 def package_wheel() -> tuple[str, bytes]:
-    """Packs the files that are running now, so it needs no source tree and no build tools."""
+    """Returns the file name and the bytes of a wheel of this package.
+
+    It packs the files that are running, so it needs no source tree and no build tools.
+    """
     files = {
         path.relative_to(PACKAGE_FOLDER.parent).as_posix(): path.read_bytes()
         for path in sorted(PACKAGE_FOLDER.rglob("*"))
@@ -76,6 +79,8 @@ def _own_actions(profile: EmrProfile) -> dict[str, bytes]:
 
 @dataclass(frozen=True)
 class NodeFiles:
+    """The files to upload for a cluster's nodes, by name."""
+
     files: dict[str, bytes]
 
     @classmethod
@@ -88,7 +93,10 @@ class NodeFiles:
         return cls(files | dict([package_wheel()]) | _own_actions(profile))
 
     def folder(self, store: Location) -> Location:
-        """Named by content, so that a later run never changes what a running cluster's new nodes install."""
+        """Returns the files' folder in the store.
+
+        It is named by content, so that a later run never changes what a running cluster's new nodes install.
+        """
         return store / "nodes" / _digest(self.files)
 
     def upload(self, store: Location) -> None:

@@ -1,4 +1,4 @@
-"""Everything about an EMR run that can be settled before a cluster costs money."""
+"""Checks and freezes an EMR run's requests, before a cluster costs money."""
 
 import logging
 import re
@@ -20,13 +20,13 @@ log = logging.getLogger(__name__)
 
 
 def inputs_of(recipe: Recipe) -> dict[str, tuple[str, ...]]:
-    """By recipe key, all that the nodes must read."""
+    """Returns the URIs that the nodes must read, by recipe key."""
     single = {"data.vocab": recipe.data.vocab, "train.init_from": recipe.train.init_from}
     splits = {f"data.{split}": sources for split, sources in recipe.data.splits.items()}
     return splits | {key: (uri,) for key, uri in single.items() if uri}
 
 
-def _check_reach(recipe: Recipe, store: Location) -> None:
+def _check_reachable(recipe: Recipe, store: Location) -> None:
     if store.scheme != "s3":
         raise InputError(
             f"An EMR cluster cannot keep a run in {store}. Give a store on S3, such as --store s3://BUCKET/trainshed, "
@@ -47,9 +47,9 @@ def _check_reach(recipe: Recipe, store: Location) -> None:
 def checked_requests(
     recipe: Recipe, target: Target, workers: int, run_folder: Location, attempt: int = 1
 ) -> tuple[Requests, NodeFiles]:
-    """Needs no account and no network."""
+    """Builds and validates a run's EMR requests and node files. Needs no account and no network."""
     store = run_folder.parent.parent
-    _check_reach(recipe, store)
+    _check_reachable(recipe, store)
     files = NodeFiles.gather(recipe, target.profile)
     requests = build_requests(target, workers, run_folder, attempt, files.folder(store))
     problems = problems_in("RunJobFlow", requests.job_flow)

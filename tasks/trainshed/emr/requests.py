@@ -49,7 +49,10 @@ _PROMPT_LOGS = Configuration(Classification="yarn-site", Properties={"yarn.emr.l
 
 
 class Requests(Versioned):
-    """Frozen when a run is planned, so that a replacement cluster is the same as the first."""
+    """A run's RunJobFlow request and steps.
+
+    They are frozen when the run is planned, so that a replacement cluster is the same as the first.
+    """
 
     format: int = 1
     job_flow: Document
@@ -60,7 +63,7 @@ class Requests(Versioned):
 
 
 def bootstrap_reports(run_folder: Location) -> Location:
-    """A node whose bootstrap fails puts its log here, under its cluster's id."""
+    """Returns the folder where a node whose bootstrap fails puts its log, under its cluster's id."""
     return run_folder / "emr" / "bootstrap"
 
 
@@ -73,7 +76,7 @@ def lifetime_minutes(profile: EmrProfile) -> int:
 
 
 def _configurations(entries: Iterable[Configuration]) -> list[Document]:
-    """One entry for each classification, since EMR refuses a second. Later properties win."""
+    """Merges the entries into one for each classification, since EMR refuses a second. Later properties win."""
     by_name: dict[str, list[Configuration]] = {}
     for entry in entries:
         by_name.setdefault(entry.Classification, []).append(entry)
@@ -135,7 +138,7 @@ def _fleets(profile: EmrProfile, nodes: int) -> Document:
 
 def _instances(profile: EmrProfile, nodes: int) -> Document:
     instances = (_fleets if profile.uses_fleets else _groups)(profile, nodes)
-    # Protection would defeat the teardown, the sweeper and the lifetime alike.
+    # Termination protection would defeat the teardown, the sweeper and the lifetime alike.
     instances |= {"KeepJobFlowAliveWhenNoSteps": True, "TerminationProtected": False}
     optional = {"Ec2KeyName": profile.key_name}
     if groups := profile.security_groups:

@@ -1,4 +1,4 @@
-"""A planned cluster in words, for `trainshed plan`."""
+"""Describes a planned cluster, for `trainshed plan`."""
 
 import shlex
 

@@ -1,4 +1,4 @@
-"""Ends clusters. Nothing here reads the store, so a broken store cannot keep a cluster alive."""
+"""Terminates clusters. Nothing here reads the store, so a broken store cannot keep a cluster alive."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def _terminate_each(emr: Emr, clusters: Iterable[Document]) -> list[str]:
-    """One cluster that cannot be ended does not save the others."""
+    """Terminates the clusters and returns their ids. A failure is raised only after all have been tried."""
     ended, problems = [], []
     for cluster in clusters:
         try:
@@ -36,7 +36,10 @@ def _live_clusters(emr: Emr, run_uri: str, attempts: range) -> list[Document]:
 
 
 def end_clusters(emr: Emr, run_uri: str, attempt: int, poll_seconds: float, tries: int = 5) -> list[str]:
-    """Ends those of this attempt and of earlier ones. A later attempt has its own teardown."""
+    """Terminates the run's clusters of this attempt and earlier ones, and returns their ids.
+
+    A later attempt has its own teardown.
+    """
     attempts = range(1, attempt + 1)
     ended = _terminate_each(emr, _live_clusters(emr, run_uri, attempts))
     # A request to terminate is accepted even if it will not be carried out, so only the listing counts.
@@ -57,6 +60,6 @@ def _has_expired(emr: Emr, listed: Document, now: float) -> bool:
 
 
 def reap_clusters(emr: Emr, now: float) -> list[str]:
-    """Ends the clusters that bear our name and our tags, and have outlived the lifetime in those tags."""
+    """Terminates the clusters that have trainshed's name and tags, and have outlived the lifetime in those tags."""
     live = emr.clusters(ClusterStates=LIVE_STATES)
     return _terminate_each(emr, (cluster for cluster in live if _has_expired(emr, cluster, now)))

@@ -25,12 +25,12 @@ def _model() -> Any:
 
 
 def problems_in(operation: str, request: Document) -> list[str]:
-    """Why EMR would refuse the request. `operation` is spelled as in the API, such as RunJobFlow."""
+    """Returns the reasons why EMR would refuse the request. `operation` is the API's name, such as RunJobFlow."""
     shape = _model().operation_model(operation).input_shape
     report = ParamValidator().validate(request, shape)
     if report.has_errors():
         return list(report.generate_report().splitlines())
-    problems = [*_beyond_the_model(shape, request, operation), *_in_steps(request.get("Steps", []))]
+    problems = [*_limit_violations(shape, request, operation), *_in_steps(request.get("Steps", []))]
     if operation == "RunJobFlow":
         problems += [*_in_cluster(request), *_in_instances(request["Instances"]), *_in_tags(request.get("Tags", []))]
     if len(request.get("JobFlowIds", ())) > MAX_CLUSTERS_PER_TERMINATION:
@@ -38,8 +38,8 @@ def problems_in(operation: str, request: Document) -> list[str]:
     return problems
 
 
-def _beyond_the_model(shape: Any, value: Any, path: str) -> Iterator[str]:
-    """The model states maximums and choices too, but botocore's own validator ignores them."""
+def _limit_violations(shape: Any, value: Any, path: str) -> Iterator[str]:
+    """Yields violations of the model's maximums and enums, which botocore's own validator ignores."""
     size = len(value) if isinstance(value, str | list) else value
     if "max" in shape.metadata and isinstance(size, int | float) and size > shape.metadata["max"]:
         yield f"{path} is too large: {size}, where {shape.metadata['max']} is the most"
@@ -47,10 +47,10 @@ def _beyond_the_model(shape: Any, value: Any, path: str) -> Iterator[str]:
         yield f"{path} is '{value}', and must be one of {', '.join(shape.metadata['enum'])}"
     if shape.type_name == "structure":
         for name, member in value.items():
-            yield from _beyond_the_model(shape.members[name], member, f"{path}.{name}")
+            yield from _limit_violations(shape.members[name], member, f"{path}.{name}")
     elif shape.type_name == "list":
         for index, item in enumerate(value):
-            yield from _beyond_the_model(shape.member, item, f"{path}[{index}]")
+            yield from _limit_violations(shape.member, item, f"{path}[{index}]")
 
 
 def _in_steps(steps: list[Document]) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""The DAGs. Nothing else in the package imports Airflow, and this file must not."""
+"""The Airflow DAGs. Nothing else in the package imports Airflow, and this file must not."""

@@ -21,13 +21,16 @@ def check() -> None:
 
 
 def request() -> None:
-    """Also interrupts the main thread, where a local stage has its own handler that lets the workers save."""
+    """Cancels the run and interrupts the main thread, where a local stage's own handler lets the workers save."""
     _requested.set()
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
 def on_interrupt(*_: object) -> None:
-    """An exception raised inside Airflow's own code would end the DAG run without its teardown."""
+    """Handles SIGINT: cancels the run, but raises only inside `interruptible`.
+
+    An exception raised inside Airflow's own code would end the DAG run without its teardown.
+    """
     _requested.set()
     if _safe_to_raise.is_set():
         _safe_to_raise.clear()

@@ -37,13 +37,28 @@ def recipe_dag(
     deferrable: bool = True,
     **dag_options: Any,
 ) -> DAG:
-    """The DAG `trainshed_<name>` for a recipe's file or bundled name.
+    """Builds the Airflow DAG that trains a recipe, on the recipe's schedule or when triggered.
 
     Args:
+        recipe: The path of a recipe file, or a bundled recipe's name.
         overrides: Recipe keys and their values, as with `--set`.
         targets: What the trigger form offers besides `schedule.target`. The default is `gpu`, `gpu-spot` and `cpu`.
         deferrable: Wait for EMR in the triggerer. Turn it off where none runs.
         dag_options: Passed to Airflow's `DAG`, such as `start_date`, `catchup` or `on_failure_callback`.
+            `dagrun_timeout` is refused, because Airflow skips the teardown after it.
+
+    Returns:
+        The DAG `trainshed_<name>`, where `<name>` is the recipe's.
+
+    Example:
+        In a DAG file beside `news.yaml`. Airflow skips a file that lacks the words "airflow" and "dag".
+
+            # The Airflow DAG of the news model.
+            from pathlib import Path
+
+            from trainshed.orchestration.dag import recipe_dag
+
+            recipe_dag(Path(__file__).with_name("news.yaml"), targets=["gpu-spot"])
     """
     loaded = load_recipe(recipe, overrides)
     schedule = loaded.schedule
@@ -80,10 +95,10 @@ def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
     profiles = [target.emr for target in pipeline.targets if target.emr]
     # A lost reply is looked up on the next try, and EMR's listings must have caught up by then.
     delay = timedelta(seconds=max((profile.poll_seconds for profile in profiles), default=_LOCAL_RETRY_SECONDS))
-    usual: dict[str, Any] = {"retries": _RETRIES, "retry_delay": delay}
-    patient: dict[str, Any] = usual | {"retries": _TEARDOWN_RETRIES}
+    task_options: dict[str, Any] = {"retries": _RETRIES, "retry_delay": delay}
+    teardown_options: dict[str, Any] = task_options | {"retries": _TEARDOWN_RETRIES}
     # A retry is also how a lost cluster is replaced. The lifecycle counts the clusters itself.
-    on_cluster: dict[str, Any] = usual | {
+    on_cluster: dict[str, Any] = task_options | {
         "retries": _RETRIES + max((profile.limits.replacements + 1 for profile in profiles), default=0),
         "deferrable": pipeline.deferrable,
     }
@@ -100,34 +115,50 @@ def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
     }
     with DAG(**defaults | dag_options) as dag:
         # The setup makes nothing that needs tearing down, because Airflow skips the teardown of a failed setup.
-        plan = operators.Plan(task_id=operators.PLAN, pipeline=pipeline, **usual)
+        plan = operators.Plan(task_id=operators.PLAN, pipeline=pipeline, **task_options)
         plan.is_setup = True
         create = operators.Stage(task_id="create_cluster", stage=CLUSTER_STAGES[0], cluster_only=True, **on_cluster)
         stages = [operators.Stage(task_id=stage, stage=stage, **on_cluster) for stage in CLUSTER_STAGES]
-        terminate = operators.TerminateCluster(task_id=operators.TERMINATE, **patient)
+        terminate = operators.TerminateCluster(task_id=operators.TERMINATE, **teardown_options)
         announce = AssetAlias(f"trainshed_{recipe.name}_model") if scheduled else None
-        collect = operators.Collect(task_id=operators.COLLECT, announce=announce, **patient)
+        collect = operators.Collect(task_id=operators.COLLECT, announce=announce, **teardown_options)
         verdict = operators.Verdict(task_id=operators.VERDICT, retries=0)
         chain(plan, create, *stages, [terminate, collect], verdict)
         # Marking a run as failed skips all but the teardowns, and a skipped leaf would turn the run green.
         for task in (terminate, collect, verdict):
             task.as_teardown(setups=plan, on_failure_fail_dagrun=task is verdict)
-        # By a teardown's own rule it would be skipped with `plan`, when a run is marked as failed while it is queued.
+        # A teardown's default rule would skip the verdict with `plan`, when a queued run is marked as failed.
         verdict.trigger_rule = TriggerRule.ALL_DONE
     return dag
 
 
 def _valid_targets() -> Iterator[Target]:
-    """One broken file must not take the sweeper down with it."""
+    """Yields the known targets, skipping invalid ones, so that one broken file cannot break the sweeper."""
     for name in target_names():
         try:
             yield load_target(name)
         except InputError as error:
-            log.warning("The sweeper passes over the target '%s': %s", name, error)
+            log.warning("The sweeper skips the target '%s': %s", name, error)
 
 
 def sweeper_dag(targets: Iterable[str] | None = None, **dag_options: Any) -> DAG:
-    """The DAG `trainshed_sweeper`, which looks wherever the given targets, or all known ones, create clusters."""
+    """Builds the Airflow DAG that terminates trainshed's EMR clusters once they have outlived their lifetime.
+
+    Args:
+        targets: The targets whose Regions and connections are searched. The default is every known target.
+        dag_options: Passed to Airflow's `DAG`, such as `schedule`, which is every 30 minutes by default.
+
+    Returns:
+        The DAG `trainshed_sweeper`, with one task for each pair of Region and connection.
+
+    Example:
+        In a DAG file:
+
+            # The Airflow DAG that terminates expired clusters, every hour.
+            from trainshed.orchestration.dag import sweeper_dag
+
+            sweeper_dag(["gpu", "gpu-spot"], schedule="0 * * * *")
+    """
     profiles = [target.emr for target in (map(load_target, targets) if targets else _valid_targets()) if target.emr]
     places = {(profile.region, profile.connection): EmrAccess.of(profile) for profile in profiles}
     defaults: dict[str, Any] = {

@@ -9,7 +9,7 @@ from trainshed.orchestration.run_handle import EmrAccess
 
 
 class NoRegion(InputError):
-    """Neither the profile nor the machine names a Region."""
+    """Raised when neither the profile nor the machine names a Region."""
 
 
 def connect(access: EmrAccess) -> Emr:

@@ -10,8 +10,8 @@ from trainshed.runs.result import REPORT
 from trainshed.store import Location
 
 
-class _RememberedLink(BaseOperatorLink):
-    """Airflow shows whatever address the task has left under the link's XCom key."""
+class _XComLink(BaseOperatorLink):
+    """A link to the address that the task pushed under the link's XCom key."""
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         from airflow.sdk.execution_time.xcom import XCom
@@ -19,15 +19,21 @@ class _RememberedLink(BaseOperatorLink):
         return str(XCom.get_value(key=self.xcom_key, ti_key=ti_key) or "")
 
 
-class ClusterLink(_RememberedLink):
+class ClusterLink(_XComLink):
+    """Links to the cluster in the EMR console."""
+
     name = "EMR cluster"
 
 
-class LogsLink(_RememberedLink):
+class LogsLink(_XComLink):
+    """Links to the folder of the workers' logs."""
+
     name = "Workers' logs"
 
 
-class ReportLink(_RememberedLink):
+class ReportLink(_XComLink):
+    """Links to the run's report."""
+
     name = "Report"
 
 

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Killed(Interrupted):
-    """Airflow is ending the task's process, which says nothing against another try."""
+    """Raised when Airflow kills the task's process. The task may still be retried."""
 
 
 def handle_in(context: Context) -> RunHandle:
@@ -50,8 +50,8 @@ def _is_retryable(error: Exception) -> bool:
 
 
 @contextmanager
-def _judged(context: Context, handle: RunHandle | None = None, stage: str = "") -> Iterator[None]:
-    """Lets Airflow retry only what another try can cure, and records a stage's final failure."""
+def _retry_or_fail(context: Context, handle: RunHandle | None = None, stage: str = "") -> Iterator[None]:
+    """Lets Airflow retry only errors that may be transient, and records a stage's final failure."""
     try:
         yield
     except Exception as error:
@@ -88,13 +88,15 @@ def _form(context: Context) -> Form:
 
 
 class Plan(BaseOperator):
+    """Plans the run, and returns its run handle as the XCom that later tasks read."""
+
     def __init__(self, *, pipeline: Pipeline, **options: Any) -> None:
         super().__init__(**options)
         self.pipeline = pipeline
 
     def execute(self, context: Context) -> dict[str, Any]:
         dag_run = context["dag_run"]
-        with _judged(context):
+        with _retry_or_fail(context):
             form, dates = _form(context), _dates(context)
             cancellation.check()
             handle = plan_dag_run(self.pipeline, form, dates, f"{dag_run.dag_id} {dag_run.run_id}")
@@ -102,7 +104,7 @@ class Plan(BaseOperator):
 
 
 class Stage(BaseOperator):
-    """Runs a stage on the run's target. With `cluster_only`, just gets the cluster ready that the stage needs."""
+    """Runs a stage on the run's target. With `cluster_only`, only gets the stage's cluster ready."""
 
     operator_extra_links = (ClusterLink(), LogsLink())
 
@@ -113,7 +115,7 @@ class Stage(BaseOperator):
     def execute(self, context: Context) -> None:
         handle = handle_in(context)
         remember_places(context, handle)
-        with _judged(context, handle, self.stage):
+        with _retry_or_fail(context, handle, self.stage):
             cancellation.check()
             if handle.emr:
                 self._run_on_emr(context, handle, handle.emr)
@@ -140,12 +142,15 @@ class Stage(BaseOperator):
         from trainshed.emr.lifecycle import Watch
 
         handle = handle_in(context)
-        with _judged(context, handle, self.stage):
+        with _retry_or_fail(context, handle, self.stage):
             cancellation.check()
             _lifecycle(handle, handle.emr or EmrAccess()).conclude(Watch.model_validate_json(event["watch"]))
 
     def on_kill(self) -> None:
-        """Called from a signal handler. A step runs on, for the next try to rejoin or the teardown to end."""
+        """Ends the task by raising, from Airflow's signal handler.
+
+        An EMR step keeps running, for the next try to rejoin or the teardown to end.
+        """
         raise Killed(f"The task '{self.task_id}' was killed.")
 
 
@@ -157,6 +162,8 @@ def _lifecycle(handle: RunHandle, access: EmrAccess) -> "Lifecycle":
 
 
 class TerminateCluster(BaseOperator):
+    """Terminates the run's EMR clusters. Does nothing on other targets."""
+
     def execute(self, context: Context) -> dict[str, list[str]]:
         handle = handle_in(context)
         if handle.emr is None:
@@ -164,13 +171,13 @@ class TerminateCluster(BaseOperator):
         from trainshed.emr.teardown import end_clusters
         from trainshed.orchestration.emr_hook import connect
 
-        with _judged(context):
+        with _retry_or_fail(context):
             emr = connect(handle.emr)
             return {"terminated": end_clusters(emr, handle.run_uri, handle.attempt, handle.emr.poll_seconds)}
 
 
 class Collect(BaseOperator):
-    """Succeeds once result.json is written, whatever it says."""
+    """Collects the run's results. Succeeds once result.json is written, even if that reports a failure."""
 
     operator_extra_links = (ReportLink(), LogsLink())
 
@@ -184,7 +191,7 @@ class Collect(BaseOperator):
 
         handle = handle_in(context)
         remember_places(context, handle)
-        with _judged(context):
+        with _retry_or_fail(context):
             run = handle.open_run()
             result = collect(run, scheduled=self.announce is not None)
             if self.announce and result.status == "succeeded" and result.published:
@@ -195,14 +202,14 @@ class Collect(BaseOperator):
 
 
 class Verdict(BaseOperator):
-    """The DAG's only leaf. Airflow takes a run's state from its leaves, so this must fail whenever the work did."""
+    """Fails if the run or any other task did. It is the DAG's only leaf, from which Airflow takes the run's state."""
 
     def execute(self, context: Context) -> None:
         task = context["ti"]
-        # States, because a task that was cleared and then skipped still has its last XCom.
+        # Read task states, because a task that was cleared and then skipped still has its last XCom.
         states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id])[task.run_id]
         unsuccessful = [name for name in sorted(self.get_flat_relative_ids(upstream=True)) if states[name] != "success"]
-        with _judged(context):
+        with _retry_or_fail(context):
             if PLAN in unsuccessful:
                 raise TrainshedError(f"Nothing was trained, because the task '{PLAN}' did not succeed.")
             if TERMINATE in unsuccessful:
@@ -217,6 +224,8 @@ class Verdict(BaseOperator):
 
 
 class ReapClusters(BaseOperator):
+    """The sweeper's task: terminates trainshed's expired clusters in one Region, through one connection."""
+
     def __init__(self, *, access: EmrAccess, **options: Any) -> None:
         super().__init__(**options)
         self.access = access
@@ -229,5 +238,5 @@ class ReapClusters(BaseOperator):
             emr = connect(self.access)
         except NoRegion:
             raise AirflowSkipException("There is no default Region, so no cluster can have been made in it.") from None
-        with _judged(context):
+        with _retry_or_fail(context):
             return reap_clusters(emr, time.time())

@@ -29,7 +29,7 @@ class _Planned(Versioned):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """What a DAG's author decided."""
+    """The settings that a DAG's author fixed: the recipe, targets, store and default number of workers."""
 
     recipe: Recipe
     targets: tuple[Target, ...]
@@ -81,7 +81,7 @@ def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Locati
 
     checked_requests(recipe, target, workers, folder)
     warn_of_idle_gpus(target, workers)
-    # Frozen, so that the teardown looks where the cluster was made, whatever the worker that runs it is set to.
+    # The Region is frozen, so that the teardown looks in the right one, whichever Airflow worker runs it.
     return target.with_profile(region=connect(EmrAccess.of(target.profile)).region)
 
 

@@ -1,4 +1,4 @@
-"""What the task `plan` hands to every later task of a DAG run."""
+"""The run handle, which the task `plan` passes to every later task of a DAG run."""
 
 from datetime import datetime
 
@@ -9,6 +9,8 @@ from trainshed.runs.run import Outcome, Run
 
 
 class EmrAccess(Settings):
+    """How to reach EMR: the Region, the Airflow connection and the polling interval."""
+
     region: str | None = None
     connection: str | None = None
     poll_seconds: float = 30.0
@@ -19,10 +21,12 @@ class EmrAccess(Settings):
 
 
 class Superseded(LeaseError):
-    """A later attempt at the run has begun."""
+    """Raised when a later attempt at the run has begun."""
 
 
 class RunHandle(Settings):
+    """Identifies one attempt at a run, and says how to reach its clusters."""
+
     run_uri: str
     attempt: int
     planned: datetime
@@ -36,7 +40,10 @@ class RunHandle(Settings):
         return run
 
     def record_failure(self, stage: str, error: BaseException) -> None:
-        """Puts a cause that the stage itself never saw, such as a failed bootstrap, where `collect` finds it."""
+        """Records an error as the stage's outcome, for `collect` to find.
+
+        This covers causes that the stage itself never saw, such as a failed bootstrap.
+        """
         run = self.open_run()
         recorded = run.outcome(stage)
         if recorded is None or recorded.error != str(error):

@@ -12,7 +12,10 @@ from trainshed.errors import InputError
 
 
 class Form(Settings):
-    """Every field is data. Model code, requirements, bootstrap actions and roles stay with the DAG's author."""
+    """The values of the trigger form.
+
+    Every field is data. Only the DAG's author chooses model code, requirements, bootstrap actions and roles.
+    """
 
     train_data: str | None = None
     validation_data: str | None = None
@@ -24,7 +27,7 @@ class Form(Settings):
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Form":
-        # Airflow passes on keys that are not in the form. They are refused, lest someone believe that they took effect.
+        # Airflow passes on keys that are not in the form. They are refused, so that nobody thinks they took effect.
         return validate(
             cls, {key: value for key, value in values.items() if value != ""}, "the DAG run's configuration"
         )
@@ -35,12 +38,15 @@ class Form(Settings):
 
 
 def data_in_event(extra: Mapping[str, Any]) -> dict[str, Any]:
-    """A run started by an Asset has no configuration, so the Asset's producer may name the new files."""
+    """Returns the data paths in an Asset event's extras.
+
+    A run started by an Asset has no configuration, so this is how the Asset's producer names the new files.
+    """
     return {key: extra[key] for key in (f"{split}_data" for split in SPLITS) if key in extra}
 
 
 def dated_paths(recipe: Recipe, dates: Mapping[str, Any]) -> dict[str, Any]:
-    """The recipe's data paths with their templates filled in. Form values never pass through here."""
+    """Returns the recipe's data paths with their templates filled in. Form values never pass through here."""
     jinja = SandboxedEnvironment(undefined=StrictUndefined)
 
     def filled(key: str, path: str) -> str:

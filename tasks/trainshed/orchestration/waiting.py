@@ -26,25 +26,28 @@ log = logging.getLogger(__name__)
 
 class _Poller:
     def __init__(self, handle: RunHandle, access: EmrAccess, watch: Watch) -> None:
-        self._emr, self._watch, self._said = connect(access), watch, ""
+        self._emr, self._watch, self._last_logged = connect(access), watch, ""
         self._relay = LogRelay(Location(handle.run_uri), watch.log_sizes)
 
     def is_over(self) -> bool:
         try:
             progress = self._watch.progress(self._emr)
         except Unavailable as error:
-            # The job is none the worse for our not hearing of it.
+            # A failed poll does not affect the job, so keep waiting.
             progress = f"{error}. Still waiting"
-        if progress and progress != self._said:
+        if progress and progress != self._last_logged:
             log.info("%s", progress)
-            self._said = progress
+            self._last_logged = progress
         if self._watch.step_id:
             self._relay.relay()
         return progress is None or time.time() >= self._watch.deadline or cancellation.requested()
 
 
 class EmrWait(BaseTrigger):
-    """Its event says only that the wait is over. The task then asks EMR what happened."""
+    """An Airflow trigger that waits for a cluster to be ready or a step to end.
+
+    Its event says only that the wait is over. The task then asks EMR what happened.
+    """
 
     # Airflow stores this class's path and these argument names for each deferred task, so none of them may change.
     def __init__(self, ticket: dict[str, Any], watch: dict[str, Any]) -> None:
@@ -73,7 +76,10 @@ class EmrWait(BaseTrigger):
         yield TriggerEvent({"watch": self.watch.model_dump_json()})  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
-        """Someone failed or cleared the task. A cancelled step may run on in YARN, so the whole cluster goes."""
+        """Terminates the run's cluster when someone fails or clears the task.
+
+        Cancelling the step would not be enough, because it may keep running in YARN.
+        """
 
         def end() -> None:
             end_clusters(connect(self.access), self.handle.run_uri, self.handle.attempt, self.access.poll_seconds)

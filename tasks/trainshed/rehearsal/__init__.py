@@ -1,1 +1,1 @@
-"""The local stand-in for EMR, on which the requests that would go to AWS are really carried out."""
+"""A fake AWS on this machine, which really carries out a run's EMR requests."""

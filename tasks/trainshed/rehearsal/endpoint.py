@@ -1,4 +1,4 @@
-"""One loopback address that answers for S3, through moto, and for EMR."""
+"""The fake AWS: one loopback address that serves S3, through moto, and the fake EMR."""
 
 import json
 import socket
@@ -53,10 +53,13 @@ class _Application:
 
 @contextmanager
 def stand_in(service: EmrService) -> Iterator[Location]:
-    """Yields an empty bucket. Within the block, every AWS client of this process and its children talks to loopback."""
+    """Starts the fake AWS and yields an empty bucket.
+
+    Within the block, every AWS client of this process and its children talks to loopback.
+    """
     application = _Application(service, create_backend_app("s3"))
     server = make_server(LOOPBACK, 0, application, threaded=True, request_handler=_QuietHandler)
-    thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="stand-in", daemon=True)
+    thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="fake-aws", daemon=True)
     thread.start()
     bucket = Location(f"s3://{BUCKET}")
     try:

@@ -1,4 +1,4 @@
-"""A pretend EMR cluster: a thread that runs the bootstrap actions, then each step in turn, and keeps EMR's states."""
+"""A fake EMR cluster: a thread that runs the bootstrap actions, then each step in turn, and keeps EMR's states."""
 
 import gzip
 import logging
@@ -23,17 +23,22 @@ Stopped = Callable[[], bool]
 
 @dataclass(frozen=True)
 class Finished:
+    """The exit status and the output of a bootstrap action or a step."""
+
     status: int
     stdout: str = ""
     stderr: str = ""
     recorded: tuple[str, ...] = ()
-    """The system commands that were noted down instead of run."""
+    """The system commands that were recorded instead of run."""
     containers: dict[str, str] = field(default_factory=dict)
     """YARN's logs, by their path under `containers/`."""
 
 
 class Nodes(Protocol):
-    """Both methods return soon after `stopped()` turns true, leaving nothing running."""
+    """Runs a fake cluster's bootstrap actions and steps.
+
+    Both methods return soon after `stopped()` turns true, leaving nothing running.
+    """
 
     def bootstrap(self, cluster_id: str, action: Document, primary: bool, stopped: Stopped) -> Finished: ...
 
@@ -54,6 +59,8 @@ def _ended(status: Document, state: str, **details: Document) -> Document:
 
 @dataclass
 class Step:
+    """A step of a fake cluster, with its status as EMR would report it."""
+
     config: Document
     id: str = field(default_factory=lambda: _new_id("s"))
     status: Document = field(default_factory=lambda: _status("PENDING"))
@@ -78,6 +85,8 @@ class Step:
 
 
 class Cluster:
+    """A fake EMR cluster, which starts its own thread when it is created."""
+
     def __init__(self, request: Document, nodes: Nodes, faults: Faults, minute_seconds: float) -> None:
         self.id, self.request, self.status = _new_id("j"), request, _status("STARTING")
         self.steps = [Step(config) for config in request.get("Steps", [])]
@@ -86,7 +95,7 @@ class Cluster:
         self._nodes, self._faults, self._minute_seconds = nodes, faults, minute_seconds
         self._power_off = float("inf")
         self._lock = threading.Lock()
-        self._thread = threading.Thread(target=self._live, name=self.id, daemon=True)
+        self._thread = threading.Thread(target=self._run_lifecycle, name=self.id, daemon=True)
         self._thread.start()
 
     @property
@@ -124,13 +133,13 @@ class Cluster:
             self.terminate("INSTANCE_FAILURE", "The primary node was shut down.")
         return not self.is_live
 
-    def _live(self) -> None:
+    def _run_lifecycle(self) -> None:
         try:
             self._bootstrap()
             self._serve()
         except Exception as error:
-            log.debug("The stand-in's cluster failed", exc_info=True)
-            self.terminate("VALIDATION_ERROR", f"The stand-in for EMR failed: {error!r}")
+            log.debug("The fake EMR's cluster failed", exc_info=True)
+            self.terminate("VALIDATION_ERROR", f"The fake EMR failed: {error!r}")
         for step in self.steps:
             if step.state in ("PENDING", "RUNNING", "CANCEL_PENDING"):
                 step.status = _ended(step.status, "CANCELLED")
@@ -153,14 +162,14 @@ class Cluster:
                     finished = Finished(1, stderr="The rehearsal made this bootstrap action fail.")
                 else:
                     finished = self._nodes.bootstrap(self.id, action, role == "primary", self._is_ending)
-                self._note(finished.recorded, role)
+                self._record_commands(finished.recorded, role)
                 logs = {"stdout": finished.stdout, "stderr": finished.stderr}
                 self._write_logs(f"node/i-{role}/bootstrap-actions/{number}", logs)
                 if finished.status:
                     message = f"On the {role} instance, bootstrap action {number} returned a non-zero return code"
                     self.terminate("BOOTSTRAP_FAILURE", message)
 
-    def _note(self, commands: tuple[str, ...], role: str) -> None:
+    def _record_commands(self, commands: tuple[str, ...], role: str) -> None:
         self.recorded += commands
         for command in commands:
             if role == "primary" and (timer := re.match(r"(?:sudo )?shutdown -h \+(\d+)", command)):
@@ -220,7 +229,10 @@ class Cluster:
         return Finished(143)
 
     def _losses_during(self, step: Step) -> Callable[[], None]:
-        """A loss strikes in mid-training: once the step has finished a snapshot of its own."""
+        """Returns a function to poll, which injects the fault `lost-cluster` or `lost-node`.
+
+        The fault strikes in mid-training, once the step has finished a snapshot of its own.
+        """
         if step.config["Name"] != "train" or not ("lost-cluster" in self._faults or "lost-node" in self._faults):
             return lambda: None
         # The run's URI comes just before the stage's name.

@@ -1,4 +1,4 @@
-"""The EMR API of the stand-in. moto's own accepts invalid requests and never runs a step, so only its S3 is used."""
+"""The fake EMR's API. moto's EMR accepts invalid requests and never runs a step, so only moto's S3 is used."""
 
 import threading
 from collections import Counter
@@ -15,13 +15,15 @@ _LOST_REPLIES = {"RunJobFlow": "lost-create-reply", "AddJobFlowSteps": "lost-ste
 
 
 class ApiError(Exception):
+    """Raised to answer a request with one of EMR's error codes."""
+
     def __init__(self, code: str, message: str, http_status: int = 400) -> None:
         super().__init__(message)
         self.code, self.http_status = code, http_status
 
 
 class ReplyLost(Exception):
-    """The request was carried out, and the connection is to be dropped."""
+    """Raised to drop the connection after the request has been carried out."""
 
 
 def _page(key: str, items: list[Document], request: Document) -> Document:
@@ -30,6 +32,8 @@ def _page(key: str, items: list[Document], request: Document) -> Document:
 
 
 class EmrService:
+    """The fake EMR: validates and answers API requests, and holds the clusters."""
+
     def __init__(self, nodes: Nodes, faults: Faults, minute_seconds: float = 60.0) -> None:
         """With a shorter `minute_seconds`, idle timeouts and lifetimes pass sooner."""
         self.clusters: list[Cluster] = []
@@ -51,7 +55,7 @@ class EmrService:
 
     def answer(self, operation: str, request: Document) -> Document:
         if operation not in self._operations:
-            raise ApiError("InvalidRequestException", f"The stand-in for EMR has no {operation}.")
+            raise ApiError("InvalidRequestException", f"The fake EMR has no {operation}.")
         with self._lock:
             self.calls[operation] += 1
             if "throttling" in self.faults and self.calls[operation] % 3:
@@ -124,5 +128,5 @@ class EmrService:
 
     def _list_instances(self, request: Document) -> Document:
         if request.get("InstanceStates") != ["TERMINATED"]:
-            raise ApiError("InvalidRequestException", "The stand-in for EMR lists only terminated instances.")
+            raise ApiError("InvalidRequestException", "The fake EMR lists only terminated instances.")
         return _page("Instances", self._cluster(request["ClusterId"]).lost_nodes, request)

@@ -1,4 +1,4 @@
-"""The faults that the stand-in can inject."""
+"""The faults that the fake EMR can inject."""
 
 import threading
 from collections import Counter
@@ -21,7 +21,7 @@ FAULTS = (
 
 
 class Faults:
-    """Each fault strikes as often as it was named. Throttling lasts for the whole run."""
+    """The faults still to inject. Each strikes as often as it was named, but throttling lasts for the whole run."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._left, self._lock = Counter(names), threading.Lock()

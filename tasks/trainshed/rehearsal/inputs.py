@@ -1,4 +1,4 @@
-"""Copies a recipe's local inputs into the stand-in's S3, from where a real cluster would read them."""
+"""Copies a recipe's local inputs into the fake AWS's S3, since a real cluster would read them from S3."""
 
 from pathlib import Path
 from typing import Any

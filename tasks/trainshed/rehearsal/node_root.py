@@ -1,4 +1,4 @@
-"""The folder that stands for a node's file system, and the running of commands in it."""
+"""The folder that serves as a fake node's file system, and how commands are run in it."""
 
 import os
 import shlex
@@ -30,6 +30,8 @@ def can_confine() -> bool:
 
 
 class ScratchRoot:
+    """A fake node's file system, in which system commands such as `sudo` are recorded instead of run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._record = path / "recorded-commands"
@@ -52,7 +54,7 @@ class ScratchRoot:
         program.chmod(0o755)
 
     def variables(self, search_path: str) -> dict[str, str]:
-        """What sets a node apart from this machine."""
+        """Returns the environment variables that point a command at the scratch root."""
         return {
             "PATH": f"{self.path / 'bin'}{os.pathsep}{search_path}",
             "HOME": str(self.path / "home"),
@@ -71,7 +73,7 @@ class ScratchRoot:
             with (
                 out.open("ab") as stdout,
                 err.open("ab") as stderr,
-                # Leaving the block closes the keeper's standard input, and waits until it has killed everything.
+                # Leaving the block closes confine.py's standard input, and waits until it has killed everything.
                 subprocess.Popen(
                     [*_CONFINE, str(self.path), *command],
                     stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Carries out a cluster's bootstrap actions and steps on this machine, and keeps a list of all that it replaced."""
+"""Runs a cluster's bootstrap actions and steps on this machine, and lists what it substituted for the real thing."""
 
 import json
 import logging
@@ -18,13 +18,18 @@ log = logging.getLogger(__name__)
 
 
 class Spark(Protocol):
+    """A way to run a step's `spark-submit` on this machine."""
+
     @property
     def substitutions(self) -> list[str]: ...
 
     def submit(
         self, arguments: list[str], settings: dict[str, str], variables: dict[str, str], stopped: Stopped
     ) -> Finished:
-        """`settings` are the cluster's Spark defaults, and `variables` are for the driver and the executors."""
+        """Runs `spark-submit`.
+
+        `settings` are the cluster's Spark defaults, and `variables` are for the driver and the executors.
+        """
 
 
 def _spark_defaults(job_flow: Document) -> dict[str, str]:
@@ -33,7 +38,10 @@ def _spark_defaults(job_flow: Document) -> dict[str, str]:
 
 
 class ScratchNodes:
-    """All nodes share one scratch root, so a replacement cluster finds its environment already installed."""
+    """Runs bootstrap actions and steps in a scratch root.
+
+    All nodes share it, so a replacement cluster finds its environment already installed.
+    """
 
     def __init__(self, root: ScratchRoot, spark: Spark, check_gpus: bool = False) -> None:
         self._root, self._spark, self._check_gpus = root, spark, check_gpus
@@ -91,7 +99,7 @@ class ScratchNodes:
         self._substitute(*self._spark.substitutions)
         variables = {}
         if any(argument.startswith("spark.task.resource.gpu.amount=") for argument in arguments):
-            self._substitute("GPUs: pretend addresses, from a stand-in for nvidia-smi.")
+            self._substitute("GPUs: pretend addresses, from a fake nvidia-smi.")
             if not self._check_gpus:
                 self._substitute("The GPU check: skipped.", "NCCL collectives: ring collectives.")
                 variables[PRETEND_GPUS] = "1"

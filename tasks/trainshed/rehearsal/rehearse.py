@@ -1,4 +1,4 @@
-"""Runs a recipe's EMR DAG, unchanged, against the stand-in, and keeps a copy of the run."""
+"""Runs a recipe's EMR DAG, unchanged, against the fake AWS, and keeps a copy of the run."""
 
 import fcntl
 import logging
@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 
 
 class ClusterReport(Record):
+    """What happened on one fake cluster."""
+
     id: str
     state: str
     left_running: bool
@@ -42,6 +44,8 @@ class ClusterReport(Record):
 
 
 class Report(Versioned):
+    """The contents of rehearsal.json: the clusters, and what the rehearsal substituted."""
+
     format: int = 1
     clusters: list[ClusterReport]
     substituted: list[str]
@@ -73,7 +77,7 @@ def _check_copy(copy: Location) -> None:
 
 
 def _keep_copy(run: Location, copy: Location, report: Report, uploaded: Sequence[str]) -> None:
-    """Mirrors the run in `copy`. Of the files that were `uploaded` from there, those go that the run has removed."""
+    """Mirrors the run in `copy`, and deletes there any of the `uploaded` files that the run has removed."""
     if not (files := {run.relative(file) for file in run.walk()}):
         return
     # First, so that a copy cut short is still known as a rehearsal's.
@@ -129,7 +133,7 @@ def rehearse_run(
     check_gpus: bool = False,
     scratch: Path | None = None,
 ) -> None:
-    """Raises the run's error if it failed. The copy under `store` is made either way."""
+    """Rehearses a run, and raises its error if it failed. The run is copied to `store` either way."""
     target, injected, copy = target.with_profile(poll_seconds=POLL_SECONDS), Faults(faults), run_folder(store, run_id)
     _check_copy(copy)
     if target.profile.limits.step_hours is None and any(name.startswith("hung-") for name in faults):
@@ -154,7 +158,7 @@ def rehearse_run(
             run_on_embedded_airflow(moved, target, bucket / "store", run_id, workers)
         finally:
             always = [f"AWS: S3 and EMR on loopback, with no IAM, network or quotas, polled every {POLL_SECONDS:g} s."]
-            inputs = ["Local inputs: copied to the stand-in's S3."] if moved != recipe else []
+            inputs = ["Local inputs: copied to the fake AWS's S3."] if moved != recipe else []
             report = _report(service, [*always, *inputs, *nodes.substitutions])
             _keep_copy(run, copy, report, uploaded)
             _log_report(report, injected)

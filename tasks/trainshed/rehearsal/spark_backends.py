@@ -24,7 +24,10 @@ _FOR_DOWNLOADS = ("HTTPS_PROXY", "https_proxy", "REQUESTS_CA_BUNDLE", "SSL_CERT_
 
 
 def _with_defaults(root: ScratchRoot, settings: dict[str, str], variables: dict[str, str]) -> dict[str, str]:
-    """The variables of a `spark-submit` with these defaults. As on EMR, a step's own arguments go before them."""
+    """Writes spark-defaults.conf, and returns the environment variables that make `spark-submit` use it.
+
+    As on EMR, a step's own arguments override these defaults.
+    """
     for name, value in variables.items():
         settings = settings | {f"spark.yarn.appMasterEnv.{name}": value, f"spark.executorEnv.{name}": value}
     folder = root.path / "etc" / "spark"
@@ -40,7 +43,10 @@ def _settings_in(arguments: list[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class LocalCluster:
-    """Each executor is a JVM of its own, as on YARN, and the driver runs in the `spark-submit` process."""
+    """Runs steps on Spark's `local-cluster` master.
+
+    Each executor is a JVM of its own, as on YARN, and the driver runs in the `spark-submit` process.
+    """
 
     root: ScratchRoot
 
@@ -86,6 +92,8 @@ class LocalCluster:
 
 @dataclass(frozen=True)
 class RealYarn:
+    """Runs steps on the mini cluster's YARN, and collects their containers' logs."""
+
     root: ScratchRoot
     cluster: MiniCluster
 
@@ -118,7 +126,10 @@ class RealYarn:
 
 @contextmanager
 def real_yarn(root: ScratchRoot, target: Target, workers: int) -> Iterator[RealYarn]:
-    """Its nodes offer what the profile's smallest instance type does, so executors that would not fit do not start."""
+    """Starts a YARN and HDFS on loopback, sized for the target.
+
+    Its nodes offer what the profile's smallest instance type does, so executors that would not fit do not start.
+    """
     layout, hardware = lay_out(target, workers), target.profile.hardware.values()
     managers = min(layout.nodes, _MOST_NODE_MANAGERS)
     nodes_each = math.ceil(layout.nodes / managers)

@@ -66,7 +66,7 @@ def allreduce(
         "train.steps": max_iterations,
         "train.clip_norm": max_gradient_norm,
     }
-    # By its path, lest a file of that name in the current folder be taken for it.
+    # Loaded by path, so that a file of that name in the current folder is not used instead.
     baidus = load_recipe(bundled_path("recipes") / "billion-word.yaml", keys)
     recipe = recipe_from(baidus.model_dump(mode="json"), parse_overrides(assignments or []), "allreduce")
     root, rank = Location.parse(store), Rank.of_this_process()

@@ -74,7 +74,10 @@ def _refuse_existing(outputs: Sequence[Location]) -> None:
 
 
 def _records(prepared: "Prepared") -> Iterator[tuple[str, "Pixels", int]]:
-    """Keys start with a running number, as convert_imageset's do, so that key order is this order."""
+    """Yields the key, pixels and label of each image.
+
+    Keys start with a running number, as convert_imageset's do, so that the LMDB keeps this order.
+    """
     from trainshed.data.shards.arrow_io import column_array, read_table
 
     shape = tuple(filter(None, prepared.manifest.columns["image"].shape))

@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 
 class Job(Settings):
+    """The run that the child process is to carry out, passed to it as a JSON file."""
+
     recipe: Recipe
     target: Target
     store: str
@@ -44,7 +46,7 @@ class Job(Settings):
 
 @dataclass
 class _Reports:
-    """What the child has said so far."""
+    """What the child process has reported so far."""
 
     handle: RunHandle | None = None
     failures: list[TrainshedError] = field(default_factory=list)
@@ -78,7 +80,7 @@ def private_environment(home: Path) -> dict[str, str]:
 
 def _start_child(home: Path, lifeline: int, reports: int) -> "subprocess.Popen[bytes]":
     with (home / "airflow.log").open("wb") as noise:
-        # Its own session keeps Ctrl-C from it. It winds the run down when the lifeline closes.
+        # Its own session keeps Ctrl-C from it. It cancels the run when the lifeline pipe closes.
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "trainshed.orchestration.local.embedded_child", str(lifeline), str(reports)],
             stdin=subprocess.DEVNULL,
@@ -130,14 +132,14 @@ def _tear_down_without_airflow(handle: RunHandle, error: TrainshedError) -> None
     collect(run)
 
 
-def _died(home: Path, status: int) -> TrainshedError:
+def _early_exit_error(home: Path, status: int) -> TrainshedError:
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     tail = (home / "airflow.log").read_text(errors="replace").splitlines()[-20:] if status >= 0 else []
     return TrainshedError("\n".join([f"The embedded Airflow {how} before the DAG run had ended.", *tail]))
 
 
 def run_on_embedded_airflow(recipe: Recipe, target: Target, store: Location, run_id: str, workers: int) -> None:
-    """Returns only if the DAG run succeeded. Otherwise raises the error of the first task that failed."""
+    """Runs the recipe's DAG once. If it does not succeed, raises the error of the first task that failed."""
     require_extra("airflow", "Running the DAG")
     run_folder(store, run_id)
     reports = _Reports()
@@ -150,7 +152,7 @@ def run_on_embedded_airflow(recipe: Recipe, target: Target, store: Location, run
         log.info("Starting Airflow for the DAG trainshed_%s", recipe.name)
         status = _run_child(home, reports)
         if reports.state is None:
-            reports.failures.append(_died(home, status))
+            reports.failures.append(_early_exit_error(home, status))
             if reports.handle:
                 try:
                     _tear_down_without_airflow(reports.handle, reports.failures[-1])
@@ -158,5 +160,5 @@ def run_on_embedded_airflow(recipe: Recipe, target: Target, store: Location, run
                     reports.failures.append(error)
     if reports.state != "success":
         first = reports.failures[0] if reports.failures else TrainshedError("The DAG run failed.")
-        # A failed teardown must be heard of even when it is not the first failure.
+        # A failed teardown must be reported even when it is not the first failure.
         raise error_for(first.exit_status, "\n".join(dict.fromkeys(map(str, [first, *reports.failures]))))

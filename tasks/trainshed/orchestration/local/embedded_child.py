@@ -34,7 +34,7 @@ def job_dag() -> "DAG":
     return pipeline_dag(Pipeline(job.recipe, (job.target,), Location(job.store), job.workers, job.run_id))
 
 
-class _Parent(logging.Handler):
+class _ParentReporter(logging.Handler):
     def __init__(self, descriptor: int) -> None:
         super().__init__()
         # The parent reads to the end of the pipe, so nothing that we start may hold it open.
@@ -79,7 +79,7 @@ def _stop_when_closed(lifeline: int) -> None:
 
 
 def main(lifeline: int, reports: int) -> None:
-    parent, parent_id = _Parent(reports), os.getppid()
+    parent, parent_id = _ParentReporter(reports), os.getppid()
     signal.signal(signal.SIGINT, cancellation.on_interrupt)
     threading.Thread(target=_stop_when_closed, args=(lifeline,), daemon=True).start()
 

@@ -25,6 +25,8 @@ _START_SECONDS = 600
 
 @dataclass(frozen=True)
 class MiniCluster:
+    """A running HDFS and YARN on loopback, and what a client needs to reach them."""
+
     scratch: Path
     hdfs_uri: str
     """`hdfs://127.0.0.1:<port>`, which is also the default file system."""
@@ -34,7 +36,7 @@ class MiniCluster:
     java: Mapping[str, str]
 
     def with_spark(self, version: str) -> "MiniCluster":
-        """The same cluster, with the environment and settings of another Spark."""
+        """Returns the same cluster, with the environment and settings of another Spark version."""
         return replace(self, spark_version=version)
 
     @property
@@ -43,7 +45,7 @@ class MiniCluster:
 
     @property
     def environment(self) -> dict[str, str]:
-        """To lay over `os.environ` for `spark_submit`. The `hdfs://` store needs only HADOOP_CONF_DIR of it."""
+        """The variables to add to `os.environ` for `spark_submit`. The `hdfs://` store needs only HADOOP_CONF_DIR."""
         options = " ".join(jvm_options(self.scratch))
         return {
             **_shared_environment(self.scratch, self.java),
@@ -54,7 +56,7 @@ class MiniCluster:
 
     @property
     def spark_settings(self) -> dict[str, str]:
-        """To pass as `--conf` with `--master yarn`. They choose no Python, no executor count and no size."""
+        """The settings to pass as `--conf` with `--master yarn`. They set no Python, executor count or size."""
         return {
             # Otherwise each submission uploads some 400 MB of jars.
             "spark.yarn.jars": f"local:{spark_home(self.spark_version)}/jars/*",

@@ -23,7 +23,7 @@ _NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 
 
 def jvm_options(scratch: Path) -> list[str]:
-    """For every JVM: a quick start, and no file in the system's temporary folder."""
+    """Returns the options for every JVM: a quick start, and no file in the system's temporary folder."""
     return [
         "-XX:TieredStopAtLevel=1",
         "-XX:-UsePerfData",

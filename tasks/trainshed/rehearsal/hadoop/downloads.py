@@ -42,7 +42,10 @@ log = logging.getLogger(__name__)
 
 
 def _cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """The folder gets its name only once it is whole, and the lock lets several processes share one download."""
+    """Returns a folder in the cache, calling `fill` to make it if it is missing.
+
+    The folder gets its name only once it is complete, and a lock lets several processes share one download.
+    """
     folder = cache_folder().absolute() / name
     if folder.is_dir():
         return folder
@@ -70,7 +73,10 @@ def _fetch(what: str, command: Sequence[str], folder: Path, remedy: str) -> None
 
 
 def _resolver_command(coordinates: str, folder: Path) -> list[str]:
-    """Maven comes first because it knows the user's mirrors. Ivy ships with Spark and needs only a Java runtime."""
+    """Returns the command that downloads one jar, with Maven if it is installed and otherwise with Ivy.
+
+    Maven knows the user's mirrors. Ivy ships with Spark and needs only a Java runtime.
+    """
     if maven := shutil.which("mvn"):
         return [maven, "-B", "-q", "dependency:copy", f"-Dartifact={coordinates}", f"-DoutputDirectory={folder}"]
     ivy = next((spark_home("4.1") / "jars").glob("ivy-*.jar"))
@@ -95,14 +101,14 @@ def _fetch_jars(folder: Path) -> None:
 
 
 def hadoop_jars() -> list[Path]:
-    """The class path of the HDFS and YARN daemons: about 100 MB."""
+    """Returns the class path of the HDFS and YARN daemons, downloading its 100 MB or so on first use."""
     # Named after the list, so that a change to it is never served from an older cache.
     digest = hashlib.sha256("".join(_JARS.values()).encode()).hexdigest()[:8]
     return sorted(_cached(f"hadoop-{HADOOP_VERSION}-{digest}", _fetch_jars).glob("*.jar"))
 
 
 def spark_home(version: str) -> Path:
-    """SPARK_HOME for "3.5" or "4.1": the installed pyspark if it is that version, else a copy in the cache."""
+    """Returns SPARK_HOME for "3.5" or "4.1": the installed pyspark if it is that version, else a cached copy."""
     if version not in SPARK_VERSIONS:
         raise InputError(f"Spark {version} cannot be rehearsed. Choose {' or '.join(SPARK_VERSIONS)}.")
     installed = util.find_spec("pyspark")

@@ -34,6 +34,8 @@ class Addresses:
 
 @dataclass(frozen=True)
 class NodeSize:
+    """The resources that each node manager offers."""
+
     memory_mib: int
     vcores: int
     gpus: int

@@ -20,6 +20,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Daemon(TypedDict):
+    """A command for the supervisor to run: a Hadoop daemon, or a one-off command that prepares for one."""
+
     name: str
     command: list[str]
     environment: dict[str, str]
@@ -30,7 +32,7 @@ class Daemon(TypedDict):
 
 
 def _adopt_orphans() -> None:
-    """Keeps a process in our tree after its own parent has died. Only Linux offers that."""
+    """Makes this process adopt any descendant whose own parent dies. Only Linux offers that."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -44,7 +46,7 @@ def _reap() -> dict[int, int]:
 
 
 def _end_descendants() -> None:
-    # Again and again, because a process may fork between the listing and its death.
+    # Repeated, because a process may fork between the listing and its death.
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
@@ -61,7 +63,7 @@ def _start(daemon: Daemon) -> subprocess.Popen[bytes]:
 
 
 def _supervise(daemons: list[Daemon], parent: int, stop_signals: list[int]) -> None:
-    """Returns when asked to, when the parent has gone, or when a daemon has ended, whose name it then prints."""
+    """Runs the daemons until a stop signal comes, the parent goes, or a daemon ends, whose name it then prints."""
     running = [(daemon, _start(daemon)) for daemon in daemons if daemon["after"] is None]
     # Polled, since the end of a pipe would stay open in any fork of the parent.
     while not stop_signals and os.getppid() == parent:

@@ -15,6 +15,8 @@ _SECONDS = 120
 
 @dataclass(frozen=True)
 class Application:
+    """A YARN application, as the resource manager reports it."""
+
     id: str
     name: str
     state: str
@@ -30,6 +32,8 @@ class Application:
 
 @dataclass(frozen=True)
 class Yarn:
+    """A client for the mini cluster's resource manager and container logs."""
+
     address: str
     """The `host:port` of the resource manager's web pages and REST API."""
     nodes_folder: Path
@@ -52,7 +56,7 @@ class Yarn:
         return int(self._call("GET", "metrics")["clusterMetrics"]["activeNodes"])
 
     def applications(self) -> list[Application]:
-        """Every application since the cluster started, oldest first."""
+        """Returns every application since the cluster started, oldest first."""
         found = self._call("GET", "apps")["apps"].get("app", [])
         return [
             Application(app["id"], app["name"], app["state"], app["finalStatus"], app.get("diagnostics", ""))
@@ -66,7 +70,7 @@ class Yarn:
         raise InputError(f"YARN knows no application {application_id}. Take an id from applications().")
 
     def kill(self, application_id: str) -> None:
-        """Returns once YARN counts the application as ended. Its containers go within a second or two after that."""
+        """Kills an application and waits until YARN counts it as ended. Its containers go a second or two later."""
         deadline = time.monotonic() + _SECONDS
         while not self.application(application_id).ended:
             if time.monotonic() > deadline:
@@ -75,9 +79,9 @@ class Yarn:
             time.sleep(0.2)
 
     def container_logs(self, application_id: str) -> dict[str, str]:
-        """`{"container_..._000001/stdout": text, ...}`, so far. The first container is the driver in cluster mode.
+        """Returns the application's logs so far, as `{"container_..._000001/stdout": text, ...}`.
 
-        Also works after the cluster has stopped.
+        The first container is the driver in cluster mode. Also works after the cluster has stopped.
         """
         files = self.nodes_folder.glob(f"*/logs/{application_id}/container_*/*")
         wanted = (file for file in files if file.name in ("stdout", "stderr", "prelaunch.err"))

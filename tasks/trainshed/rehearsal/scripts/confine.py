@@ -1,7 +1,9 @@
-"""Usage: confine.py WRITABLE_FOLDER COMMAND...
+"""Runs a fake node's command, and kills all that it started when it ends or when standard input closes.
 
-Runs a command of a pretend node. When it ends, or when standard input closes, all that it started is killed. Where the
-kernel has Landlock, it can write only in WRITABLE_FOLDER. With no arguments, exits with 0 if that is so.
+Usage: confine.py WRITABLE_FOLDER COMMAND...
+
+Where the kernel has Landlock, the command can write only in WRITABLE_FOLDER. With no arguments, the script exits with 0
+if Landlock is available.
 """
 
 import ctypes
