@@ -1,4 +1,4 @@
-"""What a CaffeOnSpark command line asks for: as a recipe before the run, and as files in its places after it."""
+"""Turns a CaffeOnSpark command line into a recipe, and copies the run's results to where its flags say."""
 
 import logging
 import tempfile
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CaffeJob:
+    """The parsed flags of one CaffeOnSpark command line."""
+
     solver: SolverRecipe
     train: bool
     test: bool
@@ -39,7 +41,7 @@ class CaffeJob:
     receipts: Receipts
 
     def recipe(self, overrides: Mapping[str, Any]) -> Recipe:
-        """Refuses all that it can before any work starts."""
+        """Builds the job's recipe, and raises every error that can be found before any work starts."""
         if not (self.train or self.test or self.features):
             raise InputError("There is nothing to do. Give -train, -test or -features.")
         self._check_places()
@@ -62,22 +64,22 @@ class CaffeJob:
         if self.train and self.model and not self.model.is_file() and self.model.children():
             raise InputError(f"-model {self.model} is a folder. Name the model's file.")
         if self.train and self.model and self.receipts.is_foreign(self.model):
-            raise _taken("-model", self.model)
+            raise _occupied_error("-model", self.model)
         if self.features:
             self._earlier_features()
         elif self.test and (self.output.children() or self.receipts.is_foreign(self.output)):
-            raise _taken("-output", self.output)
+            raise _occupied_error("-output", self.output)
 
     def _earlier_features(self) -> list[str]:
-        """The files that an earlier run left in -output. Refuses a place where new ones could replace others."""
+        """Lists the files that an earlier run left in -output. Raises if new ones could replace any other files."""
         try:
             earlier = read_record(self.output / FEATURES_MANIFEST, FeaturesManifest)
         except Damaged:
-            raise _taken("-output", self.output) from None
+            raise _occupied_error("-output", self.output) from None
         names = [file.name for file in earlier.files if "/" not in file.name] if earlier else []
         at_risk = [part.name for part in self.output.matching(PART_NAMES)] if earlier else self.output.children()
         if self.output.is_file() or set(at_risk) - set(names):
-            raise _taken("-output", self.output)
+            raise _occupied_error("-output", self.output)
         return names
 
     def _declared_size(self) -> tuple[int, ...]:
@@ -105,13 +107,13 @@ class CaffeJob:
         return numbered_weights(weights) | state if weights else None
 
     def deliver(self, run_folder: Location) -> list[str]:
-        """Copies a finished run's files to where the flags say, and tells what it wrote."""
+        """Copies a finished run's files to where the flags say, and returns lines that tell the user what it wrote."""
         written = []
         if self.train and self.model:
             self._deliver_snapshots(run_folder / "exports", self.model.parent)
             model = run_folder / "model" / weight_files.PUBLISHED_WEIGHTS
             if not self._write(self.model, partial(_write_model, model)):
-                raise _taken("-model", self.model)
+                raise _occupied_error("-model", self.model)
             written.append(f"Caffe model: {self.model}")
         if self.features:
             self._deliver_features(run_folder / "features")
@@ -121,7 +123,7 @@ class CaffeJob:
             scores = (result and result.test) or {}
             lines = "".join(f"{name}: {value}\n" for name, value in scores.items() if name != COUNT)
             if not self._write(self.output, lambda file: file.write(lines.encode())):
-                raise _taken("-output", self.output)
+                raise _occupied_error("-output", self.output)
             written.append(f"Test scores: {self.output}")
         return written
 
@@ -151,7 +153,7 @@ class CaffeJob:
         (self.output / "_SUCCESS").write(b"")
 
 
-def _taken(flag: str, place: Location) -> InputError:
+def _occupied_error(flag: str, place: Location) -> InputError:
     return InputError(
         f"{flag} {place} exists and holds something else than this store's runs wrote there. "
         "Name another place, or remove it."

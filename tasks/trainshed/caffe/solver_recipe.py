@@ -1,4 +1,4 @@
-"""A Caffe solver as a recipe, so that it takes the same pipeline as any other."""
+"""Converts a Caffe solver to a recipe, so that it runs through the same pipeline as any other."""
 
 import logging
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 from trainshed.store import Location
 
-_SOLVERS_OWN = (
+_SET_BY_SOLVER = (
     *("train.optimizer", "train.learning_rate", "train.lr_schedule", "train.weight_decay", "train.clip_norm"),
     *("train.loss", "train.metrics", "train.sampled_softmax"),
     *("train.precision", "transform.mean", "transform.scale", "transform.crop", "transform.mirror"),
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SolverRecipe:
+    """A parsed solver with the user's path redirections, from which a recipe is built."""
+
     file: Location
     solver: Solver
     redirect: Redirections
@@ -45,7 +47,7 @@ class SolverRecipe:
 
     @property
     def wirings(self) -> tuple[Wiring, ...]:
-        """The TRAIN and TEST nets, if they declare their images' size. Otherwise only the data can tell it."""
+        """The wired TRAIN and TEST nets, or nothing if only the data can tell their images' size."""
         declared = all(data_layer(net).shapes for net in (self.solver.train, self.solver.test(0)))
         return wire_solver(self.solver) if declared else ()
 
@@ -54,9 +56,9 @@ class SolverRecipe:
         return data_source(data_layer(net), self.file, self.redirect)
 
     def recipe(self, overrides: Mapping[str, Any], start_files: Mapping[str, str] | None = None) -> Recipe:
-        """`start_files` take the place of the solver's own `weights`."""
+        """Builds the recipe, with `overrides` applied. `start_files` replace the solver's own `weights`."""
         for key in overrides:
-            if any(f"{key}.".startswith(f"{own}.") for own in _SOLVERS_OWN):
+            if any(f"{key}.".startswith(f"{own}.") for own in _SET_BY_SOLVER):
                 raise InputError(f"--set {key}: a Caffe solver and its net decide this themselves. Edit {self.file}.")
         document = self._document(start_files)
         if document["data"]["train"] is None and "data.train" not in overrides:
@@ -103,7 +105,10 @@ class SolverRecipe:
         }
 
     def _classes(self) -> int | str:
-        """With a number, prepare names the record that has a wrong label. With `any`, the net checks labels later."""
+        """Returns the value for `data.classes`.
+
+        With a number, prepare names the record that has a wrong label. With `any`, the net checks labels later.
+        """
         counts = {wiring.classes for wiring in self.wirings} - {None}
         ignoring = any(wiring.ignores_a_label for wiring in self.wirings)
         return "any" if ignoring or not counts else min(filter(None, counts))

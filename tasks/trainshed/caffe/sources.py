@@ -21,7 +21,10 @@ def _plain(path: str) -> str:
 
 
 class Redirections:
-    """`--source OLD=NEW`. OLD is a path as written, or a folder at the start of one; the longest match counts."""
+    """Rewrites the paths in a solver and its nets as `--source OLD=NEW` asks.
+
+    OLD is a path as written, or a folder at the start of one. The longest match wins.
+    """
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._new_by_old = {_plain(old): new for old, new in sources.items()}
@@ -51,7 +54,7 @@ def _exists_here(location: Location) -> bool:
 
 
 def data_source(data: DataLayer, solver: Location, redirect: Redirections) -> str | None:
-    """The value for a recipe's `data.train` or `data.test`. Whether it exists is for `plan` to say."""
+    """Returns the value for a recipe's `data.train` or `data.test`. The plan stage checks that it exists."""
     if data.source_class and data.source_class.rsplit(".", 1)[-1] not in _SOURCE_CLASSES:
         known = ", ".join(_SOURCE_CLASSES)
         raise data.layer.error(f"has the source_class {data.source_class}. Use one of {known}.", "source_class")

@@ -1,1 +1,1 @@
-"""From input files to batches, with no Spark or TensorFlow. The modules here catalog and fetch a recipe's inputs."""
+"""Turns input files into batches, with no Spark or TensorFlow. The top-level modules find and fetch the inputs."""

@@ -1,4 +1,4 @@
-"""Real data that needs no download, written out in the formats that users bring."""
+"""Writes the `bundled://` data sets: real data that needs no download, in the formats that users bring."""
 
 import re
 from importlib.metadata import distribution
@@ -15,7 +15,7 @@ def write_bundled_dataset(uri: str, destination: Path) -> None:
 
 
 def _write_digits(destination: Path, split: str) -> None:
-    """Alpaydin and Kaynak's 8x8 handwritten digits (UCI), as scikit-learn ships them."""
+    """Writes Alpaydin and Kaynak's 8x8 handwritten digits (UCI), as scikit-learn ships them, to an LMDB."""
     from trainshed.data.readers.lmdb import write_lmdb
 
     # Importing scikit-learn, for its load_digits, would take longer than preparing the digits does.
@@ -27,10 +27,10 @@ def _write_digits(destination: Path, split: str) -> None:
 
 
 def _write_python_docs(destination: Path, split: str) -> None:
-    """The language reference that Python's `help()` shows."""
+    """Writes the language reference that Python's `help()` shows, one sentence a line."""
     from pydoc_data.topics import topics
 
-    # Topics quote each other, and a sentence in two splits would flatter the score.
+    # Topics quote each other, and a sentence in two splits would inflate the score.
     sentences = dict.fromkeys(
         " ".join(words)
         for topic in sorted(topics)

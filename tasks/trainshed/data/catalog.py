@@ -1,4 +1,4 @@
-"""All the inputs of a recipe: their files, their formats and the fingerprint of what prepare makes of them."""
+"""Catalogs a recipe's inputs: their files, their formats and the fingerprint that names their prepared data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ _ALWAYS_HASHED = {
 
 @dataclass(frozen=True)
 class Catalog:
+    """The input files of each split, and the vocabulary file if the recipe names one."""
+
     splits: dict[str, Source]
     vocab: InputFile | None
 
@@ -40,7 +42,11 @@ class Catalog:
 
     @property
     def digest(self) -> str:
-        """Leaves out where the files lie, so that data can move. A folder's name counts only when it is a class."""
+        """A hash that changes when the input files do.
+
+        It leaves out the paths of files known by their content, so that data can move. The name of such a file's folder
+        counts only when it is a class.
+        """
 
         def identity(key: str, file: InputFile) -> list[object]:
             source = self.splits.get(key.removeprefix("data."))
@@ -58,7 +64,10 @@ class Catalog:
         }
 
     def order(self, data: Data) -> str:
-        """Text keeps its order, because a language model carries its state from one sentence into the next."""
+        """Returns the order of the prepared records: `shuffled` or `source`.
+
+        Text keeps its order by default, because a language model carries its state from one sentence into the next.
+        """
         return data.order or ("source" if self.is_text else "shuffled")
 
     def fingerprint(self, recipe: Recipe) -> str:

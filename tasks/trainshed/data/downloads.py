@@ -1,4 +1,4 @@
-"""Brings `https://` and bundled inputs into the store, where every executor can read any part of them."""
+"""Copies `https://` and bundled inputs into the store, where every executor can read any range of them."""
 
 import tempfile
 from dataclasses import replace
@@ -14,7 +14,7 @@ SOURCE = ".source.json"
 
 
 class Source(Versioned):
-    """Where a download came from. Its digest names the folder, which shows that trainshed made it."""
+    """A record of where a download came from. Its digest names the folder, which shows that trainshed made it."""
 
     format: int = 1
     file: FileInfo

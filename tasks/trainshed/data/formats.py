@@ -1,4 +1,4 @@
-"""Tells what format a split's files have, and which of them are its data."""
+"""Detects the format of a split's files, and picks those that hold its data."""
 
 import logging
 import re
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Source:
+    """The files of one split, and their format."""
+
     format: str
     files: list[InputFile]
 
@@ -53,7 +55,7 @@ def _is_csv(file: InputFile) -> bool:
 
 
 def _label_lists(files: list[InputFile]) -> list[InputFile]:
-    """Those that the recipe named, or the one that lies in a folder of images."""
+    """Returns the label lists that the recipe named, or the one inside a folder of images."""
     lists = [file for file in files if file.name.lower().endswith(NOTE_ENDINGS) or len(files) == 1]
     lists = [file for file in lists[:100] if is_label_list(file)]
     if 1 < len(lists) < len(files):
@@ -63,9 +65,9 @@ def _label_lists(files: list[InputFile]) -> list[InputFile]:
 
 def _without(key: str, files: list[InputFile], others: list[InputFile]) -> list[InputFile]:
     if others:
-        log.warning("%s: passing over %d files of another kind, such as %s", key, len(others), others[0].uri)
-    passed_over = set(others)
-    return [file for file in files if file not in passed_over]
+        log.warning("%s: skipping %d files of another kind, such as %s", key, len(others), others[0].uri)
+    skipped = set(others)
+    return [file for file in files if file not in skipped]
 
 
 def _detect_format(files: list[InputFile]) -> str:
@@ -103,7 +105,7 @@ def _with_idx_labels(key: str, files: list[InputFile]) -> list[InputFile]:
     images = [file for file in files if "labels" not in file.name and not file.name.lower().endswith(NOTE_ENDINGS)]
     whole_folder = len({file.source for file in images}) == 1 and "*" not in images[0].source
     if not images or (len(images) > 1 and whole_folder):
-        # A folder of IDX files holds the test set too, and training on that would flatter the score.
+        # A folder of IDX files holds the test set too, and training on that would inflate the score.
         raise InputError(f"{key}: {files[0].source} is not one IDX images file. Name the images file itself.")
     return [replace(file, labels=_idx_labels(key, file)) for file in images]
 

@@ -1,4 +1,4 @@
-"""Stand-in prepared data in the shape of a recipe's, from a glance at its first records and without Spark."""
+"""Builds synthetic prepared data in the shape of a recipe's real data, from its first records and without Spark."""
 
 from itertools import islice
 from pathlib import Path
@@ -32,7 +32,7 @@ _ID = {"SampleID": Column((), "string")}
 
 
 class DataUnavailable(Exception):
-    """The data cannot be looked at from here, which is no fault of the recipe."""
+    """Raised when the data cannot be read from this machine, which is no fault of the recipe."""
 
 
 def synthetic_data(recipe: Recipe, folder: Path, use_network: bool) -> Prepared:
@@ -117,7 +117,7 @@ def _images(recipe: Recipe, source: Source, place: Location, scratch: Path) -> t
         raise DataUnavailable(f"{source.files[0].uri} has no records")
     channels = {"grey": 1, "rgb": 3, "bgr": 3}.get(recipe.transform.color) or max(shape[2] for shape, _ in seen)
     shape = (*(recipe.transform.resize or seen[0][0][:2]), channels)
-    # Too few classes refuse no model that the real number would accept.
+    # The sample may miss classes, but too low a count refuses no model that the real one would accept.
     classes = recipe.data.classes if isinstance(recipe.data.classes, int) else max(2, len({label for _, label in seen}))
     manifest = Manifest(
         order="source",

@@ -1,4 +1,4 @@
-"""The HDF5 form of models and solver states."""
+"""Reads and writes Caffe's models and solver states in HDF5."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -6,9 +6,11 @@ _MANY = 10**6
 
 
 class LayerType(NamedTuple):
+    """The settings blocks that a layer type reads, and how many bottoms and tops it allows."""
+
     settings: tuple[str, ...] = ()
     bottoms: tuple[int, int] = (1, 1)
-    """The fewest and the most."""
+    """The minimum and maximum number of input blobs."""
     tops: tuple[int, int] = (1, 1)
 
 

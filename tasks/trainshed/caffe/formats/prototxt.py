@@ -23,7 +23,7 @@ _TOKEN = re.compile(r"""\#[^\n]*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[\w.+
 
 @dataclass
 class Outline:
-    """A field as it was written."""
+    """A field or block as it was written, with its line number and the fields inside it."""
 
     name: str
     line: int
@@ -42,7 +42,7 @@ class Outline:
             yield from child.descendants()
 
     def line_of(self, name: str) -> int:
-        """The line of the nearest field of that name in here, or else this block's own."""
+        """Returns the line of the nearest field of that name in this block, or else the block's own."""
         return next((node.line for node in (*self.all(name), *self.descendants()) if node.name == name), self.line)
 
 
@@ -57,7 +57,7 @@ def read_text(file: Location) -> str:
 
 
 def parse(text: str, kind: str, file: str) -> tuple[schema.Message, Outline]:
-    """`kind` is `Solver` or `Net`. `file` goes into errors."""
+    """Parses and checks prototxt. `kind` is `Solver` or `Net`, and `file` is the name for error messages."""
     _check_size(len(text), file)
     message, root = schema.new(kind), outline(text, file)
     if not root.children:
@@ -78,7 +78,7 @@ def parse(text: str, kind: str, file: str) -> tuple[schema.Message, Outline]:
 
 
 def kind_of(root: Outline) -> str | None:
-    """Whether the fields are those of a `Solver` or a `Net`, if they tell."""
+    """Returns `Solver` or `Net`, going by the top-level fields, or None if they do not tell."""
     names = {child.name for child in root.children}
     if names & {"net", "net_param", "train_net", "train_net_param", "base_lr"}:
         return "Solver"
@@ -92,7 +92,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def outline(text: str, file: str) -> Outline:
-    """Finds the fields and blocks. Judging the rest of the syntax is left to protobuf."""
+    """Finds the fields and blocks, with their lines. Protobuf checks the rest of the syntax."""
     stack, line = [Outline("", 1)], 1
     # For each open block: the field that awaits its value, and whether that is a [list].
     awaiting: list[tuple[str, int, bool] | None] = [None]

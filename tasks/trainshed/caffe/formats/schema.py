@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Message = Any
-"""Classes made at run time have no static type."""
+"""A protobuf message. Its class is made at run time, so it has no static type."""
 
 OLD_LAYER_TYPES = {
     "ACCURACY": "Accuracy",
@@ -167,7 +167,7 @@ def new(kind: str, **fields: Any) -> Message:
 
 
 def choice(message: Message, field: str) -> str:
-    """The name of an enum field's value."""
+    """Returns the name of an enum field's value."""
     return str(message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name)
 
 

@@ -35,6 +35,8 @@ _KINDS: dict[Kind, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class SolverState:
+    """The contents of a .solverstate file: what the optimizer needs to resume."""
+
     iteration: int
     history: Sequence[Array]
     """A blob for each weight of the TRAIN net, in order; twice over for AdaDelta and Adam."""
@@ -75,7 +77,7 @@ def read_state(file: Location) -> SolverState:
 
 
 def read_mean(file: Location) -> Array:
-    """Channels, height, width."""
+    """Reads a mean image, shaped [channels, height, width]."""
     mean = _array(_open_as(file, "mean"), file)
     if mean.ndim < 2 or prod(mean.shape[:-3]) != 1 or not np.isfinite(mean).all():
         raise InputError(f"{file} holds {show(mean.shape)} values that are not one image. Compute the mean again.")
@@ -83,7 +85,7 @@ def read_mean(file: Location) -> Array:
 
 
 def model_beside(file: Location, state: SolverState) -> Location:
-    """The model that belongs to a solver state. Snapshots get moved, so the recorded path is the last resort."""
+    """Finds the model that belongs to a solver state. Snapshots get moved, so the recorded path is tried last."""
     candidates = [file.parent / file.name.replace(".solverstate", ".caffemodel")]
     if state.learned_net:
         candidates += [file.parent / state.learned_net.rsplit("/", 1)[-1], Location.parse(state.learned_net)]
@@ -123,7 +125,7 @@ def write_state(file: Location, state: SolverState, *, as_hdf5: bool = False) ->
 
 
 def write_mean(file: Location, mean: NDArray[np.floating]) -> None:
-    """`mean` is channels, height, width."""
+    """Writes a mean image, shaped [channels, height, width], as a .binaryproto file."""
     channels, height, width = mean.shape
     floats = [mean.astype("<f4").tobytes()]
     _write(file, schema.new("Blob", num=1, channels=channels, height=height, width=width, floats=floats))
@@ -138,7 +140,7 @@ def _write(file: Location, message: schema.Message) -> None:
 
 
 def _open(file: Location) -> tuple[Kind, schema.Message]:
-    """The kind, and the parsed message or the bytes of an HDF5 file."""
+    """Reads a file, and returns its kind with the parsed message, or with the bytes if it is HDF5."""
     if not file.is_file():
         raise InputError(f"{file} does not exist. Check the path.")
     raw = file.read()

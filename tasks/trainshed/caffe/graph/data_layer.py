@@ -1,4 +1,4 @@
-"""What a net's data layer asks of the pipeline."""
+"""Reads what a net's data layer asks of the pipeline: its source, batch size, shapes and transform."""
 
 from dataclasses import dataclass
 from math import prod
@@ -15,7 +15,7 @@ Color = Literal["auto", "grey", "bgr"]
 
 @dataclass(frozen=True)
 class Transform:
-    """`transform_param`. The model applies it, so the pipeline must not."""
+    """A data layer's `transform_param`. The model applies it, so the pipeline must not."""
 
     scale: float = 1.0
     mirror: bool = False
@@ -26,15 +26,17 @@ class Transform:
 
 @dataclass(frozen=True)
 class DataLayer:
+    """The settings of a net's data layer, in one form for all data layer types."""
+
     layer: Layer
     kind: str
     """Data, MemoryData, ImageData or Input."""
     tops: tuple[str, ...]
     """The image's blob, then the label's if the net takes one."""
     batch_size: int
-    """For one device."""
+    """The batch size for one device."""
     source: str | None = None
-    """As written. None if the net leaves the data to its caller."""
+    """The data's path as written. None if the net leaves the data to its caller."""
     source_class: str | None = None
     backend: str | None = None
     """LMDB or LEVELDB, for a Data layer."""
@@ -42,7 +44,7 @@ class DataLayer:
     color: Color = "auto"
     """What encoded images are to be decoded to."""
     shapes: tuple[Shape, ...] = ()
-    """Of one record of each top, channels first and after cropping, where the net declares them."""
+    """The shape of one record of each top, channels first and after cropping, where the net declares them."""
     resize: tuple[int, int] | None = None
     """The height and width that ImageData resizes to, before the transform."""
     shuffle: bool = False
@@ -54,13 +56,13 @@ class DataLayer:
     """The SQL expressions that select a DataFrame's columns."""
 
     def top_shapes(self, stored: Shape | None) -> tuple[Shape, ...]:
-        """The tops' shapes for one batch. `stored` is a record's height, width and channels, if known."""
+        """Returns the tops' shapes for one batch. `stored` is a record's height, width and channels, if known."""
         image = self._image_shape(stored)
         label = self.shapes[1] if len(self.shapes) > 1 else ()
         return ((self.batch_size, *image), (self.batch_size, *label))[: len(self.tops)]
 
     def check_mean(self, mean: Shape, stored: Shape) -> None:
-        """`mean` is the mean file's shape, channels first."""
+        """Raises unless the mean file's shape, `mean` (channels first), fits the stored images."""
         if mean != (wanted := (stored[2], *stored[:2])):
             text = f"has a mean of {show(mean)} for images of {show(wanted)}. Compute the mean of this data."
             raise self.layer.error(text, "mean_file")

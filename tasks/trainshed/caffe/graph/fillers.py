@@ -1,4 +1,4 @@
-"""Caffe's fillers: the values that weights start from."""
+"""Implements Caffe's fillers, its weight initializers."""
 
 from math import ceil, prod, sqrt
 
@@ -11,7 +11,7 @@ from trainshed.caffe.graph.net import Layer
 
 
 def fillers_of(layer: Layer, weights: int) -> list[Message]:
-    """One for each of the layer's blobs."""
+    """Returns the filler of each of the layer's weight blobs."""
     if not weights or layer.type == "BatchNorm":
         return [schema.new("Filler")] * weights
     settings = layer.settings

@@ -1,4 +1,4 @@
-"""A net's file, brought to today's spelling, and the layers that a phase, level and stages select from it."""
+"""Parses a net's prototxt, upgrades legacy syntax, and selects its layers by phase, level and stages."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +15,8 @@ _OLD_TRANSFORM = ("scale", "mean_file", "crop_size", "mirror")
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One layer of a net, with its place in the prototxt for error messages."""
+
     fields: Message
     file: str
     outline: Outline
@@ -34,7 +36,7 @@ class Layer:
 
     @property
     def tops(self) -> tuple[str, ...]:
-        """A loss may leave its top unnamed."""
+        """The names of the layer's output blobs. A loss that leaves its top unnamed gets a name here."""
         unnamed = (f"({self.name})",) if self.type in LOSS_TYPES else ()
         return tuple(self.fields.top) or unnamed
 
@@ -81,14 +83,19 @@ class Net:
 
 @dataclass(frozen=True, eq=False)
 class NetFile:
+    """A parsed net with the layers of all phases."""
+
     file: str
     fields: Message
     layers: tuple[Layer, ...]
     notes: tuple[str, ...]
-    """For the user: what was written but has no effect."""
+    """Notes for the user on settings that have no effect."""
 
     def select(self, phase: Phase, solver_state: Message | None = None) -> Net:
-        """As in Caffe, the net's own `state` overrides the phase, the solver's overrides both, and stages add up."""
+        """Returns the net of one phase.
+
+        As in Caffe, the net's own `state` overrides the phase, the solver's overrides both, and stages add up.
+        """
         state = schema.new("State", phase=phase)
         state.MergeFrom(self.fields.state)
         if solver_state is not None:
@@ -103,7 +110,7 @@ def parse_net(text: str, file: str) -> NetFile:
 
 
 def net_from(fields: Message, outline: Outline, file: str) -> NetFile:
-    """For a net that is already parsed, such as one inside a solver."""
+    """Checks and upgrades a net that is already parsed, such as one inside a solver."""
     if fields.layer and fields.layers:
         raise InputError(f"{file}, line {outline.line_of('layers')}: 'layers' is mixed with 'layer'. Use only 'layer'.")
     layers = _declared_inputs(fields, outline, file)
@@ -134,7 +141,7 @@ def _meets(rule: Message, state: Message) -> bool:
 
 
 def _declared_inputs(net: Message, outline: Outline, file: str) -> list[Layer]:
-    """The Input layer that `input`, `input_shape` and `input_dim` stand for."""
+    """Returns the Input layer that `input`, `input_shape` and `input_dim` stand for, if the net has them."""
     dims = list(net.input_dim)
     shapes = [list(shape.dim) for shape in net.input_shape] + [dims[at : at + 4] for at in range(0, len(dims), 4)]
     line = outline.line_of("input")

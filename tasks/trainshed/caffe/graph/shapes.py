@@ -1,4 +1,4 @@
-"""For each layer type, the shapes of its tops and weights, by Caffe's rules. Settings that do not fit are refused."""
+"""Infers the shapes of each layer type's tops and weights by Caffe's rules, and refuses settings that do not fit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from trainshed.caffe.graph.net import Layer
 
 Shapes = Sequence[Shape]
 Inferred = tuple[Shapes, Shapes]
-"""The tops, then the weights."""
+"""The shapes of a layer's tops, then those of its weights."""
 
 _TIED_TO_BATCH = "which ties the net to one batch size. Keep the batch on the first axis, apart from the weights."
 
@@ -33,7 +33,7 @@ def axis_of(layer: Layer, shape: Shape, axis: int) -> int:
 
 
 def joint_axis(layer: Layer, shape: Shape) -> int:
-    """Concat's or Slice's axis, in either spelling."""
+    """Returns a Concat or Slice layer's axis, from `axis` or the legacy `concat_dim` or `slice_dim`."""
     old = f"{layer.type.lower()}_dim"
     if layer.settings.HasField(old) and layer.settings.HasField("axis"):
         raise layer.error(f"has both axis and {old}. Keep axis.", old)
@@ -220,8 +220,8 @@ def _reshape(layer: Layer, bottoms: Shapes) -> Inferred:
     dims = list(settings.shape.dim)
     text = f"cannot reshape {show(shape)} to {dims}. Correct its shape, axis or num_axes."
     copies_exist = all(start + index < len(shape) for index, size in enumerate(dims) if size == 0)
-    verified = 0 <= start <= end <= len(shape) and dims.count(-1) <= 1 and min(dims, default=0) >= -1
-    _require(layer, verified and copies_exist, text, "reshape_param")
+    valid = 0 <= start <= end <= len(shape) and dims.count(-1) <= 1 and min(dims, default=0) >= -1
+    _require(layer, valid and copies_exist, text, "reshape_param")
     top = [*shape[:start], *(size or shape[start + index] for index, size in enumerate(dims)), *shape[end:]]
     if -1 in top:
         top[top.index(-1)] = prod(shape) // -prod(top)
@@ -230,7 +230,7 @@ def _reshape(layer: Layer, bottoms: Shapes) -> Inferred:
 
 
 def class_axis(layer: Layer, shape: Shape) -> int:
-    """Of the scores that SoftmaxWithLoss or Accuracy judges."""
+    """Returns the class axis of the scores that a SoftmaxWithLoss or Accuracy layer takes."""
     return axis_of(layer, shape, (layer.settings if layer.type == "Accuracy" else layer.fields.softmax_param).axis)
 
 

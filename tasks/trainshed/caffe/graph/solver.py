@@ -1,4 +1,4 @@
-"""A solver's file with the nets that it names, checked as far as is possible without the data."""
+"""Reads a solver and the nets that it names, and checks them as far as is possible without the data."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -21,18 +21,20 @@ Redirect = Callable[[str], str]
 
 @dataclass(frozen=True, eq=False)
 class Solver:
+    """A parsed and checked solver, with its TRAIN and TEST nets."""
+
     file: str
     text: str
     net_texts: Mapping[str, str]
-    """By path, as the solver writes it."""
+    """Each net's prototxt, by its path as the solver writes it."""
     settings: Message
     """The solver's fields under Caffe's names, with Caffe's defaults."""
     type: str
     train: Net
     tests: tuple[Net, ...]
-    """Never empty: features and the published model need a TEST net even where the solver runs no test."""
+    """The TEST nets. Never empty: features and the published model need one even if the solver runs no test."""
     notes: tuple[str, ...]
-    """For the user: what was written but has no effect."""
+    """Notes for the user on settings that have no effect."""
 
     @property
     def hdf5(self) -> bool:
@@ -44,7 +46,7 @@ class Solver:
         return [path.strip() for paths in self.settings.weights for path in paths.split(",") if path.strip()]
 
     def builder_args(self, redirect: Redirect = str, test_net: int = 0) -> dict[str, Any]:
-        """The arguments of `trainshed.models.caffe.model:build`."""
+        """Returns the arguments of `trainshed.models.caffe.model:build`."""
         written = {data_layer(net).transform.mean_file for net in (self.train, self.test(test_net))}
         means = {
             path: find_file(path, Location.parse(self.file), redirect).uri for path in sorted(filter(None, written))
@@ -58,7 +60,7 @@ class Solver:
 
 
 def places(written: str, beside: Location) -> list[Location]:
-    """Where a path in the solver `beside`, or in its nets, may lead, the likeliest first.
+    """Lists where a path in the solver `beside`, or in its nets, may lead, the likeliest first.
 
     Caffe reads from the working folder, which its examples expect to be some folder above the solver, and
     CaffeOnSpark ships files to one folder under their bare names.
@@ -85,7 +87,7 @@ def find_file(written: str, beside: Location, redirect: Redirect = str) -> Locat
 
 
 def read_solver(file: Location, redirect: Redirect = str) -> Solver:
-    """`redirect` turns a path as written into the one to use, or returns it unchanged."""
+    """Reads a solver file and its nets. `redirect` turns a path as written into the one to use, or keeps it."""
 
     def read_net(written: str) -> tuple[str, str]:
         found = find_file(written, file, redirect)
@@ -95,7 +97,7 @@ def read_solver(file: Location, redirect: Redirect = str) -> Solver:
 
 
 def parse_solver(text: str, file: str, read_net: Callable[[str], tuple[str, str]]) -> Solver:
-    """`read_net` gives the name and the text of the net at a path."""
+    """Parses and checks a solver's text. `read_net` returns the name and the text of the net at a path."""
     settings, outline = prototxt.parse(text, "Solver", file)
     _check(settings, outline, file)
     texts: dict[str, str] = {}

@@ -11,7 +11,7 @@ HISTORY_SLOTS = {"SGD": 1, "Nesterov": 1, "AdaGrad": 1, "RMSProp": 1, "AdaDelta"
 
 
 def match_weights(saved: SavedWeights, file: str, *wirings: Wiring) -> tuple[dict[Weight, Array], list[str]]:
-    """The values for each weight that `saved` has by layer name, and notes on the layers that only one side has."""
+    """Matches saved blobs to weights by layer name. Returns their values, and notes on unmatched layers."""
     nodes = {node.layer.name: node for wiring in wirings for node in wiring.nodes if node.weights}
     values: dict[Weight, Array] = {}
     for name, arrays in saved.items():
@@ -42,7 +42,7 @@ def match_weights(saved: SavedWeights, file: str, *wirings: Wiring) -> tuple[dic
 
 
 def match_history(state: SolverState, file: str, train: Wiring, solver_type: str) -> list[dict[Weight, Array]]:
-    """For each of the solver's slots, the values for each weight."""
+    """Matches a solver state's history to weights. Returns each weight's values for each optimizer slot."""
     weights, slots = train.weights, HISTORY_SLOTS[solver_type]
     remedy = "Resume with the solver and net that saved it, or start from its model with -weights."
     if len(state.history) != slots * len(weights):
@@ -61,5 +61,5 @@ def match_history(state: SolverState, file: str, train: Wiring, solver_type: str
 
 
 def _fits(saved: Shape, shape: Shape) -> bool:
-    """Old files give every blob four axes, by putting ones in front."""
+    """Whether a saved blob has a weight's shape. Old files give every blob four axes, by putting ones in front."""
     return saved == shape or (len(saved) == 4 and prod(saved) == prod(shape) and saved[4 - len(shape) :] == shape)

@@ -22,7 +22,7 @@ class Blob:
 
     name: str
     shape: Shape
-    """In Caffe's order, for a batch of the size that the net declares."""
+    """The shape in Caffe's axis order, for a batch of the size that the net declares."""
     per_record: bool = True
     """False for a loss or an accuracy, which describes the whole batch."""
     needs_label: bool = False
@@ -36,7 +36,7 @@ class Weight:
     shape: Shape
     filler: Message
     spec: Message
-    """The `param` blocks of all who share it, merged."""
+    """The `param` blocks of all layers that share it, merged."""
     trained: bool
 
     @property
@@ -46,17 +46,21 @@ class Weight:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A layer with its input blobs (bottoms), output blobs (tops) and weights."""
+
     layer: Layer
     bottoms: tuple[Blob, ...]
     tops: tuple[Blob, ...]
     weights: tuple[Weight, ...]
     weight_shapes: tuple[Shape, ...]
-    """As this layer sees them. PERMISSIVE sharing lets them differ from the owner's."""
+    """The weights' shapes as this layer sees them. PERMISSIVE sharing lets them differ from the owner's."""
     training: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
+    """The graph of one net: its layers in order, with every blob's shape and every weight worked out."""
+
     net: Net
     data: DataLayer
     inputs: tuple[Blob, ...]
@@ -64,11 +68,11 @@ class Wiring:
     blobs: Mapping[str, Blob]
     """The last value under each name."""
     outputs: tuple[Blob, ...]
-    """What no layer consumes."""
+    """The blobs that no layer consumes."""
 
     @property
     def weights(self) -> list[Weight]:
-        """In the order of a solver state's history."""
+        """The net's distinct weights, in the order of a solver state's history."""
         return list(dict.fromkeys(weight for node in self.nodes for weight in node.weights))
 
     @property
@@ -77,24 +81,24 @@ class Wiring:
         return {blob: weight for blob, weight in pairs if weight}
 
     @property
-    def _judges(self) -> list[tuple[Layer, int]]:
+    def _classifiers(self) -> list[tuple[Layer, int]]:
         """The layers that take the data's label as a class, each with its number of classes."""
-        judges = [node for node in self.nodes if node.layer.type in ("SoftmaxWithLoss", "Accuracy")]
-        scores = [(node.layer, node.bottoms[0].shape) for node in judges if node.bottoms[1] in self.inputs[1:]]
+        classifiers = [node for node in self.nodes if node.layer.type in ("SoftmaxWithLoss", "Accuracy")]
+        scores = [(node.layer, node.bottoms[0].shape) for node in classifiers if node.bottoms[1] in self.inputs[1:]]
         return [(layer, shape[shapes.class_axis(layer, shape)]) for layer, shape in scores]
 
     @property
     def classes(self) -> int | None:
-        """The labels must lie below this, apart from an `ignore_label`, if the net classifies."""
-        return min((classes for _, classes in self._judges), default=None)
+        """The number of classes, if the net classifies. Labels must be below it, apart from an `ignore_label`."""
+        return min((classes for _, classes in self._classifiers), default=None)
 
     @property
     def ignores_a_label(self) -> bool:
-        return any(_ignored_label(layer) is not None for layer, _ in self._judges)
+        return any(_ignored_label(layer) is not None for layer, _ in self._classifiers)
 
     def check_labels(self, labels: Iterable[int]) -> None:
         for label in labels:
-            for layer, classes in self._judges:
+            for layer, classes in self._classifiers:
                 if not 0 <= label < classes and label != _ignored_label(layer):
                     raise layer.error(f"has {classes} classes, but the data holds the label {label}. Correct either.")
 
@@ -122,9 +126,10 @@ def _ignored_label(layer: Layer) -> int | None:
 
 
 def wire(net: Net, stored: Shape | None = None, trained: Wiring | None = None) -> Wiring:
-    """`stored` is a record's height, width and channels; without it, the net must declare them.
+    """Connects a net's layers, and infers their shapes and weights.
 
-    Layers that `trained` has under the same name use its weights, as Caffe's test nets do.
+    `stored` is a record's height, width and channels; without it, the net must declare them. Layers that `trained` has
+    under the same name use its weights, as Caffe's test nets do.
     """
     data = data_layer(net)
     net.check_connections()
@@ -148,7 +153,7 @@ def wire(net: Net, stored: Shape | None = None, trained: Wiring | None = None) -
 
 
 def wire_solver(solver: Solver, stored: Shape | None = None, test_net: int = 0) -> tuple[Wiring, Wiring]:
-    """The TRAIN net and one TEST net. This is every check that needs the size of the images."""
+    """Wires the TRAIN net and one TEST net. This runs every check that needs the size of the images."""
     train = wire(solver.train, stored)
     if solver.hdf5:
         hdf5.check_names(node.layer.name for node in train.nodes if node.weights)
@@ -166,7 +171,7 @@ def _tops(layer: Layer, bottoms: tuple[Blob, ...], sizes: shapes.Shapes, blobs: 
 
 
 class _Weights:
-    """Hands each layer its weights: new ones, those of a `param` name, or those of its namesake in training."""
+    """Gives each layer its weights: new ones, those shared by `param` name, or the same-named TRAIN layer's."""
 
     def __init__(self, trained: Wiring | None) -> None:
         self._trained = trained is None

@@ -1,4 +1,4 @@
-"""What all the images have in common, decided from the first pass: their shape, their colours and their classes."""
+"""Decides, from the first pass, what all the images have in common: their shape, colours and classes."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -18,12 +18,14 @@ MAX_INFERRED_CLASSES = 1_000_000
 
 
 def channel_order(data_format: str) -> str:
-    """Caffe's and CaffeOnSpark's tools write through OpenCV, which keeps blue first."""
+    """Returns a format's channel order. Caffe's and CaffeOnSpark's tools write through OpenCV, which uses BGR."""
     return "rgb" if data_format in ("images", "idx") else "bgr"
 
 
 @dataclass(frozen=True)
 class ImageLayout:
+    """The shape, colours and classes of the prepared images. `finish` converts a part to them."""
+
     shape: tuple[int, ...]
     dtype: str
     color: str

@@ -17,10 +17,35 @@ from trainshed.store import Location
 
 
 class ImagePiece(Protocol):
-    @property
-    def file(self) -> InputFile: ...
+    """The protocol that an image reader implements. A piece is a slice of the input that one Spark task reads.
 
-    def pictures(self, scratch: Path) -> Iterator[Picture]: ...
+    Spark sends a piece to an executor, so it must be picklable and open its file only in `pictures`.
+
+    Example:
+        @dataclass(frozen=True)
+        class NpzPiece:
+            file: InputFile
+
+            def pictures(self, scratch: Path) -> Iterator[Picture]:
+                with np.load(on_this_node(self.file, scratch)) as arrays:
+                    for n, (pixels, label) in enumerate(zip(arrays["images"], arrays["labels"])):
+                        yield Picture(str(n), pixels, int(label), f"{self.file.uri}, record {n}")
+    """
+
+    @property
+    def file(self) -> InputFile:
+        """The file that this piece reads, or the first of several."""
+
+    def pictures(self, scratch: Path) -> Iterator[Picture]:
+        """Decodes the piece's images.
+
+        Args:
+            scratch: A local folder for downloads.
+
+        Returns:
+            The pictures in input order. Pixels are [height, width, channels], with colours in the order that
+            `image_layout.channel_order` gives for the format.
+        """
 
 
 @dataclass(frozen=True)
@@ -36,7 +61,7 @@ class Look:
         return cls(picture.pixels.shape, picture.pixels.dtype.name, picture.origin)
 
     def joined(self, other: "Look") -> "Look":
-        """Grey images among colour ones become colour; any other difference is refused."""
+        """Returns the look that covers both. Grey images among colour ones become colour; other differences raise."""
         if self.shape[:2] != other.shape[:2]:
             remedy = "Set transform.resize to [height, width], or make the images one size"
         elif self.dtype != other.dtype or {self.shape[2], other.shape[2]} not in ({self.shape[2]}, {1, 3}):
@@ -51,6 +76,8 @@ class Look:
 
 @dataclass(frozen=True)
 class ImagePart(Part):
+    """A part (a scratch file of the first pass) that holds decoded images."""
+
     look: Look
     source: str
     """The archive, or what the recipe named."""

@@ -1,4 +1,4 @@
-"""Shuffles an LMDB of raw pixels without moving them twice: only each record's place is shuffled, and then read."""
+"""Shuffles an LMDB of raw pixels without moving them twice: it shuffles the records' offsets, then reads the pixels."""
 
 import ctypes
 import os
@@ -33,13 +33,16 @@ class _Index(NamedTuple):
 
 
 def _start_of_mapping(value: memoryview, page_size: int) -> int:
-    """py-lmdb does not tell where it has mapped the file, but each of LMDB's pages begins with its own number."""
+    """Returns the address at which the LMDB file is mapped.
+
+    py-lmdb does not expose it, but each of LMDB's pages begins with its own number.
+    """
     page = pa.py_buffer(value).address // page_size * page_size
     return int(page - ctypes.c_size_t.from_address(page).value * page_size)
 
 
 def _index(keys: KeyRange, path: Path) -> _Index | None:
-    """None unless all the records are raw bytes of one shape."""
+    """Returns the names, labels and pixel offsets of a key range, or None unless all are raw bytes of one shape."""
     with open_lmdb(path) as database, database.begin(buffers=True) as transaction:
         cursor, page_size = transaction.cursor(), database.stat()["psize"]
         cursor.set_range(keys.first_key)
@@ -62,7 +65,10 @@ def _index(keys: KeyRange, path: Path) -> _Index | None:
 
 
 def index_part(ranges: Sequence[KeyRange], location: Location, scratch: Path) -> ImagePart | None:
-    """For ranges of one file. The part has each record's `offset` in place of its image."""
+    """Writes a part that holds each record's `offset` in place of its image, for key ranges of one file.
+
+    Returns None if the records cannot be read by offset.
+    """
     file = ranges[0].file
     indexes: list[_Index] = []
     for keys in ranges:
@@ -82,6 +88,8 @@ def index_part(ranges: Sequence[KeyRange], location: Location, scratch: Path) ->
 
 @dataclass(frozen=True)
 class PixelLoader:
+    """Replaces a table's `offset` column with the images at those offsets in the LMDB."""
+
     file: InputFile
     shape: tuple[int, ...]
     color: str

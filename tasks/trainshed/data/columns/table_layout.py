@@ -1,4 +1,4 @@
-"""What all parts of a table have in common: its fields, their categories, and whether its label is a class."""
+"""Decides what all parts of a table have in common: its fields, their categories, and whether its label is a class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,9 +24,11 @@ def _class_name(label: str | float) -> str:
 
 @dataclass(frozen=True)
 class TableLayout:
+    """The fields and classes of a prepared table. `finish` converts a part to features and labels."""
+
     fields: tuple[Field, ...]
     class_names: tuple[str, ...] | None
-    """None where the label is a value."""
+    """None for regression."""
 
     @property
     def columns(self) -> dict[str, Column]:

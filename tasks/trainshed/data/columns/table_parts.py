@@ -1,4 +1,4 @@
-"""The first pass over a Parquet table: its feature and label columns, checked and in plain types."""
+"""The first pass over a Parquet table: checks its feature and label columns, and converts them to plain types."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,18 +22,24 @@ MOST_CATEGORIES = 1000
 
 @dataclass(frozen=True)
 class TablePart(Part):
-    """Its columns are `SampleID`, `label` and each field's position."""
+    """A part (a scratch file of the first pass) of a table.
+
+    Its columns are `SampleID`, `label` and one for each field, named by the field's position.
+    """
 
     source: str
     fields: tuple[Field, ...]
     labels: tuple[str | float, ...]
-    """The distinct ones, or the first few thousand."""
+    """The distinct labels, up to the first 10,000."""
     has_fractions: bool
 
 
 @dataclass(frozen=True)
 class TablePiece:
-    """One row group. `label` is None where nothing is to be learned."""
+    """A piece (a slice of the input that one Spark task reads) of a table: one Parquet row group.
+
+    `label` is None when the rows are read without labels.
+    """
 
     file: InputFile
     number: int
@@ -59,7 +65,7 @@ class TablePiece:
         fields = tuple(self._field(name, column) for name, column in zip(self.features, columns.values(), strict=True))
         label = self._label(batch, first)
         if self.id:
-            ids = self._complete(batch[self.id], self.id, first).cast(pa.string())
+            ids = self._without_nulls(batch[self.id], self.id, first).cast(pa.string())
         else:
             ids = pa.array([f"{self.file.name}:{row}" for row in range(first, first + len(batch))])
         size = write_table(pa.table({"SampleID": ids, "label": label, **columns}), location).size
@@ -67,50 +73,52 @@ class TablePiece:
         distinct = tuple(label.unique()[: 10 * MOST_CATEGORIES].to_pylist())
         return TablePart(location.uri, len(batch), size, self.file.uri, fields, distinct, fractions)
 
-    def _refusal(self, name: str, row: int, problem: str) -> InputError:
+    def _column_error(self, name: str, row: int, problem: str) -> InputError:
         return InputError(f"{self.file.uri}, row {row}: the column '{name}' {problem}.")
 
-    def _complete(self, column: pa.Array, name: str, first: int) -> pa.Array:
+    def _without_nulls(self, column: pa.Array, name: str, first: int) -> pa.Array:
         column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
         if column.null_count:
             row = first + column.is_null().index(True).as_py()
-            raise self._refusal(name, row, "is empty. Fill it in, or remove the row")
+            raise self._column_error(name, row, "is empty. Fill it in, or remove the row")
         return column
 
     def _label(self, batch: pa.RecordBatch, first: int) -> pa.Array:
         if self.label is None:
             return pa.array(np.zeros(len(batch)))
-        column = self._complete(batch[self.label], self.label, first)
+        column = self._without_nulls(batch[self.label], self.label, first)
         if _is_text(column.type) or pa.types.is_boolean(column.type):
             return column.cast(pa.string())
         if self._plain(batch, self.label, first).type.list_size != 1 or not _is_number(column.type):
-            raise self._refusal(self.label, first, "holds lists, and a label is one value. Choose another data.label")
+            raise self._column_error(
+                self.label, first, "holds lists, and a label is one value. Choose another data.label"
+            )
         return column.cast(pa.float64(), safe=False)
 
     def _plain(self, batch: pa.RecordBatch, name: str, first: int) -> pa.Array:
-        """Strings, or lists of float32 of one length."""
-        column, width = self._complete(batch[name], name, first), 1
+        """Returns a column as strings, or as float32 lists of one length."""
+        column, width = self._without_nulls(batch[name], name, first), 1
         if _is_text(column.type):
             return pc.utf8_normalize(column.cast(pa.string()), "NFC")
         if pa.types.is_struct(column.type) and {"type", "values"} <= set(column.type.names):
             if (sparse := column.field("type").index(0).as_py()) >= 0:
-                raise self._refusal(name, first + sparse, "is a sparse MLlib vector. Use vector_to_array on it")
+                raise self._column_error(name, first + sparse, "is a sparse MLlib vector. Use vector_to_array on it")
             column = column.field("values")
         if pa.types.is_list(column.type) or pa.types.is_large_list(column.type) or _is_fixed_list(column.type):
             lengths = pc.list_value_length(column).to_numpy()
             width = int(lengths[0])
             for row in np.flatnonzero((lengths != width) | (lengths == 0))[:1].tolist():
-                raise self._refusal(
+                raise self._column_error(
                     name, first + row, f"has {lengths[row]} values. Give all rows as many, at least one"
                 )
             column = column.flatten()
         if not _is_number(column.type):
-            raise self._refusal(
+            raise self._column_error(
                 name, first, f"has the type {column.type}. Convert it, or leave it out of data.features"
             )
         values = column.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False).reshape(-1, width)
         for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1].tolist():
-            raise self._refusal(name, first + row, "is empty, NaN or too large. Fill it in, or remove the row")
+            raise self._column_error(name, first + row, "is empty, NaN or too large. Fill it in, or remove the row")
         return tensor_column(values)
 
     def _field(self, name: str, column: pa.Array) -> Field:
@@ -135,7 +143,7 @@ def _is_number(kind: pa.DataType) -> bool:
 def table_pieces(
     file: InputFile, data: Data, scratch: Path, features: Sequence[str] | None, labelled: bool = True
 ) -> list[TablePiece]:
-    """Without `features`, every column but the label and the id is one."""
+    """Returns a piece for each non-empty row group. `features` defaults to every column but the label and the id."""
     with open_parquet(file, scratch) as parquet:
         names = parquet.schema_arrow.names
         rows = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]

@@ -17,7 +17,7 @@ from trainshed.store import Location
 
 
 def split_sentences(block: bytes, lowercase: bool) -> pa.ListArray:
-    """Each line that holds a word, as a list of dictionary-encoded words."""
+    """Returns each line that holds a word as a list of dictionary-encoded words."""
     starts = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
     offsets = np.concatenate([[0], starts, [len(block)]]).astype(np.int32)
     lines = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(block))
@@ -55,7 +55,7 @@ def write_text_parts(pieces: Sequence[TextPiece], text: Text, stem: Location, pa
 
 
 def _read_part(part: Part) -> tuple[NDArray[Any], NDArray[Any], pa.Array]:
-    """Where each sentence starts, each word's place in the part's dictionary, and that dictionary."""
+    """Returns the offset of each sentence, each word's index in the part's dictionary, and that dictionary."""
     sentences = read_table(Location(part.uri))["words"].chunk(0)
     return sentences.offsets.to_numpy(), sentences.values.indices.to_numpy(), sentences.values.dictionary
 
@@ -70,6 +70,8 @@ def count_words(part: Part, counted_sentences: NDArray[np.bool_]) -> pa.Table:
 
 @dataclass(frozen=True)
 class Encoder:
+    """Converts a part's words to token ids, and adds each sentence's start and end tokens."""
+
     vocabulary_uri: str
     text: Text
 

@@ -49,6 +49,6 @@ def sentences_in(line: str) -> Iterator[list[str]]:
 
 
 def tokenized(block: bytes) -> bytes:
-    """One sentence a line, with spaces between its words. A line's end also ends a sentence."""
+    """Rewrites prose as one sentence a line, with spaces between its words. A line's end also ends a sentence."""
     lines = block.decode().split("\n")
     return "\n".join(" ".join(words) for line in lines for words in sentences_in(line)).encode()

@@ -1,4 +1,4 @@
-"""The vocabulary: special tokens, then words, commonest first, with ties in the order of their UTF-8 bytes."""
+"""Builds the vocabulary: special tokens, then words, commonest first, with ties in the order of their UTF-8 bytes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +36,7 @@ def by_bucket(counts: pa.Table, buckets: int) -> Iterator[tuple[int, pa.Table]]:
 
 
 def summed(counts: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Tables that share no word."""
+    """Sums the counts of each word, and yields them in tables that share no word."""
     pending: defaultdict[int, list[pa.Table]] = defaultdict(list)
     for table in counts:
         for number, piece in by_bucket(table, _SLICES):
@@ -64,7 +64,7 @@ def from_counts(counts: pa.Table, text: Text, size: int | None) -> list[str]:
 
 
 def from_file(file: InputFile, text: Text, size: int | None) -> list[str]:
-    """Words keep the file's order. Special tokens that it lacks go first, and count toward `size`."""
+    """Reads a vocabulary file, keeping its order. Special tokens that it lacks go first, and count toward `size`."""
     lines: dict[str, int] = {}
     for number, line in enumerate(b"".join(TextPiece(file).blocks()).decode().split("\n"), start=1):
         fields = line.split()

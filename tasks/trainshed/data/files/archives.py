@@ -51,7 +51,10 @@ def is_tar(file: InputFile) -> bool:
 
 
 class _StrictMember(tarfile.TarInfo):
-    """Python's tarfile takes a damaged or missing header for the end of the archive, and drops the rest."""
+    """A tar member whose damaged or missing header raises an error.
+
+    Python's tarfile takes such a header for the end of the archive, and drops the rest.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -64,7 +67,10 @@ class _StrictMember(tarfile.TarInfo):
 
 
 def tar_members(file: InputFile, stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    """Members are streamed and never unpacked, so a name such as `../x` cannot reach the disk."""
+    """Yields the name and stream of each selected file in a tar archive.
+
+    Members are streamed and never unpacked, so a name such as `../x` cannot reach the disk.
+    """
     with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember) as archive:
         while member := archive.next():
             # tarfile remembers every header, which adds up over millions of images.

@@ -32,9 +32,11 @@ _CLUTTER = re.compile(
 
 @dataclass(frozen=True)
 class InputFile:
+    """One input file, with the version and size that tell when it has changed."""
+
     uri: str
     source: str
-    """What the recipe said."""
+    """The path, glob or address in the recipe that led to this file."""
     size: int
     version: str
     sha256: str | None = None
@@ -71,12 +73,12 @@ def file_name(uri: str) -> str:
 
 
 def is_clutter(relative_path: str) -> bool:
-    """Files that operating systems, Hadoop and LMDB leave beside the data."""
+    """Whether this is a file that an operating system, Hadoop or LMDB leaves beside the data."""
     return any(_CLUTTER.fullmatch(part) for part in relative_path.split("/") if part != "..")
 
 
 def split_options(source: str) -> tuple[str, dict[str, str]]:
-    """`address#sha256=HEX&members=GLOB` as the address and its options."""
+    """Splits `address#sha256=HEX&members=GLOB` into the address and its options."""
     uri, *fragment = _OPTIONS.split(source, maxsplit=1)
     options = dict(option.partition("=")[::2] for option in fragment[0].split("&")) if fragment else {}
     if unknown := options.keys() - {"sha256", "members", "root"}:
@@ -87,7 +89,7 @@ def split_options(source: str) -> tuple[str, dict[str, str]]:
 
 
 def find_files(key: str, sources: Sequence[str]) -> list[InputFile]:
-    """`key` is the recipe key that names `sources`."""
+    """Lists the files that `sources` name. `key` is their recipe key, for error messages."""
     files: dict[tuple[str, str | None], InputFile] = {}
     for source in sources:
         try:
@@ -156,7 +158,7 @@ def _expand(folder: Location, parts: list[str]) -> Iterator[Location]:
 
 
 def known_by_content(files: list[InputFile]) -> list[InputFile]:
-    """The same files with a hash as their version, where that is cheap; checks the checksums that the user gave."""
+    """Returns the files with a hash as their version, where that is cheap, and verifies the user's checksums."""
     cheap = sum(file.size for file in files) <= HASHED_BYTES and len(files) <= 10_000
 
     def hashed(file: InputFile) -> InputFile:

@@ -1,4 +1,4 @@
-"""Brings an input onto an executor's own disk."""
+"""Copies an input to an executor's local disk."""
 
 import fcntl
 import shutil
@@ -9,7 +9,7 @@ from trainshed.errors import TrainshedError
 
 
 def on_this_node(file: InputFile, scratch: Path) -> Path:
-    """For formats that need a local file. Tasks on one executor share one download."""
+    """Returns a local path to the file, for formats that need one. Tasks on one executor share one download."""
     if file.location.local_path:
         return file.location.local_path
     with open(scratch / "download.lock", "a") as lock:

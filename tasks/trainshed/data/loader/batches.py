@@ -1,4 +1,4 @@
-"""One worker's rows of each batch, as NumPy arrays."""
+"""Reads one worker's rows of each batch, as NumPy arrays."""
 
 import math
 from collections.abc import Iterator
@@ -23,20 +23,50 @@ _READS_AHEAD = 8
 
 
 class Batches(Protocol):
+    """One worker's view of a prepared split, as batches for training and scoring. `open_batches` returns one.
+
+    Batches are arrays by name: `image` or `features`, and `label`; for text, `tokens`, `label` and `weight`.
+
+    Example:
+        batches = open_batches(prepared, "train", recipe, rank=0, workers=1, scratch=scratch)
+        images = batches.training(range(0, 10))["image"]  # [10, batch size, height, width, channels]
+        labels = [batch["label"] for batch in batches.scoring(rank=0, workers=1)]
+    """
+
     def training(self, batches: range) -> Columns:
-        """Arrays shaped [batch, row, ...]."""
+        """Reads this worker's rows of some training batches.
+
+        Args:
+            batches: Consecutive batch numbers, counted from the start of training.
+
+        Returns:
+            Arrays shaped [batch, row, ...]. Images and tables also get `random`: repeatable uniform numbers for
+            each row.
+        """
 
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
-        """Arrays shaped [row, ...]. Over all ranks, each sample of the first `most` batches comes exactly once."""
+        """Reads this worker's share of one pass over the split.
+
+        Args:
+            rank: This worker's number, from 0.
+            workers: How many workers share the pass.
+            most: How many batches to read from the start of the split, or None for all.
+            ids: Whether to add the `SampleID` column. Text has none.
+
+        Returns:
+            Batches of arrays shaped [row, ...]. Over all ranks, each sample of those batches comes exactly once.
+        """
 
 
 def _upcoming(batches: range) -> range:
-    """The first batch of this read and of the next ones."""
+    """Returns the first batch number of this read and of each of the next few."""
     return range(batches.start, batches.stop + _READS_AHEAD * len(batches), len(batches))
 
 
 @dataclass(frozen=True)
 class _Records:
+    """Batches of images or table rows."""
+
     cache: ShardCache
     order: RecordOrder
     rows: range
@@ -62,7 +92,7 @@ class _Records:
         return self._gather(*self.order.records(places)) | {"random": random}
 
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
-        """Workers share whole batches, so a batch holds the same records however many workers there are."""
+        """Gives each worker whole batches, so a batch holds the same records however many workers there are."""
         total = sum(self.order.shard_rows)
         starts = range(0, total, self.scoring_size)[:most]
         for batch in share(len(starts), rank, workers):
@@ -71,7 +101,10 @@ class _Records:
 
 
 class _Text:
-    """`label` is the token to predict and `tokens` the one before it; `weight` is 0 where nothing is scored."""
+    """Batches of text for a language model.
+
+    `label` is the token to predict and `tokens` the one before it; `weight` is 0 where nothing is scored.
+    """
 
     def __init__(self, cache: ShardCache, recipe: Recipe, start_id: int | None, rows: range) -> None:
         self._cache, self._start_id, self._rows = cache, start_id, rows
@@ -79,19 +112,20 @@ class _Text:
         self._ends = np.cumsum([shard.tokens for shard in cache.shards])
         self._total = int(self._ends[-1])
 
-    def _ring(self, start: int, count: int) -> NDArray[Any]:
-        stretches = []
+    def _read_wrapping(self, start: int, count: int) -> NDArray[Any]:
+        """Returns `count` tokens from `start`. The text wraps around at its end."""
+        segments = []
         while count:
             start %= self._total
             shard = int(np.searchsorted(self._ends, start, side="right"))
             tokens = self._cache[shard]["tokens"]
-            stretches.append(tokens[start - (self._ends[shard] - len(tokens)) :][:count])
-            start, count = start + len(stretches[-1]), count - len(stretches[-1])
-        return np.concatenate(stretches)
+            segments.append(tokens[start - (self._ends[shard] - len(tokens)) :][:count])
+            start, count = start + len(segments[-1]), count - len(segments[-1])
+        return np.concatenate(segments)
 
     def _windows(self, starts: list[int], count: int) -> Columns:
-        tokens = np.stack([self._ring(start - 1, count + 1) for start in starts])
-        # A start token always follows an end token; scoring it would flatter the perplexity.
+        tokens = np.stack([self._read_wrapping(start - 1, count + 1) for start in starts])
+        # A start token always follows an end token; scoring it would understate the perplexity.
         weight = (tokens[:, 1:] != self._start_id).astype(np.float32)
         return {"tokens": tokens[:, :-1], "label": tokens[:, 1:], "weight": weight}
 
@@ -107,7 +141,7 @@ class _Text:
         }
 
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
-        """The text is cut into as many rows as a batch has, so the score does not depend on the workers."""
+        """Cuts the text into as many rows as a batch has, so the score does not depend on the workers."""
         row_count = min(self._batch_size, math.ceil(self._total / self._length))
         rows = [share(self._total, row, row_count) for row in share(row_count, rank, workers)]
         lengths = np.array([len(row) for row in rows])
@@ -118,7 +152,7 @@ class _Text:
 
 
 def open_batches(prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path) -> Batches:
-    """`rank` and `workers` choose the rows of the training batches."""
+    """Opens a prepared split for one worker. `rank` and `workers` choose its rows of the training batches."""
     cache, train = ShardCache(prepared, split, scratch, int(recipe.data.cache_gib * 2**30)), recipe.train
     rows = share(train.batch_size, rank, workers)
     if prepared.manifest.is_text:

@@ -1,4 +1,4 @@
-"""Which samples form batch n: a pure function of the seed, the data and n, never of the number of workers."""
+"""Decides which samples form batch n: a pure function of the seed, the data and n, never of the number of workers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 from trainshed.data.shards.permutation import mix, permute
 
-# Each stream feeds fixed rows of the batch from one stretch of the epoch, so a worker reads only its streams' shards.
+# Each stream feeds fixed rows of the batch from one segment of the epoch, so a worker reads only its streams' shards.
 STREAMS = 64
 
 Integers = NDArray[np.int64]
 
 
 def share(total: int, rank: int, workers: int) -> range:
-    """A worker's part of `total` things, as even as can be."""
+    """Returns one worker's range of `total` items, divided as evenly as possible."""
     return range(total * rank // workers, total * (rank + 1) // workers)
 
 
 def locate(indices: Integers, lengths: Sequence[int] | Integers) -> tuple[Integers, Integers]:
-    """For places in shards laid end to end: which shard, and where in it."""
+    """Maps indices into the concatenated shards to the shard of each, and the row in it."""
     ends = np.cumsum(lengths)
     shards = np.searchsorted(ends, indices, side="right")
     return shards, indices - (ends - lengths)[shards]
@@ -29,7 +29,7 @@ def locate(indices: Integers, lengths: Sequence[int] | Integers) -> tuple[Intege
 
 @dataclass(frozen=True)
 class RecordOrder:
-    """Batches follow each other without a gap, and every epoch holds each record once."""
+    """The order in which training reads records. Batches follow without a gap; each epoch holds each record once."""
 
     shard_rows: Sequence[int]
     batch_size: int
@@ -37,11 +37,11 @@ class RecordOrder:
     shuffled: bool
 
     def places(self, batches: range, rows: range) -> Integers:
-        """For each batch and row, how many samples came before it."""
+        """Returns the place of each batch's rows: how many samples came before each."""
         return np.add.outer(np.array(batches, np.int64) * self.batch_size, np.array(rows, np.int64))
 
     def records(self, places: Integers) -> tuple[Integers, Integers]:
-        """The shard and the row in it."""
+        """Returns the shard, and the row in it, of the record at each place."""
         sizes = np.array(self.shard_rows, np.int64)
         epochs, offsets = np.divmod(places, sizes.sum())
         if not self.shuffled:
@@ -63,7 +63,7 @@ class RecordOrder:
         first_row, end_row = bounds[stream], bounds[stream + 1]
 
         def count(before: Integers, low: Any, high: Integers) -> Integers:
-            """The places below `before` whose row is in [low, high)."""
+            """Counts the places below `before` whose row is in [low, high)."""
             batches, row = np.divmod(before, self.batch_size)
             counted: Integers = batches * (high - low) + np.clip(row - low, 0, high - low)
             return counted
@@ -73,5 +73,9 @@ class RecordOrder:
 
 
 def first_token(total_tokens: int, batch_size: int, length: int, batch: int, row: int) -> int:
-    """Text is a ring. Rows start evenly spaced on it and read on, so each row's state always fits what comes next."""
+    """Returns the position in the text at which one row of a batch starts.
+
+    The text wraps around. Rows start evenly spaced and each batch continues them, so a row's recurrent state always
+    fits what comes next.
+    """
     return (total_tokens * row // batch_size + batch * length) % total_tokens

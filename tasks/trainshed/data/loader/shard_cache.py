@@ -22,6 +22,8 @@ Columns = dict[str, Any]
 
 
 class ShardCache:
+    """A split's shards by number, fetched and verified on demand. The least recently used are evicted first."""
+
     def __init__(self, prepared: Prepared, split: str, scratch: Path, limit_bytes: int) -> None:
         self._prepared, self._limit_bytes = prepared, limit_bytes
         self.shards = prepared.manifest.splits[split].shards

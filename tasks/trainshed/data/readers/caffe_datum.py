@@ -1,4 +1,4 @@
-"""Caffe's Datum, the record of an LMDB: raw bytes, floats, or a JPEG or PNG file."""
+"""Decodes and encodes Caffe's Datum, the record of an LMDB: raw bytes, floats, or a JPEG or PNG file."""
 
 from functools import lru_cache
 from typing import Any
@@ -36,7 +36,7 @@ _REMEDY = "Write the LMDB again, or without this record"
 
 
 def decode_datum(record: bytes) -> tuple[Pixels, int]:
-    """The pixels and the label. Encoded colour images come out as BGR, as they do in Caffe."""
+    """Returns the pixels and the label. Encoded colour images come out as BGR, as they do in Caffe."""
     try:
         datum = Datum.FromString(record)
     except DecodeError:
@@ -54,7 +54,10 @@ def decode_datum(record: bytes) -> tuple[Pixels, int]:
 
 
 def raw_prefix(record: bytes) -> tuple[bytes, tuple[int, int, int]] | None:
-    """The bytes before the pixels, and their shape, if the record is raw bytes with its fields in the usual order."""
+    """Returns the bytes before the pixels, and the image's shape.
+
+    Returns None unless the record holds raw bytes and has its fields in the usual order.
+    """
     try:
         datum = Datum.FromString(record)
     except DecodeError:
@@ -68,7 +71,7 @@ def raw_prefix(record: bytes) -> tuple[bytes, tuple[int, int, int]] | None:
 
 @lru_cache(2**16)
 def raw_label(suffix: bytes) -> int | None:
-    """From the bytes after the pixels. None if they say anything more."""
+    """Parses the label from the bytes after the pixels. Returns None if they hold anything else."""
     try:
         datum = Datum.FromString(suffix)
     except DecodeError:

@@ -1,4 +1,4 @@
-"""The record that CaffeOnSpark keeps in its DataFrames and SequenceFiles."""
+"""Decodes the image record that CaffeOnSpark keeps in its DataFrames and SequenceFiles."""
 
 import math
 from typing import Any
@@ -10,7 +10,10 @@ from trainshed.errors import InputError
 
 
 def picture_of(name: str, label: Any, shape: tuple[Any, ...], encoded: bool | None, data: Any, origin: str) -> Picture:
-    """`shape` is height, width and channels. Unlike a Datum's, raw pixels are interleaved; both are BGR."""
+    """Decodes one record into a BGR picture.
+
+    `shape` is height, width and channels. Raw pixels are interleaved here, unlike a Datum's; both are BGR.
+    """
     try:
         if not isinstance(data, bytes):
             raise BadRecord("has no image bytes. Correct or remove it")

@@ -28,14 +28,17 @@ Row = list[str]
 class _Layout:
     delimiter: str
     first_row: int
-    """Counting only rows that hold something."""
+    """The index of the first data row, not counting blank rows."""
     width: int
     column: int
 
 
 @dataclass(frozen=True)
 class CsvPiece(TextPiece):
-    """Always a whole file: nobody can tell from the middle of one whether a quote is open."""
+    """A piece that reads the text column of one CSV file.
+
+    It always covers the whole file: from the middle of one, a reader cannot tell whether a quote is open.
+    """
 
     settings: Csv = Csv()  # noqa: RUF009 - frozen
 
@@ -64,7 +67,7 @@ class CsvPiece(TextPiece):
 
 
 def _rows(file: InputFile, lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, Row]]:
-    """Those that hold something, each with the line on which it starts."""
+    """Yields each non-blank row with the number of the line on which it starts."""
     padding = re.compile(r'(?<=")[ \t]+$' if delimiter != "\t" else r'(?<=") +$')
     reader = csv.reader(
         (padding.sub("", line) if line.endswith((" \n", "\t\n", " ", "\t")) else line for line in lines),
@@ -102,7 +105,7 @@ def _sample(file: InputFile, head: Sequence[str], delimiter: str) -> list[Row]:
 
 
 def _table_start(rows: Sequence[Row]) -> int | None:
-    """The first row from which on the rows form a table of several columns. Titles above it are narrower."""
+    """Returns the index of the row where a table of several columns starts. Titles above it are narrower."""
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         alike = sum(len(later) == len(row) for later in rows[index:])
         if len(row) > 1 and alike > 0.6 * len(rows[index:]) and alike > index / 2:

@@ -44,6 +44,8 @@ class _Records:
 
 @dataclass(frozen=True)
 class IdxPair:
+    """A piece that reads an IDX images file and the labels file beside it."""
+
     file: InputFile
 
     def pictures(self, scratch: Path) -> Iterator[Picture]:

@@ -15,11 +15,13 @@ Pixels = NDArray[Any]
 
 
 class BadRecord(Exception):
-    """Says what is wrong with a record; whoever catches it knows which record that is."""
+    """Raised with what is wrong with a record. The caller that catches it adds which record it is."""
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
+    """One decoded image with its id and label."""
+
     id: str
     pixels: Pixels
     label: int | str
@@ -29,7 +31,7 @@ class Picture:
 
 
 def decode_image(data: bytes, upright: bool = True) -> Pixels:
-    """Grey or RGB."""
+    """Decodes an image file to grey or RGB pixels. `upright` applies its EXIF orientation."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
@@ -57,7 +59,10 @@ def resized(pixels: Pixels, size: tuple[int, int] | None) -> Pixels:
 
 
 def recolored(pixels: Pixels, found: str, wanted: str) -> Pixels:
-    """`found` is the order of three channels, `rgb` or `bgr`; `wanted` may also be `grey` or `raw` (as they are)."""
+    """Converts pixels to the `wanted` colours: `rgb`, `bgr`, `grey` or `raw` (unchanged).
+
+    `found` is the order of their channels if they have three: `rgb` or `bgr`.
+    """
     channels = pixels.shape[-1]
     if wanted == "raw" or (wanted, channels) in ((found, 3), ("grey", 1)):
         return pixels

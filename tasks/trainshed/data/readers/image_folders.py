@@ -18,6 +18,8 @@ _MAX_FILE_BYTES = 2**29
 
 @dataclass(frozen=True)
 class ImageFiles:
+    """A piece that reads a group of image files, or one tar archive of them."""
+
     files: Sequence[InputFile]
 
     @property

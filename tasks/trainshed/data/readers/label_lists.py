@@ -1,4 +1,4 @@
-"""Caffe's label lists: a line for each image, with its file's name and its class's number."""
+"""Reads Caffe's label lists: a line for each image, with its file name and its class number."""
 
 import re
 import unicodedata
@@ -45,13 +45,16 @@ def _below(folder: Location, name: str) -> str:
 
 
 def listed_images(listing: InputFile) -> list[InputFile]:
-    """Names start from the list's own folder, unless its address ends in `#root=FOLDER`."""
+    """Returns the image files that a label list names, each with its label.
+
+    Names are relative to the list's own folder, unless its address ends in `#root=FOLDER`.
+    """
     root = Location(_below(listing.location.parent, listing.root)) if listing.root else listing.location.parent
     # One listing of a remote folder is far quicker than asking for each file.
     known = {} if root.local_path else {file.uri: file for file in root.walk()}
     images = []
     for number, name, label in _entries(listing):
-        # The list's text has been composed, and macOS decomposes the accents in file names.
+        # The list's text is normalised to NFC, but macOS decomposes the accents in file names (NFD).
         uris = dict.fromkeys(_below(root, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
         found = next(filter(None, (known.get(uri) or Location(uri).stat() for uri in uris)), None)
         if found is None:

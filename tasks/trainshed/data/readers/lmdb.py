@@ -22,6 +22,8 @@ _WRITE_BATCH = 1000
 
 @dataclass(frozen=True)
 class KeyRange:
+    """A piece that reads consecutive records of an LMDB."""
+
     file: InputFile
     first_key: bytes
     records: int
@@ -50,7 +52,7 @@ def open_lmdb(path: Path) -> Any:
 
 def key_ranges(file: InputFile, piece_bytes: int, scratch: Path) -> list[KeyRange]:
     path = on_this_node(file, scratch)
-    # A damaged LMDB crashes whichever process reads it, so a child goes first.
+    # A damaged LMDB crashes whichever process reads it, so a child process scans it first.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         try:
             ranges = child.submit(_scan, path, piece_bytes).result()
@@ -86,7 +88,7 @@ def _scan(path: Path, piece_bytes: int) -> list[tuple[bytes, int]]:
 
 
 def write_lmdb(path: Path, records: Iterable[tuple[str, Pixels, int]]) -> None:
-    """`path` is the data file itself, such as `train_lmdb/data.mdb`."""
+    """Writes (key, pixels, label) records to an LMDB. `path` is the data file, such as `train_lmdb/data.mdb`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     encoded = ((key.encode(), encode_datum(pixels, label)) for key, pixels, label in records)
     with lmdb.open(str(path), subdir=False, lock=False, map_size=2**40) as database:

@@ -32,6 +32,8 @@ def open_parquet(file: InputFile, scratch: Path) -> Iterator[pq.ParquetFile]:
 
 @dataclass(frozen=True)
 class RowGroup:
+    """A piece that reads the images in one Parquet row group."""
+
     file: InputFile
     number: int
     first_row: int

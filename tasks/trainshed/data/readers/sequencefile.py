@@ -1,4 +1,4 @@
-"""Reads CaffeOnSpark's SequenceFiles, whose keys are serialised tuples and whose values are images.
+"""Reads CaffeOnSpark's SequenceFiles, whose keys are serialised Java tuples and whose values are images.
 
 The format is read here and not by Hadoop, since Spark without extra jars cannot open S3.
 """
@@ -28,9 +28,18 @@ _CODECS: dict[str, Callable[[bytes], bytes]] = {
 }
 _SYNC_FOLLOWS = -1
 
+# Java's object serialisation, in which the keys are written.
+_JAVA_HEADER = b"\xac\xed\x00\x05"
+_NULL, _REFERENCE, _CLASS, _OBJECT, _STRING, _END_OF_BLOCK = 0x70, 0x71, 0x72, 0x73, 0x74, 0x78
+_FIRST_HANDLE = 0x7E0000
+_PRIMITIVES = {"B": "b", "C": "H", "D": "d", "F": "f", "I": "i", "J": "q", "S": "h", "Z": "?"}
+_MAX_DEPTH = 8
+
 
 @dataclass(frozen=True)
 class SequenceFile:
+    """A piece that reads one whole SequenceFile."""
+
     file: InputFile
 
     def pictures(self, scratch: Path) -> Iterator[Picture]:
@@ -53,7 +62,7 @@ class SequenceFile:
         return picture_of(name, label, shape, encoded, data, f"{self.file.uri}, record {index} ('{name}')")
 
 
-def _exactly(stream: IO[bytes], size: int) -> bytes:
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
     data = stream.read(size) if 0 <= size < 2**31 else b""
     if len(data) != size:
         raise ValueError("fewer bytes than it declares")
@@ -61,55 +70,48 @@ def _exactly(stream: IO[bytes], size: int) -> bytes:
 
 
 def _integer(stream: IO[bytes]) -> int:
-    return int.from_bytes(_exactly(stream, 4), signed=True)
+    return int.from_bytes(_read_exactly(stream, 4), signed=True)
 
 
 def _varint(stream: IO[bytes]) -> int:
-    """Hadoop's: the number itself if it is small, and else a count of the bytes that hold it."""
-    (first,) = struct.unpack("b", _exactly(stream, 1))
-    return int(first) if first >= -112 else int.from_bytes(_exactly(stream, -112 - first))
+    """Reads Hadoop's variable-length integer: the number itself if small, else a byte count and those bytes."""
+    (first,) = struct.unpack("b", _read_exactly(stream, 1))
+    return int(first) if first >= -112 else int.from_bytes(_read_exactly(stream, -112 - first))
 
 
 def _sized(stream: IO[bytes]) -> bytes:
-    return _exactly(stream, _varint(stream))
+    return _read_exactly(stream, _varint(stream))
 
 
 def _records(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
     if stream.read(4) != b"SEQ\x06" or (_sized(stream), _sized(stream)) != (_BYTES_WRITABLE, _BYTES_WRITABLE):
         raise ValueError("no header that declares BytesWritable keys and values")
-    compressed, in_blocks = _exactly(stream, 2)
+    compressed, in_blocks = _read_exactly(stream, 2)
     codec = _sized(stream).decode().rsplit(".", 1)[-1] if compressed else None
     if codec and codec not in _CODECS:
         raise ValueError(f"the compression {codec}")
     decompress = _CODECS[codec] if codec else bytes
     for _ in range(2 * _integer(stream)):
         _sized(stream)  # metadata
-    sync = _exactly(stream, 16)
+    sync = _read_exactly(stream, 16)
     while head := stream.read(4):
         length = _integer(io.BytesIO(head))
         if length != _SYNC_FOLLOWS:
-            key = _exactly(stream, _integer(stream))
-            yield key, decompress(_exactly(stream, length - len(key)))
-        elif _exactly(stream, 16) != sync:
+            key = _read_exactly(stream, _integer(stream))
+            yield key, decompress(_read_exactly(stream, length - len(key)))
+        elif _read_exactly(stream, 16) != sync:
             raise ValueError("a wrong sync marker")
         elif in_blocks:
             count = _varint(stream)
             key_sizes, keys, value_sizes, values = (io.BytesIO(decompress(_sized(stream))) for _ in range(4))
             for _ in range(count):
-                yield _exactly(keys, _varint(key_sizes)), _exactly(values, _varint(value_sizes))
-
-
-_HEADER = b"\xac\xed\x00\x05"
-_NULL, _REFERENCE, _CLASS, _OBJECT, _STRING, _END_OF_BLOCK = 0x70, 0x71, 0x72, 0x73, 0x74, 0x78
-_FIRST_HANDLE = 0x7E0000
-_PRIMITIVES = {"B": "b", "C": "H", "D": "d", "F": "f", "I": "i", "J": "q", "S": "h", "Z": "?"}
-_DEEPEST = 8
+                yield _read_exactly(keys, _varint(key_sizes)), _read_exactly(values, _varint(value_sizes))
 
 
 def read_fields(data: bytes) -> dict[str, Any]:
-    """Raises ValueError for anything else."""
+    """Returns the fields of a serialised Java object of strings and numbers. Raises ValueError for anything else."""
     try:
-        fields = _Stream(data[len(_HEADER) :]).value(0) if data.startswith(_HEADER) else None
+        fields = _JavaReader(data[len(_JAVA_HEADER) :]).value(0) if data.startswith(_JAVA_HEADER) else None
     except (struct.error, LookupError, TypeError) as error:
         raise ValueError("a damaged Java object") from error
     if not isinstance(fields, dict):
@@ -117,7 +119,9 @@ def read_fields(data: bytes) -> dict[str, Any]:
     return fields
 
 
-class _Stream:
+class _JavaReader:
+    """Parses the subset of Java's object serialisation that the keys use."""
+
     def __init__(self, data: bytes) -> None:
         self._data = io.BytesIO(data)
         self._handles: list[Any] = []
@@ -139,12 +143,12 @@ class _Stream:
         if tag == _STRING:
             self._handles.append(self._text())
             return self._handles[-1]
-        if tag not in (_CLASS, _OBJECT) or depth > _DEEPEST:
+        if tag not in (_CLASS, _OBJECT) or depth > _MAX_DEPTH:
             raise ValueError("a Java object with more than strings and numbers")
         return self._class(depth + 1) if tag == _CLASS else self._object(depth + 1)
 
     def _class(self, depth: int) -> list[tuple[str, str]]:
-        """Each field's name and type code, those of superclasses first."""
+        """Reads a class descriptor, and returns each field's name and type code, those of superclasses first."""
         self._text()
         self._data.read(8 + 1)  # the version and the flags
         fields: list[tuple[str, str]] = []

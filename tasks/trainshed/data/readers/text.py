@@ -1,4 +1,4 @@
-"""Reads text with one sentence a line, in pieces that executors can take side by side."""
+"""Reads text with one sentence a line, in pieces that executors can read in parallel."""
 
 import codecs
 import re
@@ -20,14 +20,17 @@ Read = Callable[[int], bytes]
 
 @dataclass(frozen=True)
 class TextPiece:
-    """The lines that begin at a byte in [start, end), or the whole file."""
+    """A piece of a text file: a slice of the input that one Spark task reads.
+
+    It holds the lines that begin at a byte in [start, end), or the whole file if `end` is None.
+    """
 
     file: InputFile
     start: int = 0
     end: int | None = None
 
     def blocks(self) -> Iterator[bytes]:
-        """Whole lines as clean UTF-8."""
+        """Yields blocks of whole lines as clean UTF-8."""
         if self.end is not None:
             yield from _cleaned(iter([self._own_lines(self.end)]), self.file.uri, self._lines_before)
             return
@@ -54,7 +57,7 @@ class TextPiece:
         return b"".join(chunks)
 
     def _lines_before(self) -> int:
-        """Counted only for an error message."""
+        """Counts the lines before this piece. Only an error message needs that."""
         if not self.start:
             return 0
         count, left, last = 0, self.start - 1, b""

@@ -1,4 +1,4 @@
-"""Shards: uncompressed Arrow files with named, typed columns, which a worker maps instead of parsing."""
+"""Reads and writes shards and parts: uncompressed Arrow files, which a worker memory-maps instead of parsing."""
 
 import io
 import math
@@ -17,7 +17,7 @@ from trainshed.store.records import StoredFile
 
 @dataclass(frozen=True)
 class Part:
-    """A scratch file from prepare's first pass, in the order of the input."""
+    """A scratch file that prepare's first pass writes. It holds records of one Spark task, in input order."""
 
     uri: str
     rows: int
@@ -60,7 +60,7 @@ def tensor_column(rows: NDArray[Any]) -> pa.Array:
 
 
 def column_array(table: pa.Table, name: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:
-    """Without a copy. Lists of any length, such as sentences, come out end to end."""
+    """Returns a column as a NumPy array, without a copy. Variable-length lists, such as sentences, are joined."""
     column = table[name].chunk(0) if table[name].num_chunks == 1 else table[name].combine_chunks()
     values = column.flatten() if pa.types.is_nested(column.type) else column
     array: NDArray[Any] = values.to_numpy(zero_copy_only=False)

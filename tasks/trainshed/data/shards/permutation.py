@@ -25,7 +25,7 @@ def uniform(*numbers: ArrayLike) -> NDArray[np.float32]:
 
 
 def permute(index: ArrayLike, size: ArrayLike, key: ArrayLike) -> NDArray[np.int64]:
-    """Where `index` goes in the permutation of range(size) that `key` picks. All three may be arrays."""
+    """Returns where `index` goes in the permutation of range(size) that `key` picks. All three may be arrays."""
     values, sizes, keys = (np.array(part, np.uint64, ndmin=1) for part in np.broadcast_arrays(index, size, key))
     # A Feistel network permutes a square of at least `size` cells; a value that lands outside goes round again.
     sides = np.ceil(np.sqrt(sizes)).astype(np.uint64)

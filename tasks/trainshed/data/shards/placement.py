@@ -1,4 +1,4 @@
-"""Where each record of the input ends up: in which split and shard, and in which order."""
+"""Decides where each record of the input ends up: in which split and shard, and in which order."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ _KEY = mix(0)
 
 @dataclass(frozen=True)
 class Placement:
-    """Of the training input. The last `held_out` positions are the validation split."""
+    """Maps each record of the training input to a position. The last `held_out` are the validation split."""
 
     rows: int
     held_out: int
@@ -56,7 +56,10 @@ class Placement:
         return self.positions(first, count) < self.kept
 
     def scatter(self, table: pa.Table, first: int) -> Iterator[tuple[int, pa.Table]]:
-        """A part's rows by shard, each with its `position`. Validation shards are numbered after the training ones."""
+        """Yields a part's rows grouped by shard, each with its `position`.
+
+        Validation shards are numbered after the training ones.
+        """
         positions = self.positions(first, len(table))
         order = np.argsort(positions)
         positions = positions[order]

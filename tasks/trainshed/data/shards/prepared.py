@@ -1,4 +1,4 @@
-"""The manifest of prepared data, at `<store>/prepared/<fingerprint>/`."""
+"""Describes and opens prepared data, which is stored at `<store>/prepared/<fingerprint>/`."""
 
 import io
 from dataclasses import dataclass
@@ -23,11 +23,15 @@ PREPARED_NAMES = r"manifest\.json|vocab\.txt|(mean|deviation)\.npy|(train|valida
 
 
 class Shard(StoredFile):
+    """The manifest's entry for one Arrow file of prepared records."""
+
     rows: int
     tokens: int = 0
 
 
 class Split(Record):
+    """The shards and statistics of one split: train, validation or test."""
+
     shards: list[Shard]
     class_counts: dict[int, int] | None = None
     unknown_tokens: int | None = None
@@ -56,6 +60,8 @@ class Field(Record):
 
 
 class Manifest(Versioned):
+    """Describes prepared data: its columns, splits, classes and other files."""
+
     format: int = 1
     order: str
     columns: dict[str, Column]
@@ -65,7 +71,7 @@ class Manifest(Versioned):
     color: str | None = None
     fields: tuple[Field, ...] = ()
     files: list[StoredFile]
-    """The vocabulary, or the mean and a table's deviation."""
+    """The vocabulary, or the mean and a table's standard deviation."""
 
     @property
     def input_name(self) -> str:
@@ -89,12 +95,14 @@ def prepared_folder(store: Location, fingerprint: str) -> Location:
 
 @dataclass(frozen=True)
 class Prepared:
+    """A folder of prepared data, with its manifest."""
+
     folder: Location
     manifest: Manifest
 
     @classmethod
     def find(cls, folder: Location) -> "Prepared | None":
-        """None unless all of it is there."""
+        """Returns the prepared data in `folder`, or None unless its manifest and every listed file are complete."""
         try:
             manifest = read_record(folder / MANIFEST, Manifest)
         except Damaged:
@@ -112,7 +120,7 @@ class Prepared:
         raise TrainshedError(f"The prepared data at {folder} is incomplete. Run again, and it is rebuilt.")
 
     def discard(self, damage: str) -> TrainshedError:
-        """Withdraws the manifest, so that no later run trusts this data."""
+        """Deletes the manifest, so that no later run trusts this data, and returns the error to raise."""
         (self.folder / MANIFEST).delete()
         return TrainshedError(f"{damage}. Run again with the same run id: the prepared data is rebuilt.")
 
@@ -131,9 +139,10 @@ class Prepared:
 
     @cached_property
     def mean(self) -> NDArray[Any]:
-        """Of each pixel or feature over the training split."""
+        """The mean of each pixel or feature over the training split."""
         return self._array(MEAN)
 
     @cached_property
     def deviation(self) -> NDArray[Any]:
+        """The standard deviation of each table feature over the training split; 1 for constant or one-hot ones."""
         return self._array(DEVIATION)

@@ -1,4 +1,4 @@
-"""What prepare learns about a split while it writes the shards. Tallies add up, in any grouping."""
+"""Writes shards, and collects the statistics of each split while it does."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,10 +14,12 @@ from trainshed.store import Location
 
 @dataclass
 class ShardStats:
+    """Statistics of some shards of one split. They can be added up in any grouping."""
+
     shards: dict[int, Shard] = field(default_factory=dict)
     labels: Counter[int] = field(default_factory=Counter)
     sums: Any = 0
-    """Of each pixel or feature."""
+    """The sum of each pixel or feature over the rows."""
     squares: Any = 0
     unknown_tokens: int = 0
 

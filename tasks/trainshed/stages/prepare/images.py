@@ -27,7 +27,7 @@ def image_parts(
     size = job.piece_bytes
     pieces = {split: _pieces(job, source, labelled) for split, source in sources.items()}
     return job.first_pass(
-        pieces, lambda job, stem: write_image_parts(job[0], resize, job[1], stem, size, task_scratch())
+        pieces, lambda item, stem: write_image_parts(item[0], resize, item[1], stem, size, task_scratch())
     )
 
 
@@ -68,7 +68,10 @@ def prepare_images(job: PrepareJob, catalog: Catalog) -> Manifest:
 
 
 def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
-    """Empty unless the training data is one LMDB that can be shuffled by its records' places."""
+    """Returns parts that hold offsets instead of pixels, if the training data is one LMDB that can be shuffled so.
+
+    Otherwise the list is empty.
+    """
     suits = source.format == "lmdb" and len(source.files) == 1 and source.files[0].size <= LARGEST_BYTES
     if not suits or job.order != "shuffled" or job.recipe.transform.resize:
         return []
@@ -76,14 +79,14 @@ def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
     ranges = job.spread(source.files).flatMap(lambda file: key_ranges(file, size, task_scratch())).collect()
     tasks = min(len(ranges), job.spark.defaultParallelism)
     groups = [[ranges[n] for n in share(len(ranges), task, tasks)] for task in range(tasks)]
-    jobs = job.spread(list(enumerate(groups)))
-    parts = jobs.map(lambda job: index_part(job[1], scratch / f"index-{job[0]}.arrow", task_scratch())).collect()
+    work = job.spread(list(enumerate(groups)))
+    parts = work.map(lambda item: index_part(item[1], scratch / f"index-{item[0]}.arrow", task_scratch())).collect()
     alike = len({part and part.look.shape for part in parts}) == 1
     return [part for part in parts if part and alike]
 
 
 def _pieces(job: PrepareJob, source: Source, labelled: bool) -> list[tuple[ImagePiece, str]]:
-    """Each with the prefix that keeps its sample ids apart from those of the split's other files."""
+    """Returns a split's pieces, each with the prefix that keeps its sample ids apart from those of other files."""
     size = job.piece_bytes
     if source.format == "images":
         return [(piece, "") for piece in image_pieces(source.files, size)]
@@ -96,7 +99,7 @@ def _pieces(job: PrepareJob, source: Source, labelled: bool) -> list[tuple[Image
         pieces = [*groups.collect()]
     else:
         pieces = [IdxPair(file) if source.format == "idx" else SequenceFile(file) for file in files]
-    # The parts of a DataFrame or a SequenceFile are one data set, whose ids are its own.
+    # The files of a DataFrame or a SequenceFile form one data set, whose ids need no prefix.
     numbered = source.format in ("lmdb", "idx") and len(files) > 1
     numbers = {file.uri: number for number, file in enumerate(files)}
     return [(piece, f"{numbers[piece.file.uri]}:" if numbered else "") for piece in pieces]

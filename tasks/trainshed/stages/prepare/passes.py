@@ -1,4 +1,8 @@
-"""The second pass of prepare, for every kind of data: parts to shards, shuffled or in order, with a share held out."""
+"""Runs the two passes of prepare, for every kind of data.
+
+The first pass reads pieces (slices of the input, one for each Spark task) and writes parts (scratch files). The second
+turns the parts into shards, shuffled or in order, and holds out a share for validation.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +27,7 @@ PartT = TypeVar("PartT", bound=Part)
 
 @dataclass(frozen=True)
 class IndexedPart:
-    """A part, and where it lies in its split."""
+    """A part (a scratch file of the first pass), with its number and first row in its split."""
 
     split: str
     number: int
@@ -38,6 +42,8 @@ Write = Callable[[pa.Table, str, int], StatsBySplit]
 
 @dataclass(frozen=True)
 class PrepareJob:
+    """The Spark context, settings and folders with which one recipe's data is prepared."""
+
     spark: SparkContext
     recipe: Recipe
     order: str
@@ -46,17 +52,18 @@ class PrepareJob:
     piece_bytes: int
 
     def spread(self, items: Sequence[Item]) -> "RDD[Item]":
-        """A task for each item."""
+        """Returns an RDD with one Spark task for each item."""
         return self.spark.parallelize(items, max(1, len(items)))
 
     def first_pass(
         self, pieces: Mapping[str, Sequence[Item]], write: Callable[[Item, Location], Sequence[PartT]]
     ) -> dict[str, list[PartT]]:
-        jobs = [
+        """Runs `write` on each piece in a Spark task, and returns each split's parts in input order."""
+        tasks = [
             (split, piece, self.scratch / f"{split}-{n}") for split in pieces for n, piece in enumerate(pieces[split])
         ]
         parts: dict[str, list[PartT]] = {split: [] for split in pieces}
-        for split, written in self.spread(jobs).map(lambda job: (job[0], write(job[1], job[2]))).collect():
+        for split, written in self.spread(tasks).map(lambda task: (task[0], write(task[1], task[2]))).collect():
             parts[split] += written
         for split, found in parts.items():
             if not found:
@@ -84,7 +91,11 @@ class PrepareJob:
         unknown_id: int | None = None,
         load: Load | None = None,
     ) -> StatsBySplit:
-        """With `load`, shuffled rows only say where their contents lie, and it fetches those for each shard."""
+        """Writes the parts as shards, and returns each split's statistics.
+
+        `finish` converts a part to its final columns. With `load`, shuffled rows hold only the location of their
+        contents, and `load` fetches those for each shard.
+        """
         write = partial(_write, self.folder, unknown_id)
         indexed = [item for split in parts for item in place(split, parts[split])]
         shuffled = [item for item in indexed if item.split == "train" and self.order == "shuffled"]
@@ -95,7 +106,7 @@ class PrepareJob:
         if shuffled:
             scatter = partial(_scatter, finish, placement)
             if load:
-                # Such rows are so light that each task reads them all sooner than Spark can shuffle them.
+                # These rows are so small that each task reads them all faster than Spark can shuffle them.
                 tasks = min(placement.shards, self.spark.defaultParallelism)
                 blocks = self.spread(range(tasks)).flatMap(
                     lambda task: (block for item in shuffled for block in scatter(item) if block[0] % tasks == task)
@@ -103,7 +114,7 @@ class PrepareJob:
             else:
                 blocks = self.spread(shuffled).flatMap(scatter).partitionBy(placement.shards, int)
             split_stats.append(blocks.mapPartitions(partial(_write_gathered, write, placement, load)))
-        # A tree, since each tally holds a sum the size of an image.
+        # Reduced as a tree, since each task's statistics hold a sum the size of an image.
         return reduce(
             merge_stats, (rdd.treeReduce(merge_stats, depth=2 if len(indexed) > 64 else 1) for rdd in split_stats)
         )

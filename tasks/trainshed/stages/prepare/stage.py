@@ -1,4 +1,4 @@
-"""The prepare stage: raw inputs to shards, once for each fingerprint."""
+"""The prepare stage: turns raw inputs into shards, once for each fingerprint."""
 
 import logging
 import secrets
@@ -45,7 +45,7 @@ def prepare_data(
     piece_bytes: int = SHARD_BYTES,
     scratch: Location | None = None,
 ) -> tuple[Prepared, bool]:
-    """The prepared data, and whether it was there already."""
+    """Prepares a recipe's data unless the store has it. Returns the data, and whether it was reused."""
     catalog = catalog_inputs(recipe.data)
     _refuse_change(planned_digest or catalog.digest, catalog)
     folder = prepared_folder(store, catalog.fingerprint(recipe))

@@ -61,7 +61,7 @@ def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
 
 
 def _grouped(pieces: Sequence[TextPiece], piece_bytes: int) -> list[list[TextPiece]]:
-    """Small files share a task."""
+    """Groups pieces so that small files share a task."""
     groups: list[list[TextPiece]] = []
     size = piece_bytes
     for piece in pieces:
@@ -74,7 +74,7 @@ def _grouped(pieces: Sequence[TextPiece], piece_bytes: int) -> list[list[TextPie
 
 
 def _count(job: PrepareJob, parts: Sequence[Part], placement: Placement) -> pa.Table:
-    """Each bucket of words is summed by one task, and only its commonest reach the driver."""
+    """Counts the training words. One task sums each bucket of words, and only its commonest reach the driver."""
     limit = job.recipe.data.vocab_size
     buckets = min(len(parts), job.spark.defaultParallelism)
 
