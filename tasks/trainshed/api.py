@@ -29,9 +29,23 @@ __all__ = ["Result", "Training"]
 
 
 class Training:
-    """One run of a recipe or a Caffe solver. Each method does only what is not done yet.
+    """One run of a recipe or a Caffe solver on your own SparkSession. Each method does only what is not done yet.
 
-    `overrides` are `--set` keys with their values, and `sources` is `--source OLD=NEW` as a mapping.
+    Args:
+        spark: A session with a slot for each worker and dynamic allocation off. Its executors need trainshed with
+            the extra `train`.
+        recipe: The path of a recipe or a Caffe solver, or the name of a bundled recipe.
+        store: The folder, `s3://` or `hdfs://` URI that holds runs and prepared data.
+        workers: The number of training processes.
+        run_id: The run to create or resume. By default, a new id is generated.
+        overrides: Dotted recipe keys with their values, as for `--set`.
+        sources: For a Caffe solver, the paths to redirect: `--source OLD=NEW` as a mapping.
+
+    Example:
+        training = Training(spark, "digits", workers=2, overrides={"train.steps": 300})
+        training.train()
+        accuracy = training.test()["accuracy"]
+        features = training.features(["ip1"])
     """
 
     def __init__(
@@ -57,17 +71,29 @@ class Training:
         return self._folder.uri
 
     def train(self) -> Result:
-        """Trains up to the recipe's last step, scores the test data and publishes the model."""
+        """Trains up to the recipe's last step, scores the test data and publishes the model.
+
+        Returns:
+            The fields of the run's `result.json`.
+        """
         return self._result or self._run({})
 
     def test(self) -> dict[str, float]:
+        """Returns the mean test scores by name, with the number of `samples`. Trains first if needed."""
         scores = self.train().test
         if scores is None:
             raise InputError("The recipe has no test data. Set data.test.")
         return scores
 
     def features(self, layers: Sequence[str]) -> DataFrame:
-        """A row for each test record: `SampleID`, an MLlib vector for each layer or blob, and `label`."""
+        """Extracts features from the test data. Trains first if needed.
+
+        Args:
+            layers: The names of Keras layers or Caffe blobs.
+
+        Returns:
+            A row for each test record: `SampleID`, an MLlib vector for each layer or blob, and `label`.
+        """
         layers = [name for name in ([layers] if isinstance(layers, str) else layers) if name != "label"]
         self._run({"features": {"layers": layers, "label": "label", "format": "parquet"}})
         manifest = read_record(self._folder / "features" / FEATURES_MANIFEST, FeaturesManifest)

@@ -26,5 +26,5 @@ class Interrupted(TrainshedError):
 
 
 def error_for(exit_status: int, message: str) -> TrainshedError:
-    """Rebuild an error that crossed a process boundary as a status and a text."""
+    """Rebuilds an error that crossed a process boundary as a status and a text."""
     return InputError(message) if exit_status == InputError.exit_status else TrainshedError(message)

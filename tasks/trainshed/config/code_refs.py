@@ -25,7 +25,7 @@ BUILT_IN = {
 
 
 def module_and_function(key: str, name: str) -> tuple[str, str]:
-    """`key` is the recipe key that gave the name."""
+    """Splits `module:function` or a built-in model's name. `key` is the recipe key that gave the name."""
     known = BUILT_IN if key == "model.builder" else {}
     module, colon, function = known.get(name, name).partition(":")
     if not colon and known:
@@ -37,7 +37,7 @@ def module_and_function(key: str, name: str) -> tuple[str, str]:
 
 
 def _modules(recipe: Recipe) -> Iterator[tuple[str, str]]:
-    """Each recipe key that names code, with its module."""
+    """Yields each recipe key that names code, with its module."""
     train = recipe.train
     names = [("model.builder", recipe.model.builder), *(("train.callbacks", named.name) for named in train.callbacks)]
     for key, functions in (("train.loss", [train.loss] if train.loss else []), ("train.metrics", train.metrics)):
@@ -65,7 +65,10 @@ def _parse(file: Path) -> ast.Module:
 
 
 def check_code(recipe: Recipe, fresh_nodes: bool = False) -> None:
-    """`fresh_nodes` have only what the recipe asks for, whatever is installed here."""
+    """Checks that the workers will find the recipe's modules, and that the builder accepts `model.args`.
+
+    With `fresh_nodes`, the nodes have only what the recipe asks for, whatever is installed here.
+    """
     for key, module in _modules(recipe):
         file = _module_file(_code_root(recipe.model, module) or PACKAGE_FOLDER.parent, module)
         if file and key == "model.builder":
@@ -115,7 +118,7 @@ def _local_files(root: Path, module: str) -> dict[str, Path]:
 
 
 def pack_code(recipe: Recipe) -> bytes | None:
-    """A zip of the modules that the recipe names and the local ones that they import; the same for the same code."""
+    """Zips the modules that the recipe names and the local ones that they import. Equal code gives equal bytes."""
     files: dict[str, Path] = {}
     for _, module in _modules(recipe):
         if root := _code_root(recipe.model, module):

@@ -20,7 +20,10 @@ _RELEASE = r"^emr-(7\.[1-9]\d*|spark-8\.\d+)\.\d+$"
 
 
 def _as_text(value: Any) -> Any:
-    """Hadoop and Spark read only strings, but nobody quotes 4 or true in YAML."""
+    """Converts a number or a boolean to a string.
+
+    Hadoop and Spark read only strings, but nobody quotes 4 or true in YAML.
+    """
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value

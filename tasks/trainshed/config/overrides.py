@@ -39,14 +39,14 @@ def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: 
 
 
 def trial_recipes(recipe: Recipe) -> list[tuple[dict[str, Any], Recipe]]:
-    """Each trial of a sweep, with the keys that it sets."""
+    """Returns, for each trial of a sweep, the keys that it sets and its recipe."""
     document = recipe.model_dump(mode="json", exclude={"sweep"})
     trials = recipe.sweep.settings(recipe.seed) if recipe.sweep else []
     return [(keys, recipe_from(document, keys, f"trial {n} of the sweep")) for n, keys in enumerate(trials, start=1)]
 
 
 def name_from(path: Path) -> str:
-    """A name that is valid in DAG ids and run ids, whatever the file is called."""
+    """Returns a name that is valid in DAG ids and run ids, whatever the file is called."""
     plain = unicodedata.normalize("NFKD", path.stem).encode("ascii", "ignore").decode()
     return re.sub(r"[^A-Za-z0-9._-]+", "-", plain).strip("._-")[:64] or "recipe"
 
@@ -58,6 +58,8 @@ def value_at(document: Any, dotted_key: str) -> Any:
 
 
 def anchor_paths(document: dict[str, Any], folder: Path) -> None:
+    """Makes the recipe's relative paths absolute, in place, by resolving them against `folder`."""
+
     def anchored(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [anchored(item) for item in value]

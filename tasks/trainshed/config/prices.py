@@ -20,6 +20,8 @@ class PriceTable(Settings):
 
 @dataclass(frozen=True)
 class Estimate:
+    """A cluster's hourly cost, or the instance types for which the table has no price."""
+
     table: PriceTable
     unpriced: list[str]
     least: float = 0.0

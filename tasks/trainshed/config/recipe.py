@@ -1,4 +1,4 @@
-"""The recipe: what to train. docs/recipes.md describes every key."""
+"""The recipe: what to train, and on what schedule. docs/recipes.md describes every key."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field, JsonValue, NonNegativeFloat, Positi
 
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
+
+SPLITS = ("train", "validation", "test")
 
 
 def _whole(value: Any) -> Any:
@@ -35,7 +37,6 @@ HeightWidth = Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair, Pos
 DataFormat = Literal["auto", "text", "csv", "lmdb", "idx", "images", "parquet", "sequencefile"]
 Order = Literal["shuffled", "source"]
 Color = Literal["auto", "auto_bgr", "grey", "rgb", "bgr"]
-SPLITS = ("train", "validation", "test")
 
 
 class Text(Settings):

@@ -1,4 +1,4 @@
-"""Typed, frozen settings read from YAML, with errors that name the file, the key and the nearest valid name."""
+"""The base class and validation of settings, with errors that name the file, the key and the nearest valid name."""
 
 import difflib
 import typing
@@ -44,7 +44,7 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 
 def validate(kind: type[SettingsT], document: Any, origin: str | Callable[[str], str]) -> SettingsT:
-    """`origin` says where a dotted key came from, for the message."""
+    """Builds settings from a document, or raises InputError. `origin` says where a dotted key came from."""
     try:
         return kind.model_validate(document)
     except ValidationError as error:

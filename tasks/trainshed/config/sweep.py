@@ -29,7 +29,7 @@ class Range(Settings):
 
     @property
     def values(self) -> list[JsonValue]:
-        """Whole numbers if both ends are."""
+        """The points of the range, rounded to whole numbers if both ends are whole."""
         shares = [index / (self.count - 1) for index in range(self.count)]
         low, high = self.min, self.max
         points = [low * (high / low) ** share if self.log else low + (high - low) * share for share in shares]
@@ -65,12 +65,12 @@ class Sweep(Settings):
         return math.prod(map(len, self._choices.values()))
 
     def settings(self, seed: int) -> list[dict[str, Any]]:
-        """Each trial's keys and values. Raising `trials` keeps the earlier ones, so a sweep can be extended."""
+        """Returns each trial's keys and values. Raising `trials` keeps the earlier ones, so a sweep can be extended."""
         numbers = dict.fromkeys(range(self._combinations) if self.trials is None else ())
         # Only random() is promised to give the same numbers in every Python.
-        chance = random.Random(seed)
+        rng = random.Random(seed)
         while len(numbers) < min(self.trials or 0, self._combinations):
-            numbers[int(chance.random() * self._combinations)] = None
+            numbers[int(rng.random() * self._combinations)] = None
         return [self._combination(number) for number in numbers]
 
     def _combination(self, number: int) -> dict[str, Any]:

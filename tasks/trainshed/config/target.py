@@ -59,7 +59,7 @@ def _known_hardware() -> dict[str, Any]:
 
 
 def load_target(name: str) -> Target:
-    """`name` is `local`, `yarn`, a YAML file, or a profile in the user's or the bundled `emr_configs/`."""
+    """Loads `local`, `yarn`, a YAML file, or a profile in the user's or the bundled `emr_configs/`."""
     document = _read(name, Path.cwd(), ())
     refuse_secrets(document, f"target {name}")
     document.setdefault("kind", "emr")
@@ -87,7 +87,7 @@ def _find(name: str, near: Path, extending: tuple[Path, ...]) -> Path:
     folders = [near, *_folders()] if extending else _folders()
     candidates = [near / Path(name).expanduser(), *(folder / f"{name}.yaml" for folder in folders)]
     found = [path.resolve() for path in candidates if path.is_file()]
-    # Passing over the files already in the chain lets a user's gpu.yaml extend the bundled one.
+    # Skipping the files already in the chain lets a user's gpu.yaml extend the bundled one.
     for path in found:
         if path not in extending:
             return path

@@ -17,7 +17,7 @@ MAX_YAML_VALUES = 200_000
 
 class _Loader(yaml.SafeLoader):
     def scan_to_next_token(self) -> None:
-        """YAML allows a tab between a key and its value, and PyYAML does not."""
+        """Skips tabs between a key and its value, which YAML allows and PyYAML does not."""
         super().scan_to_next_token()
         while self.peek() == "\t" and self.buffer[self.pointer - self.column : self.pointer].strip():
             while self.peek() in " \t":
@@ -74,7 +74,10 @@ def _open_loader(text: str, origin: str) -> _Loader:
 
 
 def _check_size(root: yaml.Node, origin: str) -> None:
-    """Counts aliases as often as they are used, since a few lines of them can stand for gigabytes."""
+    """Refuses a document that is too deep or too large.
+
+    Counts aliases as often as they are used, since a few lines of them can stand for gigabytes.
+    """
     pending, visited = [(root, 0)], 0
     while pending:
         node, depth = pending.pop()
@@ -108,7 +111,7 @@ def dump_yaml(document: Any) -> str:
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """`--set` arguments as a mapping from dotted keys to values."""
+    """Parses `--set` arguments into a mapping from dotted keys to values."""
     overrides = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")

@@ -1,4 +1,4 @@
-"""The driver's end of the connections to its barrier tasks."""
+"""The control server: the driver's end of the connections to its worker tasks."""
 
 import hmac
 import queue
@@ -14,7 +14,10 @@ _HELLO_BYTES = 4096
 
 
 class ControlServer:
-    """Events arrive in `inbox` as (rank, event). Only a caller that knows `token` is listened to."""
+    """Sends commands to the worker tasks, and queues their events in `inbox` as (rank, event).
+
+    It accepts only connections that present `token`.
+    """
 
     def __init__(self, bind_host: str) -> None:
         self.token = secrets.token_hex(16)
@@ -36,7 +39,7 @@ class ControlServer:
                     connection.sendall(line)
 
     def hang_up(self) -> None:
-        """Each task then ends its worker. Their last lines still arrive."""
+        """Closes the sending side of each connection, so that its task ends its worker. Last lines still arrive."""
         with self._lock:
             self._closed.set()
             for connection in self._connections.values():

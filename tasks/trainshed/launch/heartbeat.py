@@ -1,4 +1,4 @@
-"""A worker's line to its launcher: heartbeats out, the job and a request to stop in. It needs no TensorFlow."""
+"""A worker's connection to its launcher. It needs no TensorFlow."""
 
 import os
 import signal
@@ -14,6 +14,8 @@ from trainshed.store.records import Record
 
 
 class Reporter:
+    """Sends a worker's heartbeats and events, and receives its job and any request to stop."""
+
     def __init__(self, events: IO[bytes], commands: IO[bytes]) -> None:
         self._events, self._commands = events, commands
         self._sending = threading.Lock()
@@ -33,7 +35,7 @@ class Reporter:
         line = self._commands.readline()
         if not line:
             self._leave()
-        threading.Thread(target=self._obey, daemon=True).start()
+        threading.Thread(target=self._read_commands, daemon=True).start()
         return Job.model_validate_json(line)
 
     @contextmanager
@@ -64,13 +66,13 @@ class Reporter:
             self.beat()
             time.sleep(BEAT_SECONDS)
 
-    def _obey(self) -> None:
+    def _read_commands(self) -> None:
         for line in self._commands:
             self.stop_requested |= line.strip().decode() == STOP
         self._leave()
 
     def _leave(self) -> NoReturn:
-        """The launcher has gone. Whatever the model's code started goes too."""
+        """Exits because the launcher has gone, and kills whatever the model's code started."""
         if os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
         os._exit(1)

@@ -35,6 +35,8 @@ _JOB_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID", "
 
 @dataclass(frozen=True)
 class Rank:
+    """This process's place in an MPI or Slurm job, overall and on its node."""
+
     number: int
     size: int
     on_node: int
@@ -64,21 +66,21 @@ def node_gpus() -> list[str]:
     return listing.stdout.decode().split() if listing.returncode == 0 else []
 
 
-class _Meeting(Versioned):
+class _Rendezvous(Versioned):
     format: int = 1
     host: str
     port: int
     key: str
 
 
-def _meeting_file(store: Location) -> Location:
+def _rendezvous_file(store: Location) -> Location:
     return (
         store / MEETINGS / f"{digest_of([sys.argv[1:], [os.environ.get(name) for name in _JOB_VARIABLES]])[:32]}.json"
     )
 
 
 def follow(rank: Rank, store: Location, patience: float) -> int:
-    """Runs whatever workers rank 0 asks for, and gives the status to exit with."""
+    """Runs whatever workers rank 0 asks for, and returns the status to exit with."""
     with _join(store, patience) as leader:
         leader.send_bytes(str(rank.number).encode())
         try:
@@ -96,13 +98,15 @@ def _join(store: Location, patience: float) -> Connection:
     while time.monotonic() < deadline:
         # The file may be that of an earlier job, until rank 0 has written its own.
         with suppress(OSError, EOFError, AuthenticationError, Damaged):
-            if meeting := read_record(_meeting_file(store), _Meeting):
-                return Client((meeting.host, meeting.port), authkey=meeting.key.encode())
+            if rendezvous := read_record(_rendezvous_file(store), _Rendezvous):
+                return Client((rendezvous.host, rendezvous.port), authkey=rendezvous.key.encode())
         time.sleep(0.2)
     raise TrainshedError(f"Rank 0 was not found within {patience:g} s. All ranks need one --store, and a route to it.")
 
 
 class RankLauncher:
+    """A Launcher on rank 0 that runs one worker on each rank."""
+
     def __init__(self, rank: Rank) -> None:
         self._rank = rank
         self._followers: dict[int, Connection] = {}
@@ -111,10 +115,10 @@ class RankLauncher:
 
     @contextmanager
     def gathered(self, store: Location, patience: float) -> Iterator[None]:
-        """Waits for the other ranks, and at the end tells them how it went."""
-        file, key = _meeting_file(store), secrets.token_hex(16)
+        """Waits for the other ranks to connect, and at the end sends them the exit status."""
+        file, key = _rendezvous_file(store), secrets.token_hex(16)
         with Listener((self.host, 0), backlog=self._rank.size, authkey=key.encode()) as listener:
-            write_record(file, _Meeting(host=self.host, port=int(listener.address[1]), key=key))
+            write_record(file, _Rendezvous(host=self.host, port=int(listener.address[1]), key=key))
             greeter = threading.Thread(target=self._greet, args=(listener,), daemon=True)
             greeter.start()
             greeter.join(patience)
@@ -159,7 +163,7 @@ class RankLauncher:
                 follower.recv_bytes()
 
     def cancel(self, task: WorkerTask) -> None:
-        """Each rank ends its worker as soon as the driver hangs up."""
+        """Does nothing: each rank ends its worker as soon as the driver disconnects."""
 
 
 def _own_address() -> str:

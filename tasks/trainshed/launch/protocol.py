@@ -1,4 +1,4 @@
-"""What a worker and whatever launched it tell each other, as lines of JSON."""
+"""The messages between a worker and the driver, sent as lines of JSON."""
 
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -18,6 +18,8 @@ JobKind = Literal["train", "evaluate", "predict"]
 
 
 class Job(Record):
+    """The work that the driver assigns to a worker."""
+
     kind: JobKind
     run_uri: str
     lease: int
@@ -34,6 +36,8 @@ class Job(Record):
 
 
 class Phase(StrEnum):
+    """What a worker is doing. The values appear in error messages."""
+
     LOADING = "loading its libraries"
     JOINING = "waiting for the others to start"
     BUILDING = "building the model"
@@ -46,6 +50,8 @@ class Phase(StrEnum):
 
 
 class Hello(Record):
+    """A task's first message: its token, its rank and its worker's address."""
+
     event: Literal["hello"] = "hello"
     token: str
     rank: int
@@ -55,6 +61,8 @@ class Hello(Record):
 
 
 class Beat(Record):
+    """A worker's heartbeat, with its phase and progress."""
+
     event: Literal["beat"] = "beat"
     phase: Phase
     started: bool = False
@@ -66,19 +74,25 @@ class Beat(Record):
 
 
 class Line(Record):
+    """One line of a worker's output."""
+
     event: Literal["line"] = "line"
     text: str
 
 
 class Timed(Record):
+    """A worker's timings so far."""
+
     event: Literal["timed"] = "timed"
     timeline: Timeline
 
 
 class Failed(Record):
+    """A failure, whose cause decides whether the workers are restarted."""
+
     event: Literal["failed"] = "failed"
     cause: Literal["input", "lease", "fatal", "transient", "peer"]
-    """`transient` may not happen again; `peer` is only the echo of another worker's failure."""
+    """`transient` may not happen again; `peer` is only a consequence of another worker's failure."""
     message: str
 
 
@@ -94,11 +108,15 @@ class WorkerResult(Record):
 
 
 class Done(Record):
+    """A worker has finished its job."""
+
     event: Literal["done"] = "done"
     result: WorkerResult
 
 
 class Exited(Record):
+    """A worker's process has ended, or its task was lost."""
+
     event: Literal["exited"] = "exited"
     status: int | None
     """Negative for a signal; None when the connection to its Spark task was lost."""
@@ -120,6 +138,8 @@ VERDICT = "verdict.json"
 
 
 class ModelVerdict(Versioned):
+    """The outcome of the model check that precedes a cluster."""
+
     format: int = 1
     outcome: Literal["passed", "skipped", "refused"]
     message: str

@@ -14,6 +14,8 @@ from trainshed.system.processes import usable_cores
 
 
 class SparkLauncher:
+    """A Launcher that runs each worker in a task of one Spark barrier stage."""
+
     def __init__(self, spark: SparkContext, run: Run) -> None:
         self._spark, settings = spark, spark.getConf()
         self.host = str(settings.get("spark.driver.host"))
@@ -39,7 +41,10 @@ class SparkLauncher:
 
 
 def _group(task: WorkerTask) -> str:
-    """Spark shows and logs this name, so the token must not be in it."""
+    """Returns the name of the task's Spark job group.
+
+    Spark shows and logs this name, so the token must not be in it.
+    """
     return f"trainshed-{os.getpid()}-{task.driver[1]}"
 
 

@@ -22,6 +22,8 @@ _LEAVE_SECONDS = 10.0
 
 
 class Supervisor:
+    """Launches the workers once, sends them their job and watches them. Restarts are up to the caller."""
+
     def __init__(self, launcher: Launcher, run: Run, job: Job, stop: threading.Event) -> None:
         self._launcher, self._run, self._job, self._stop = launcher, run, job, stop
         self._watchdog = Watchdog(run.workers, run.recipe.recovery, time.monotonic())
@@ -36,18 +38,21 @@ class Supervisor:
         )
 
     def run(self) -> list[WorkerResult] | Failed:
-        """Each worker's result, by rank, or the failure that came first."""
+        """Runs the job, and returns each worker's result by rank, or the failure that came first."""
         stage = self._launcher.thread(self._submit)
         try:
-            if lack := self._wait_for_slots():
-                return lack
+            if failure := self._wait_for_slots():
+                return failure
             stage.start()
             return self._watch(stage)
         finally:
             self._end(stage)
 
     def _wait_for_slots(self) -> Failed | None:
-        """Spark itself would retry for ten minutes, and then not say what it had found."""
+        """Waits for a slot for each worker, and returns a failure if there are too few in time.
+
+        Spark itself would retry for ten minutes, and then not say what it had found.
+        """
         limit = self._run.recipe.recovery.startup_seconds
         deadline = time.monotonic() + limit
         while (found := self._launcher.slots()) < self._run.workers:
@@ -86,7 +91,7 @@ class Supervisor:
             self._logs.upload_if_due()
 
     def _take_events(self) -> None:
-        """All that are waiting, so that no verdict rests on old news."""
+        """Handles all waiting events, so that the watchdog does not judge from stale ones."""
         with suppress(queue.Empty):
             rank, event = self._server.inbox.get(timeout=0.1)
             deadline = time.monotonic() + 5
@@ -100,12 +105,12 @@ class Supervisor:
                 elif isinstance(event, Failed):
                     self._logs.keep(rank, event.message)
                 elif isinstance(event, Hello) and len(self._watchdog.hellos) == self._run.workers:
-                    self._introduce(self._watchdog.hellos)
+                    self._send_job(self._watchdog.hellos)
                 if time.monotonic() > deadline:
                     return
                 rank, event = self._server.inbox.get_nowait()
 
-    def _introduce(self, hellos: list[Hello]) -> None:
+    def _send_job(self, hellos: list[Hello]) -> None:
         if self._job.kind == "train":
             listed = [{"rank": hello.rank, "host": hello.host, "pid": hello.pid} for hello in hellos]
             with suppress(StoreError):

@@ -1,4 +1,4 @@
-"""Judges a launch of workers from what they report: whether it has failed, and which rank is to blame.
+"""Decides from the workers' events whether a launch has failed, and which rank is to blame.
 
 TensorFlow waits for ever for a worker that never starts or is stuck in Python, so the deadlines are kept here.
 """
@@ -13,8 +13,8 @@ from trainshed.system.processes import describe_exit
 _LONGEST_SILENCE = 45.0
 # One batch of validation may include tracing, and one upload may be gigabytes.
 _PATIENCE = {Phase.SCORING: 10, Phase.SAVING: 30}
-# How long an echo of a failure waits for the failure itself to be reported.
-_ECHO_SECONDS = 3.0
+# How long a "peer" failure is held back, so that the failure that caused it can be reported first.
+_PEER_FAILURE_SECONDS = 3.0
 _BLAME_ORDER = ("lease", "input", "fatal", "transient", "peer")
 
 
@@ -33,7 +33,7 @@ class _Worker:
 
 
 class Watchdog:
-    """Time comes in as an argument, in seconds."""
+    """Tracks the workers' events and deadlines. It reads no clock: callers pass `now`, in seconds."""
 
     def __init__(self, workers: int, recovery: Recovery, now: float) -> None:
         self._workers = [_Worker() for _ in range(workers)]
@@ -73,21 +73,23 @@ class Watchdog:
 
     def _failure(self, rank: int, event: Failed | Exited) -> Failed:
         if isinstance(event, Failed):
-            own_words = event.cause in ("input", "lease")
-            return event if own_words else Failed(cause=event.cause, message=f"{self._name(rank)}: {event.message}")
+            self_explanatory = event.cause in ("input", "lease")
+            return (
+                event if self_explanatory else Failed(cause=event.cause, message=f"{self._name(rank)}: {event.message}")
+            )
         if event.status is None:
             return Failed(cause="transient", message=f"{self._name(rank)} was lost with its Spark task or executor.")
         output = "\n".join(self._workers[rank].last_lines)
         # TensorFlow may abort a process because its peer has gone.
-        echo = event.status == -6 and "coordination" in output.lower()
+        caused_by_peer = event.status == -6 and "coordination" in output.lower()
         shown = f" Its last output:\n{output}" if output and event.status != -9 else ""
         message = f"{self._name(rank)} {describe_exit(event.status)}.{shown}"
-        return Failed(cause="peer" if echo else "transient", message=message)
+        return Failed(cause="peer" if caused_by_peer else "transient", message=message)
 
     def verdict(self, now: float) -> Failed | None:
         if self._failures:
             _, failure = min(self._failures, key=lambda item: (_BLAME_ORDER.index(item[1].cause), item[0]))
-            return None if failure.cause == "peer" and now < self._failures[0][0] + _ECHO_SECONDS else failure
+            return None if failure.cause == "peer" and now < self._failures[0][0] + _PEER_FAILURE_SECONDS else failure
         problem = self._silence(now) or (self._late_start(now) if self._starting else self._stall(now))
         return Failed(cause="transient", message=problem) if problem else None
 

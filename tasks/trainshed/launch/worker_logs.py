@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class WorkerLogs:
+    """Logs the workers' lines, and uploads a log file for each rank at intervals."""
+
     def __init__(self, run: Run) -> None:
         self._folder = run.folder / "logs"
         self._trial = f"trial {int(run.id)}, " if run.folder.parent.name == TRIALS else ""

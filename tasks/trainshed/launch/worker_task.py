@@ -48,6 +48,8 @@ def _before_exec(cores: list[int]) -> None:
 
 
 class WorkerTask(Record):
+    """What a launcher runs for each rank: it connects to the driver's control server and starts one worker."""
+
     driver: tuple[str, int]
     token: str
     silence_seconds: float
@@ -62,7 +64,7 @@ class WorkerTask(Record):
         disk: Path | None,
         start: StartWorker = start_worker,
     ) -> None:
-        """Given `cores`, the worker runs on those alone."""
+        """Runs one worker until the driver disconnects. Given `cores`, the worker is pinned to them."""
         with (
             socket.create_connection(self.driver, timeout=self.silence_seconds) as connection,
             tempfile.TemporaryDirectory(prefix="trainshed-worker-", dir=disk) as scratch,
@@ -93,14 +95,17 @@ class _Relay:
             self._send(encode(Hello(token=token, rank=rank, host=host, port=port, pid=self._worker.pid)))
             reporter.start()
             with suppress(OSError), self._connection.makefile("rb") as commands:
-                self._obey(commands, {"rank": rank, "scratch": scratch, "threads": threads})
+                self._forward_commands(commands, {"rank": rank, "scratch": scratch, "threads": threads})
         finally:
             kill_group(self._worker.pid)
             self._worker.wait()
         reporter.join(timeout=5)
 
-    def _obey(self, commands: IO[bytes], own_part: dict[str, object]) -> None:
-        """Until the driver hangs up or falls silent. Empty lines only show that it is alive."""
+    def _forward_commands(self, commands: IO[bytes], own_part: dict[str, object]) -> None:
+        """Forwards the driver's commands to the worker until the driver disconnects or times out.
+
+        Empty lines only show that the driver is alive.
+        """
         assert self._worker.stdin is not None
         for line in commands:
             if line.startswith(b"{"):

@@ -20,9 +20,10 @@ __all__ = ["load_recipe", "recipe_from"]
 def load_recipe(
     name_or_path: str | Path, overrides: Mapping[str, Any] | None = None, sources: Mapping[str, str] | None = None
 ) -> Recipe:
-    """Paths in the file are relative to the file, and paths in `overrides` to the current folder.
+    """Loads a recipe from a YAML file, a bundled name, a run's `run.yaml` or a Caffe solver.
 
-    The file may be a run's `run.yaml`, or a Caffe solver, in which and in whose nets `sources` redirects paths.
+    Paths in the file are relative to the file, and paths in `overrides` to the current folder. `sources` redirects the
+    paths in a Caffe solver and its nets.
     """
     if (frozen := Location.parse(name_or_path)).name == "run.yaml" and (frozen.parent / "attempts").children():
         return recipe_from(Run.open(frozen.parent).recipe.model_dump(mode="json"), overrides or {}, str(frozen))

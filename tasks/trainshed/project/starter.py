@@ -1,4 +1,4 @@
-"""The project that `trainshed init` writes, and the schema that its editor reads."""
+"""The starter project that `trainshed init` writes, and the recipe's JSON Schema for editors."""
 
 import json
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""What explains a run: `report.html` and `trace.json`."""
+"""Builds a run's `report.html` and `trace.json`."""

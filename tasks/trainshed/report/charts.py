@@ -18,6 +18,8 @@ _LISTED_MISTAKES = 15
 
 @dataclass(frozen=True)
 class Curve:
+    """A line chart of one metric over the steps, in SVG coordinates."""
+
     title: str
     lines: dict[str, list[tuple[float, float]]]
     """Points by split."""
@@ -75,6 +77,8 @@ def curves(lines: Sequence[dict[str, Any]]) -> list[Curve]:
 
 @dataclass(frozen=True)
 class Lanes:
+    """A timeline chart with one lane of activities for each worker."""
+
     seconds: float
     blocks: dict[int, list[tuple[str, float, float, float, float]]]
     """By rank: an activity, its left edge and width as shares of the time, and its top and height within the lane."""
@@ -113,6 +117,8 @@ def lanes(launches: Sequence[LaunchTime]) -> Lanes | None:
 
 @dataclass(frozen=True)
 class Confusion:
+    """A confusion matrix or, where there are too many classes, the commonest mistakes."""
+
     names: list[str]
     rows: list[list[tuple[int, float]]]
     """For each true class, each prediction's count and share. Empty where there are too many classes."""

@@ -11,7 +11,10 @@ _STAGES_TRACK = 1
 
 
 def spans_of(timeline: Timeline) -> Iterator[tuple[Activity, float, float]]:
-    """Each activity's start and length. A lap holds many steps, so its activities are shown as one total each."""
+    """Yields each activity with its start and length.
+
+    An interval holds many steps, so its activities are shown as one total each.
+    """
     end = 0.0
     for interval in timeline.intervals:
         end = max(end, interval.start)

@@ -28,14 +28,14 @@ def bits_per_second(text: str) -> float:
 
 
 def interval_for(step_seconds: float, round_seconds: float, mode: str) -> int:
-    """The shortest interval at which rounds take a twentieth of the time."""
+    """Returns the shortest sync interval at which averaging rounds add at most 5% to the steps' time."""
     allowed = [every for every in _INTERVALS if every <= _LONGEST_INTERVAL[mode]]
     return next((every for every in allowed if round_seconds <= _SYNC_SHARE * every * step_seconds), allowed[-1])
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Each worker keeps the batch that it had in the measured run."""
+    """A model of the step time on any number of workers. Each keeps the batch that it had in the measured run."""
 
     compute_seconds: float
     payload: Payload
@@ -53,7 +53,7 @@ class Forecast:
             dense, sparse = self.payload.weights, 0
         size = ring_bytes(dense, sparse, workers) / (2 if sync.compression else 1)
         wire = size / (self.bits_per_second / 8 * _GOODPUT)
-        # GPUs sum through NCCL, which is taken to keep up with the wire.
+        # GPUs all-reduce through NCCL, which is taken to keep up with the wire.
         software = 0 if self.on_gpus else size / _GRPC_BYTES_PER_SECOND
         return wire + software + 2 * (workers - 1) * _HOP_SECONDS
 
@@ -71,7 +71,7 @@ class Forecast:
         return self.compute_seconds / self.step_seconds(workers, sync)
 
     def advised(self, workers: int) -> Sync:
-        """The mode closest to exact all-reduce that is still efficient."""
+        """Returns the sync settings closest to exact all-reduce that are still efficient."""
         choices = [
             Sync(),
             Sync(compression="bfloat16"),

@@ -11,10 +11,12 @@ from trainshed.store import Location
 from trainshed.store.lease import hold_lease
 from trainshed.store.records import Damaged, Versioned, read_record, write_record
 
-_TURN_SECONDS = 600.0
+_PUBLISH_WAIT_SECONDS = 600.0
 
 
 class Latest(Versioned):
+    """The record of a recipe's newest published model."""
+
     format: int = 1
     run_id: str
     model: str
@@ -40,14 +42,17 @@ def all_latest(store: Location) -> list[Latest]:
 
 
 def move_latest(store: Location, recipe_name: str, latest: Latest) -> None:
-    """One write, which every store makes whole or not at all."""
+    """Points `latest` at a model, in one write that is atomic in every store."""
     write_record(_pointer(store, recipe_name), latest)
 
 
 @contextmanager
 def publishing_lease(store: Location, recipe_name: str) -> Iterator[None]:
-    """Without it, two runs could each beat the same model, and the worse one write last."""
-    deadline = time.monotonic() + _TURN_SECONDS
+    """Waits for and holds the sole right to publish a model of this recipe.
+
+    Without it, two runs could each beat the same model, and the worse one write last.
+    """
+    deadline = time.monotonic() + _PUBLISH_WAIT_SECONDS
     with ExitStack() as stack:
         while True:
             try:
@@ -61,7 +66,7 @@ def publishing_lease(store: Location, recipe_name: str) -> Iterator[None]:
 
 
 def gate_failure(gate: Gate, candidate: Latest, current: Latest | None) -> str | None:
-    """Why the gate declines the model, if it does."""
+    """Returns why the gate declines the model, or None if it passes."""
     score = score_of(candidate.scores[gate.split], gate.metric, "gate.metric")
     found = f"Its {gate.split} {gate.metric} of {score:.6g}"
     if gate.threshold is not None and is_better(gate.metric, gate.threshold, score):

@@ -21,12 +21,16 @@ PART_NAMES = r"part-\d{5}-\d{5}\.(json|parquet)"
 
 
 class FeaturesManifest(Versioned):
+    """Lists the files of features or predictions, and the step of the model that made them."""
+
     format: int = 1
     step: int
     files: list[StoredFile]
 
 
 class ModelManifest(Versioned):
+    """Lists the files of a published model."""
+
     format: int = 1
     step: int
     weights_sha256: str
@@ -34,11 +38,15 @@ class ModelManifest(Versioned):
 
 
 class DataUse(Record):
+    """Which prepared data a run used, and whether it was reused."""
+
     reused: bool | None = None
     prepared: str | None = None
 
 
 class Trial(Record):
+    """The settings and outcome of one trial of a sweep."""
+
     number: int
     settings: dict[str, Any]
     status: Literal["best", "finished", "stopped", "failed"]
@@ -48,6 +56,8 @@ class Trial(Record):
 
 
 class Trials(Versioned):
+    """A sweep's `trials.json`."""
+
     format: int = 1
     trials: list[Trial]
 
@@ -58,6 +68,8 @@ def read_trials(run: Run) -> list[Trial] | None:
 
 
 class Result(Versioned):
+    """A run's `result.json`: its status, scores and timings."""
+
     format: int = 1
     status: Literal["succeeded", "failed"]
     exit_status: int
@@ -89,7 +101,10 @@ def read_result(run: Run) -> Result | None:
 
 
 def succeeded_result(run: Run) -> Result:
-    """For commands that use a run's model or its measurements."""
+    """Returns the run's result, or raises InputError unless it succeeded.
+
+    For commands that use a run's model or its measurements.
+    """
     result = read_result(run)
     if result is None or result.status != "succeeded":
         state = "has failed" if result else "has not finished"

@@ -32,7 +32,10 @@ ResultT = TypeVar("ResultT", bound=StageResult)
 
 
 class Attempt(Settings):
-    """All that a stage needs to know. `run.yaml` holds the newest attempt, and `attempts/` each one."""
+    """The frozen settings of one attempt at a run: all that a stage needs to know.
+
+    `run.yaml` holds the newest attempt, and `attempts/` each one.
+    """
 
     format: int = 1
     number: int
@@ -48,10 +51,12 @@ class Attempt(Settings):
     """By recipe key, the first of the files that it named, to show what changed when a resume is refused."""
     inputs_digest: str = ""
     fingerprint: str = ""
-    """Of the prepared data that it needs."""
+    """The fingerprint of the prepared data that the attempt needs."""
 
 
 class Outcome(Versioned):
+    """How one stage of an attempt ended: its result or its error, and its timing."""
+
     format: int = 1
     exit_status: int = 0
     error: str | None = None
@@ -84,6 +89,8 @@ def run_folder(store: Location, run_id: str) -> Location:
 
 @dataclass(frozen=True)
 class Run:
+    """A run's folder in the store, with one of its attempts."""
+
     folder: Location
     attempt: Attempt
 
@@ -114,14 +121,14 @@ class Run:
 
     @property
     def scratch(self) -> Location:
-        """Removed when the run ends."""
+        """The folder for temporary files, which are removed when the run ends."""
         return self.folder / "scratch"
 
     def delete_scratch(self) -> None:
         self.scratch.delete_matching(SCRATCH_NAMES)
 
     def attempts(self) -> list[Attempt]:
-        """Every attempt so far, oldest first."""
+        """Returns every attempt so far, oldest first."""
         folders = (self.folder / "attempts").matching(r"\d{4,}")
         return [Run.open(folder).attempt for folder in folders if (folder / "run.yaml").is_file()]
 
@@ -166,7 +173,7 @@ class Run:
         return len((self.attempt_folder / "restarts").children())
 
     def launch_times(self) -> list[LaunchTime]:
-        """Of the newest attempt that trained."""
+        """Returns the timings of each launch in the newest attempt that trained."""
         for number in range(self.attempt.number, 0, -1):
             if files := (self.folder / "attempts" / f"{number:04d}" / "time").walk():
                 return [times for file in files if (times := read_record(Location(file.uri), LaunchTime))]
@@ -174,12 +181,12 @@ class Run:
 
     @property
     def model_folder(self) -> Location:
-        """The newest attempt's model, even if a gate has declined it."""
+        """The folder of the newest attempt's model, even if a gate has declined it."""
         staged = self.attempt_folder / "model"
         return staged if staged.children() else self.folder / "model"
 
     def trained_by(self) -> "Run":
-        """The run that holds the model's snapshots: this one, or its best trial."""
+        """Returns the run that holds the model's snapshots: this one, or its best trial."""
         trained = self.find_result(TrainResult)
         return Run.open(self.trial_folder(trained.best_trial)) if trained and trained.best_trial else self
 
@@ -195,7 +202,7 @@ class Run:
 
 
 def runs_in(store: Location) -> tuple[list[Run], list[str]]:
-    """Newest first, and what is wrong with those that cannot be read."""
+    """Returns a store's runs, newest first, and an error message for each one that cannot be read."""
     runs, unreadable = [], []
     for folder in (store / "runs" / name for name in (store / "runs").children()):
         try:

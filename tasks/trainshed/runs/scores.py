@@ -1,4 +1,7 @@
-"""Scores travel as sums with a count, so that any split over workers gives the same means."""
+"""Averages, compares and formats scores.
+
+Workers report sums with a count, so that any split over workers gives the same means.
+"""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""A run's snapshots in the store: committing one, finding the newest sound one, and retention."""
+"""A run's snapshots in the store: committing one, finding the newest verified one, and retention."""
 
 import logging
 import secrets
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class EarlyStoppingState(Record):
-    """How validation has gone so far."""
+    """The validation history that early stopping and `lr_schedule.on_rise` need."""
 
     best_step: int | None = None
     best_loss: float | None = None
@@ -55,25 +55,32 @@ class Progress(Record):
 
 
 class Snapshot(Progress, Versioned):
+    """A snapshot's manifest: the training progress, and the file that holds the arrays."""
+
     format: int = 1
     state: StoredFile
 
 
 def steps_to_remove(steps: Iterable[int], newest: int, best: int | None, keep: int) -> list[int]:
-    """`newest` is known to be sound. Later steps are damaged leftovers, which must not push it out."""
+    """Returns the steps of the snapshots that retention removes.
+
+    `newest` is verified. Later steps are damaged leftovers, which must not push it out.
+    """
     earlier = sorted(step for step in steps if step < newest)
     return [step for step in earlier[: max(0, len(earlier) - keep + 1)] if step != best]
 
 
 @dataclass(frozen=True)
 class Snapshots:
+    """Reads, commits and prunes the snapshots of one run."""
+
     run_folder: Location
 
     def folder(self, step: int) -> Location:
         return self.run_folder / "snapshots" / f"{step:09d}"
 
     def steps(self) -> list[int]:
-        """Torn ones too."""
+        """Returns the steps of all snapshots in ascending order, including incomplete ones."""
         return [int(folder.name) for folder in (self.run_folder / "snapshots").matching(r"[0-9]{9}")]
 
     def committed_steps(self) -> list[int]:
@@ -121,7 +128,7 @@ class Snapshots:
 
     def prune(self, newest: Snapshot, keep: int) -> None:
         committed = self.committed_steps()
-        torn = [step for step in self.steps() if step < newest.step and step not in committed]
-        for step in torn + steps_to_remove(committed, newest.step, newest.early_stopping.best_step, keep):
+        incomplete = [step for step in self.steps() if step < newest.step and step not in committed]
+        for step in incomplete + steps_to_remove(committed, newest.step, newest.early_stopping.best_step, keep):
             (self.folder(step) / MANIFEST).delete()
             self.folder(step).delete_matching(SNAPSHOT_NAMES)

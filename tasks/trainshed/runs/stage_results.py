@@ -11,10 +11,14 @@ Scores = dict[str, int | float]
 
 
 class StageResult(Record):
+    """The base class of stage results. `stage` names the stage that returns it."""
+
     stage: ClassVar[str]
 
 
 class PrepareResult(StageResult):
+    """Where the prepared data is, and whether it was reused."""
+
     stage = "prepare"
 
     prepared: str
@@ -23,6 +27,8 @@ class PrepareResult(StageResult):
 
 
 class TrainResult(StageResult):
+    """How far training got, and which snapshot holds the model."""
+
     stage = "train"
 
     steps: int
@@ -47,6 +53,8 @@ class ExportedModel(Record):
 
 
 class EvaluateResult(StageResult, ExportedModel):
+    """The test scores and the exported model."""
+
     stage = "evaluate"
 
     test: Scores | None = None
@@ -55,6 +63,8 @@ class EvaluateResult(StageResult, ExportedModel):
 
 
 class PredictResult(StageResult):
+    """The files of predictions, and the step of the model that made them."""
+
     stage = "predict"
 
     step: int

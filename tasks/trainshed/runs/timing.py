@@ -18,7 +18,7 @@ _NOTABLE: dict[Activity, float] = {"data_wait": 0.1, "sync": 0.25, "validation":
 
 
 class WorkerTime(Record):
-    """Since its first step, which builds the graph."""
+    """One worker's seconds by activity, counted since its first step, which builds the graph."""
 
     rank: int
     steps: int
@@ -31,6 +31,8 @@ class WorkerTime(Record):
 
 
 class Interval(Record):
+    """A stretch of one worker's steps, with the seconds spent on each activity."""
+
     start: float
     """Seconds since 1970, by the worker's clock."""
     seconds: tuple[float, ...]
@@ -38,7 +40,7 @@ class Interval(Record):
 
 
 class Payload(Record):
-    """The bytes that one worker contributes to a sum."""
+    """The bytes that one worker contributes to an all-reduce."""
 
     weights: int = 0
     dense_gradients: int = 0
@@ -46,16 +48,22 @@ class Payload(Record):
 
 
 class Timeline(WorkerTime):
+    """One worker's time in one launch, interval by interval."""
+
     intervals: list[Interval] = Field(alias="laps")
     payload: Payload
 
 
 class LaunchTime(Versioned):
+    """The timelines of all workers in one launch."""
+
     format: int = 1
     workers: list[Timeline]
 
 
 class TimeUse(Record):
+    """The workers' total times, with the bottleneck and advice on it."""
+
     workers: list[WorkerTime]
     payload: Payload
     bottleneck: Activity
@@ -65,7 +73,7 @@ class TimeUse(Record):
 
 
 def ring_bytes(dense: float, sparse: float, workers: int) -> float:
-    """What each worker sends to sum dense tensors on a ring, and to pass on everyone's sparse rows."""
+    """Returns the bytes that each worker sends in a ring all-reduce of dense tensors and all-gather of sparse rows."""
     return (workers - 1) * (2 * dense / workers + sparse)
 
 

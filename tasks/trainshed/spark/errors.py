@@ -10,7 +10,7 @@ from trainshed import errors
 
 
 def cause_of(error: BaseException) -> errors.TrainshedError:
-    """What went wrong in a Spark job, without the Java trace around it."""
+    """Returns what went wrong in a Spark job, without the Java trace around it."""
     text = str(error)
     if ours := re.search(r"^trainshed\.errors\.(\w+): (.*)$", text, re.MULTILINE):
         kind: type[errors.TrainshedError] = getattr(errors, ours[1])

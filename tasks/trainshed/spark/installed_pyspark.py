@@ -9,7 +9,10 @@ from pathlib import Path
 
 
 def skip_archives() -> None:
-    """Any other Spark than the one that pip installed here keeps them: only its own pyspark is sure to match it."""
+    """Removes Spark's zipped libraries from `sys.path`, if that Spark is the one that pip installed here.
+
+    Any other Spark keeps them: only its own pyspark is sure to match it.
+    """
     home = Path(os.environ.get("SPARK_HOME", os.devnull)).resolve()
     if not any((Path(entry) / "pyspark").resolve() == home for entry in sys.path):
         return

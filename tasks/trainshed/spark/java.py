@@ -43,7 +43,7 @@ def _java_home(configured: str | None, on_path: str | None) -> Path:
 
 
 def find_java() -> Path | None:
-    """Without installing one."""
+    """Returns the home of a supported Java, or None. It installs nothing."""
     installed = shutil.which("java", path=cache_folder() / "java-17" / "bin")
     return _first_supported(os.environ.get("JAVA_HOME"), shutil.which("java"), installed)
 

@@ -26,6 +26,8 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Layout:
+    """The number of nodes, and the cores and memory of each executor and of the driver."""
+
     nodes: int
     workers_per_node: int
     cores: int
@@ -60,9 +62,9 @@ def _rounded_up(mib: int) -> int:
 
 def _workers_per_node(target: Target) -> int:
     if not target.gpus:
-        if rich := [name for name in target.profile.instance_types if target.profile.hardware[name].gpus]:
+        if with_gpus := [name for name in target.profile.instance_types if target.profile.hardware[name].gpus]:
             raise InputError(
-                f"Target {target.name} would pay for the GPUs of {rich[0]} and train on its CPU. "
+                f"Target {target.name} would pay for the GPUs of {with_gpus[0]} and train on its CPU. "
                 "Set 'gpus: true', or choose an instance type without GPUs."
             )
         return 1
@@ -77,7 +79,10 @@ def _workers_per_node(target: Target) -> int:
 
 
 def lay_out(target: Target, workers: int) -> Layout:
-    """Refuses a shape that YARN would never grant, since Spark would wait for it on a paid cluster."""
+    """Fits the workers onto the target's nodes.
+
+    Refuses a shape that YARN would never grant, since Spark would wait for it on a paid cluster.
+    """
     profile = target.profile
     for key in target.spark.keys() & _FIXED.keys():
         raise InputError(f"Target {target.name} cannot set {key}: {_FIXED[key]}. Remove it.")

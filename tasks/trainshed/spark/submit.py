@@ -1,4 +1,4 @@
-"""The one builder of `spark-submit` arguments, for every target."""
+"""Builds the `spark-submit` arguments for every target."""
 
 import os
 import sys
@@ -98,7 +98,7 @@ def _emr_settings(target: Target, workers: int, tensorflow: bool) -> dict[str, s
 def submit_arguments(
     target: Target, workers: int, run_uri: str, stages: Sequence[str], lease: int | None = None
 ) -> list[str]:
-    """What follows `spark-submit`. With `lease`, the caller holds the run's lease on the stages' behalf."""
+    """Returns the arguments of `spark-submit`. With `lease`, the caller holds the run's lease for the stages."""
     # Preparing data wants a task on every core; TensorFlow wants one task with all of its executor's.
     tensorflow = set(stages) != {"prepare"}
     script = str(DRIVER_SCRIPT)

@@ -26,13 +26,13 @@ _STORE_FOLDERS = {"runs", "prepared", "downloads", "code", "latest", "nodes", "m
 
 @dataclass(frozen=True)
 class Retention:
-    """A run is kept if either rule keeps it. Without rules, all are."""
+    """The rules for which runs to keep. A run is kept if either rule keeps it. Without rules, all are."""
 
     newest: int | None = None
     days: float | None = None
 
     def kept(self, runs: Sequence[Run]) -> list[Run]:
-        """`runs` come newest first."""
+        """Returns the runs to keep. `runs` must come newest first."""
         now, seen, kept = datetime.now(UTC), dict.fromkeys((run.recipe.name for run in runs), 0), []
         for run in runs:
             seen[run.recipe.name] += 1
@@ -45,6 +45,8 @@ class Retention:
 
 @dataclass(frozen=True)
 class Leftover:
+    """Files in one folder that no kept run needs."""
+
     kind: Literal["snapshot", "prepared data", "downloads", "scratch"]
     folder: Location
     names: str
@@ -59,6 +61,8 @@ class Leftover:
 
 @dataclass(frozen=True)
 class Survey:
+    """What a cleanup could remove, and the live runs and foreign files that it leaves alone."""
+
     leftovers: list[Leftover]
     live: list[Run]
     foreign: list[Location]
@@ -66,7 +70,10 @@ class Survey:
 
 
 def is_live(run: Run) -> bool:
-    """Between two Airflow tasks nobody holds the lease, so a run without a result counts as live too."""
+    """Returns whether a run may still be in progress.
+
+    Between two Airflow tasks nobody holds the lease, so a run without a result counts as live too.
+    """
     return not (run.folder / RESULT).is_file() or is_held(run.folder)
 
 
@@ -97,7 +104,7 @@ def _spare_snapshots(owner: Location, kept: bool) -> Iterator[Location]:
     snapshots = Snapshots(owner)
     newest = snapshots.newest_verified() if kept else None
     needed = (newest.step, newest.early_stopping.best_step) if newest else ()
-    # A kept run with no sound snapshot is left as it is, for whoever wants to rescue it.
+    # A kept run with no verified snapshot is left as it is, for whoever wants to rescue it.
     return (snapshots.folder(step) for step in snapshots.steps() if step not in needed and (newest or not kept))
 
 
@@ -109,7 +116,7 @@ def _record_if_ours(file: Location, kind: type[VersionedT]) -> VersionedT | None
 
 
 def _own_prepared(store: Location, attempts: Sequence[Attempt]) -> list[Leftover]:
-    """Folders that are named by a fingerprint, and that a run planned or that hold our manifest."""
+    """Returns the folders that are named by a fingerprint, and that a run planned or that hold our manifest."""
     planned = {attempt.fingerprint for attempt in attempts}
     return [
         Leftover("prepared data", folder, PREPARED_NAMES)
@@ -119,7 +126,7 @@ def _own_prepared(store: Location, attempts: Sequence[Attempt]) -> list[Leftover
 
 
 def _own_downloads(store: Location, attempts: Sequence[Attempt]) -> list[Leftover]:
-    """Folders that are named by the digest of a run's input, or of the source that they record."""
+    """Returns the folders that are named by the digest of a run's input, or of the source that they record."""
     present = (store / "downloads").matching(_DIGEST)
     files = [file for attempt in attempts for listed in attempt.inputs.values() for file in listed]
     files += [source.file for folder in present if (source := _record_if_ours(folder / SOURCE, Source))]
@@ -157,7 +164,10 @@ def survey(store: Location, retention: Retention) -> Survey:
 
 
 def remove(store: Location, retention: Retention, leftovers: Sequence[Leftover]) -> list[Leftover]:
-    """Gives those that it removed. A run may have started since they were listed, so each is checked again."""
+    """Removes leftovers, and returns those that it removed.
+
+    A run may have started since they were listed, so each is checked again.
+    """
     removed = []
     for run in {leftover.run.id: leftover.run for leftover in leftovers if leftover.run}.values():
         own = [leftover for leftover in leftovers if leftover.run == run]
@@ -174,13 +184,19 @@ def remove(store: Location, retention: Retention, leftovers: Sequence[Leftover])
         if leftover.kind == "downloads" and not any(map(is_live, _runs(store))):
             leftover.folder.delete_matching(leftover.names)
             removed.append(leftover)
-        elif leftover.kind == "prepared data" and _withdraw(leftover.folder, lambda: _needed_data(store, retention)):
+        elif leftover.kind == "prepared data" and _delete_if_unneeded(
+            leftover.folder, lambda: _needed_data(store, retention)
+        ):
             removed.append(leftover)
     return removed
 
 
-def _withdraw(folder: Location, needed: Callable[[], set[str]]) -> bool:
-    """A run names its data before it looks for it. So it is seen here, or it finds no manifest and prepares anew."""
+def _delete_if_unneeded(folder: Location, needed: Callable[[], set[str]]) -> bool:
+    """Deletes prepared data unless a run needs it, and returns whether it did.
+
+    A run records its data's fingerprint before it looks for the data. So either the second check here sees that run, or
+    the run finds no manifest and prepares the data again.
+    """
     if folder.name in needed():
         return False
     manifest = (folder / MANIFEST).read() if (folder / MANIFEST).is_file() else None

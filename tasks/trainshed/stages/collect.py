@@ -24,7 +24,10 @@ log = logging.getLogger(__name__)
 
 
 def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Result:
-    """A failed run gets its result too, and raises nothing. A `scheduled` run moves `latest` even without a gate."""
+    """Publishes the model if the run succeeded and passes its gate, and writes and returns the result.
+
+    A failed run gets its result too, and raises nothing. A `scheduled` run moves `latest` even without a gate.
+    """
     with held_or_new(run.folder, lease) as held:
         began = time.monotonic()
         held.check()
@@ -43,14 +46,14 @@ def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Re
         held.check()
         (run.folder / "workers.json").delete()
         run.delete_scratch()
-        _explain(run, result)
+        _write_reports(run, result)
         for folder in (run.attempt_folder, run.folder):
             write_record(folder / RESULT, result)
         return result
 
 
-def _explain(run: Run, result: Result) -> None:
-    """None of these is worth losing the result for."""
+def _write_reports(run: Run, result: Result) -> None:
+    """Writes the trace, the report and the MLflow run. A failure only warns: none is worth losing the result for."""
     writers: dict[str, Callable[[], None]] = {
         TRACE: lambda: (run.folder / TRACE).write(trace_of(run)),
         REPORT: lambda: (run.folder / REPORT).write(report_page(run, result).encode()),
@@ -72,7 +75,7 @@ def _first_failure(outcomes: dict[str, Outcome]) -> Outcome | None:
 
 
 def _publish_if_good(run: Run, scheduled: bool) -> str | None:
-    """Gives the gate's reason if it declines. The model then stays in the attempt's folder."""
+    """Publishes the model, or returns the gate's reason to decline it. It then stays in the attempt's folder."""
     gate, name = run.recipe.gate, run.recipe.name
     trained, evaluated = run.result_of(TrainResult), run.result_of(EvaluateResult)
     manifest = ModelManifest(

@@ -1,4 +1,4 @@
-"""What a cluster stage works with."""
+"""Runs a cluster stage and records its outcome, and gives the stage its context, which starts workers."""
 
 import logging
 import os
@@ -21,11 +21,15 @@ from trainshed.store.lease import Lease
 PRETEND_GPUS_VARIABLE = "TRAINSHED_PRETEND_GPUS"
 _FINAL_ERRORS = {"input": InputError, "lease": LeaseError, "fatal": TrainshedError}
 
+Work = Callable[["StageContext"], StageResult]
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class StageContext:
+    """What a cluster stage works with: a launcher, the run, its lease and the event that asks it to stop."""
+
     launcher: Launcher
     run: Run
     lease: Lease
@@ -34,9 +38,10 @@ class StageContext:
     def run_workers(
         self, kind: JobKind, step: int | None, newest_step: Callable[[], int | None], trained: Run | None = None
     ) -> list[WorkerResult]:
-        """Spark does not retry a barrier stage, so this does, from the snapshot that `newest_step` names.
+        """Runs a job on the workers from the snapshot at `step`, and returns their results by rank.
 
-        The budget counts failures in a row: a newer snapshot shows that the last restart was worth it.
+        Spark does not retry a barrier stage, so this does, from the snapshot that `newest_step` names. The budget
+        counts failures in a row: a newer snapshot shows that the last restart was worth it.
         """
         budget, failures = self.run.recipe.recovery.restarts, 0
         while True:
@@ -70,10 +75,8 @@ class StageContext:
         )
 
 
-Work = Callable[[StageContext], StageResult]
-
-
 def run_stage(stage: str, work: Work, context: StageContext) -> None:
+    """Runs one stage and records its outcome, after discarding that of this stage and of later ones."""
     run, began = context.run, time.time()
     context.lease.check()
     for outdated in dropwhile(lambda earlier: earlier != stage, CLUSTER_STAGES):

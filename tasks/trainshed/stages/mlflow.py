@@ -14,7 +14,7 @@ _LONGEST_PARAMETER = 500
 
 
 def log_to_mlflow(run: Run, result: Result) -> None:
-    """Each attempt is one MLflow run. Collecting it again replaces that run."""
+    """Logs the attempt as one MLflow run. Collecting it again replaces that run."""
     if run.recipe.mlflow is None:
         return
     from mlflow import MlflowClient

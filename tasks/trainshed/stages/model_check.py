@@ -24,7 +24,10 @@ _ROWS = 2
 
 
 def check_model(recipe: Recipe, use_network: bool) -> str:
-    """Says what it found, or why it was skipped. Of a sweep, it tries the first trial."""
+    """Builds and tries the model, and returns what it found or why it was skipped.
+
+    For a sweep, it tries the first trial.
+    """
     if os.environ.get(SKIP_VARIABLE) == "1":
         verdict = ModelVerdict(outcome="skipped", message=f"{SKIP_VARIABLE} is set")
     elif find_spec("tensorflow") is None:

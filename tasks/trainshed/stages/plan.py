@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
-    """The checks that need no store, network or account."""
+    """Runs the checks that need no store, network or account."""
     if workers < 1:
         raise InputError(f"--workers is {workers}. Use at least 1.")
     data, gate = recipe.data, recipe.gate
@@ -132,7 +132,10 @@ def _existing(folder: Location) -> Run | None:
 
 
 def _with_global_batch(recipe: Recipe, workers: int, earlier: Run | None) -> Recipe:
-    """A batch given for each worker becomes global when training first starts, and stays so on other workers."""
+    """Converts `train.worker_batch_size` to a global batch size.
+
+    The global size is fixed when training first starts, and stays the same on another number of workers.
+    """
     size = recipe.train.worker_batch_size
     if size is None:
         return recipe

@@ -8,7 +8,8 @@ from trainshed.errors import InputError
 from trainshed.runs.run import Attempt, Run
 from trainshed.runs.snapshots import Snapshots
 
-# What leaves the arithmetic alone. Inputs are compared by their files, so their paths may change.
+# Keys that may change on a resume, since they leave the arithmetic alone.
+# Inputs are compared by their files, so their paths may change.
 _FREE_KEYS = (
     *("name", "description", "schedule", "requirements", "snapshots", "recovery", "model.folder", "model.files"),
     *("features", "train.worker_batch_size", "train.scoring_batch_size", "train.validation_batches"),

@@ -23,7 +23,7 @@ from trainshed.stages.train import train
 from trainshed.store.lease import hold_lease
 from trainshed.store.records import write_record
 
-_LOOK_SECONDS = 2.0
+_POLL_SECONDS = 2.0
 _FEWEST_RIVALS = 2
 
 Curve = Mapping[int, float]
@@ -33,7 +33,10 @@ log = logging.getLogger(__name__)
 
 
 def is_weak(curve: Curve, rivals: Sequence[Curve], settings: Sweep) -> bool:
-    """The median rule: its best so far is worse than the median of what the others had reached by the same step."""
+    """Returns whether the median stopping rule stops a trial.
+
+    It does if the trial's best score so far is worse than the median of the others' best by the same step.
+    """
     step = max(curve, default=0)
     if settings.stop_weak_after is None or step < settings.stop_weak_after:
         return False
@@ -58,7 +61,7 @@ def sweep(context: StageContext) -> TrainResult:
     log.info("Sweeping %d trials, %d at a time", len(trials), at_once)
     with ThreadPoolExecutor(at_once, "trial") as pool:
         running = [pool.submit(_run_trial, context, trial) for trial in trials]
-        while wait(running, _LOOK_SECONDS).not_done:
+        while wait(running, _POLL_SECONDS).not_done:
             _stop_some(context, settings, trials, [future.running() for future in running])
     outcomes = [future.result() for future in running]
     if context.stop.is_set():
@@ -75,7 +78,7 @@ def sweep(context: StageContext) -> TrainResult:
 
 def _run_trial(sweeping: StageContext, trial: StageContext) -> Outcome:
     run, began = trial.run, time.time()
-    # A driver that is started again repeats no verdict, but a failure may have been the lost cluster's.
+    # A restarted driver keeps finished and stopped trials. It retries failed ones, which the lost cluster may explain.
     if (earlier := run.outcome("train")) and not earlier.exit_status:
         return earlier
     if sweeping.stop.is_set():

@@ -1,4 +1,4 @@
-"""The train stage: brings the run to its target step, from wherever its newest sound snapshot stands."""
+"""The train stage: trains from the newest verified snapshot up to the run's target step."""
 
 import logging
 from contextlib import suppress

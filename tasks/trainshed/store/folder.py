@@ -19,10 +19,10 @@ _DIRECT_BYTES = 2**20
 
 
 @contextmanager
-def _explained(action: str, uri: str, passed: type[OSError] | tuple[()] = ()) -> Iterator[None]:
+def _explained(action: str, uri: str, reraised: type[OSError] | tuple[()] = ()) -> Iterator[None]:
     try:
         yield
-    except passed:
+    except reraised:
         raise
     except OSError as error:
         remedy = "Check the path, its permissions and the free disk space."
@@ -31,7 +31,7 @@ def _explained(action: str, uri: str, passed: type[OSError] | tuple[()] = ()) ->
 
 @contextmanager
 def atomic_file(path: Path, exclusive: bool = False) -> Iterator[BinaryIO]:
-    """The file appears under its name only once it is whole and on the disk."""
+    """Opens a file for writing that appears under its name only once it is complete and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}")
     try:
@@ -45,7 +45,7 @@ def atomic_file(path: Path, exclusive: bool = False) -> Iterator[BinaryIO]:
 
 
 def write_uncached(path: Path, data: bytes) -> None:
-    """Straight to the disk where the system allows it: filling the page cache costs more, and evicts the input."""
+    """Writes a file with direct I/O where possible: filling the page cache costs more, and evicts the input."""
     with _explained("write", str(path)), atomic_file(path) as file, mmap.mmap(-1, _DIRECT_BYTES) as aligned:
         descriptor, written = file.fileno(), 0
         flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
@@ -60,6 +60,8 @@ def write_uncached(path: Path, data: bytes) -> None:
 
 
 class FolderBackend:
+    """The backend for local paths."""
+
     def stat(self, uri: str) -> FileInfo | None:
         with _explained("read", uri):
             try:

@@ -46,6 +46,8 @@ def _read_only(uri: str) -> NoReturn:
 
 
 class HttpsBackend:
+    """The read-only backend for `https://` URIs. It cannot list folders."""
+
     def stat(self, uri: str) -> FileInfo | None:
         try:
             # A GET whose body is never read: signed addresses and some servers refuse HEAD.

@@ -1,4 +1,4 @@
-"""The right to write a run.
+"""Leases, which let only one process at a time write to a run.
 
 Leases are numbered files, each created by exactly one process; the highest number counts. The holder renews its file,
 and a lease that stops changing can be taken over. Nothing compares two machines' clocks.
@@ -46,7 +46,7 @@ class _Holder(Versioned):
 
 
 def _process_space() -> str:
-    """Equal for two processes only if each can look the other up by its id."""
+    """Returns an id that two processes share only if each can look the other up by its pid."""
     try:
         with open("/proc/sys/kernel/random/boot_id") as boot:
             return f"{boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
@@ -66,6 +66,8 @@ def _this_process(released: bool = False) -> _Holder:
 
 @dataclass(frozen=True)
 class Lease:
+    """One numbered lease on a run. A lease with a higher number supersedes it."""
+
     run_folder: Location
     number: int
 
@@ -78,12 +80,12 @@ class Lease:
         return Lease(self.run_folder, self.number + 1)
 
     def check(self) -> None:
-        """Call before each write that others would trust."""
+        """Raises LeaseError if another process has taken over. Call it before each write that others would trust."""
         if self._next._file.is_file():
             raise LeaseError(f"Another process has taken over {self.run_folder}, so this one stops without writing.")
 
     def abandoned(self) -> bool:
-        """For a process that works under its caller's lease: whether that caller is known to be gone."""
+        """Returns whether the holder is known to be gone. For a process that works under its caller's lease."""
         holder = self._holder()
         return holder is not None and holder.is_gone()
 
@@ -118,7 +120,7 @@ def _wait_until_free(lease: Lease, expiry_seconds: float) -> None:
 
 
 def is_held(run_folder: Location) -> bool:
-    """True also for a holder on another machine that died without a word."""
+    """Returns whether the run's lease is held. A holder that crashed on another machine still counts."""
     holder = _newest(run_folder)._holder()
     return holder is not None and not holder.is_gone()
 

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from trainshed.errors import InputError
 from trainshed.store.backend import Backend, FileInfo
 
+# URI scheme to "module:Class" under trainshed.store.
 # Imported on first use: a run in a folder should not wait for boto3.
 _BACKENDS = {
     "": "folder:FolderBackend",
@@ -29,7 +30,7 @@ def scheme_of(uri: str) -> str:
 
 
 def absolute_uri(text: str, folder: Path | None = None) -> str:
-    """One spelling for each place: an absolute path or a URI, with no trailing slash."""
+    """Normalises a path or URI to one spelling: an absolute path or a URI, with no trailing slash."""
     text = re.sub(r"^file:(//(localhost)?)?(?=/)|^file:", "", text)
     text = re.sub(r"^hdfs:/(?!/)", "hdfs:///", text)
     scheme = scheme_of(text)
@@ -48,11 +49,13 @@ def _backend(scheme: str) -> Backend:
 
 @dataclass(frozen=True)
 class Location:
+    """A file or folder in any store, named by an absolute path or a URI."""
+
     uri: str
 
     @classmethod
     def parse(cls, text: str | Path) -> "Location":
-        """For what a user typed; the constructor takes only a URI that is already absolute."""
+        """Parses a path or URI that a user typed. The constructor takes only one that is already absolute."""
         if not str(text).strip():
             raise InputError("A path is empty, perhaps from a variable that is not set. For this folder, write a dot.")
         return cls(absolute_uri(str(text)))
@@ -98,7 +101,7 @@ class Location:
         return sorted(self._backend.children(self.uri))
 
     def relative(self, file: FileInfo) -> str:
-        """The name of a file that `walk` found, from here down."""
+        """Returns the path, relative to this folder, of a file that `walk` found."""
         return file.uri[len(self.uri) :].lstrip("/")
 
     def open(self, start: int = 0) -> BinaryIO:
@@ -129,7 +132,7 @@ class Location:
         return scratch / f"{hashlib.sha256(self.uri.encode()).hexdigest()[:16]}-{self.name}"
 
     def local_copy(self, scratch: Path) -> Path:
-        """The file itself if it is local, else a download under `scratch`."""
+        """Returns the file itself if it is local, else a download under `scratch`."""
         if self.local_path:
             return self.local_path
         destination = self.copy_path(scratch)
@@ -138,7 +141,7 @@ class Location:
         return destination
 
     def local_folder(self, scratch: Path) -> Path:
-        """The folder itself if it is local, else a download under `scratch`."""
+        """Returns the folder itself if it is local, else a download under `scratch`."""
         for file in [] if self.local_path else self.walk():
             Location(file.uri).download(self.copy_path(scratch) / self.relative(file))
         return self.local_path or self.copy_path(scratch)
@@ -152,7 +155,7 @@ class Location:
         self._backend.delete(self.uri)
 
     def matching(self, pattern: str) -> list["Location"]:
-        """The children whose whole names match a regular expression."""
+        """Returns the children whose whole names match a regular expression."""
         return [self / name for name in self.children() if re.fullmatch(pattern, name)]
 
     def delete_matching(self, pattern: str) -> None:

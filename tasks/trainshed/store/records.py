@@ -25,6 +25,8 @@ class Versioned(Record):
 
 
 class StoredFile(Record):
+    """A file's name, size and checksum, as a manifest lists it."""
+
     name: str
     size: int
     sha256: str

@@ -29,7 +29,7 @@ def _client_for(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
 
 
 def _client() -> Any:
-    """One client for each process (Spark forks its workers) and each set of AWS variables."""
+    """Returns one client for each process (Spark forks its workers) and each set of AWS variables."""
     return _client_for(os.getpid(), tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))))
 
 
@@ -56,6 +56,8 @@ def _explained(action: str, uri: str) -> Iterator[None]:
 
 
 class S3Backend:
+    """The backend for `s3://` URIs."""
+
     def stat(self, uri: str) -> FileInfo | None:
         bucket, key = _split(uri)
         if not key:

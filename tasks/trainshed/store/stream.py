@@ -29,5 +29,8 @@ class _Response(io.RawIOBase):
 
 
 def buffered(body: Any, explained: Callable[[], AbstractContextManager[None]]) -> BinaryIO:
-    """`explained` turns a connection lost in mid-stream into a StoreError, so that it is not blamed on the data."""
+    """Wraps a response body in a buffered stream.
+
+    `explained` turns a connection lost in mid-stream into a StoreError, so that it is not blamed on the data.
+    """
     return io.BufferedReader(_Response(body, explained), 2**18)

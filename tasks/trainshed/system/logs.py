@@ -18,7 +18,7 @@ class _PlainFormatter(logging.Formatter):
 
 
 def log_to_stderr() -> None:
-    """Standard output stays free for results, such as the JSON of `plan`."""
+    """Sends trainshed's log to stderr, so that stdout stays free for results such as the JSON of `plan`."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_PlainFormatter())
     logger = logging.getLogger("trainshed")

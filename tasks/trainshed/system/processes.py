@@ -14,7 +14,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def die_with_parent() -> None:
-    """On Linux, the kernel kills this process, even a stopped one, when the thread that started it ends."""
+    """Has Linux kill this process, even a stopped one, when the thread that started it ends."""
     if _prctl is not None:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 

@@ -1,4 +1,4 @@
-"""The line by which training shows its progress. A terminal turns it into a bar."""
+"""The format of training's progress lines, which the command line draws as a bar on a terminal."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from datetime import timedelta
 
 BARS_VARIABLE = "TRAINSHED_PROGRESS_BARS"
 BETWEEN_LINES = 30.0
-"""The most seconds that a log goes without one."""
+"""The most seconds that a log goes without a progress line."""
 BAR_ONLY = "now at "
 """Marks a line that only moves the bar, and that no log keeps."""
 PROGRESS = re.compile(

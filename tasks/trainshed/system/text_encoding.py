@@ -15,7 +15,7 @@ _MARKS = (
 
 
 def wide_encoding(head: bytes) -> str | None:
-    """The UTF-16 or UTF-32 codec that a file's first bytes call for, if any."""
+    """Returns the UTF-16 or UTF-32 codec that a file's first bytes call for, if any."""
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
@@ -27,7 +27,7 @@ def wide_encoding(head: bytes) -> str | None:
 
 
 class NotText(Exception):
-    """Bytes that are no text in any encoding that we read. `line` counts from 0 within them."""
+    """The bytes are not text in any supported encoding. `line` counts from 0 within them."""
 
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
@@ -35,7 +35,7 @@ class NotText(Exception):
 
 
 def clean_utf8(raw: bytes) -> bytes:
-    """Whole lines of UTF-8 or Windows-1252, as composed UTF-8 with LF line ends and no byte-order mark."""
+    """Converts whole lines of UTF-8 or Windows-1252 to NFC UTF-8 with LF line ends and no byte-order mark."""
     if b"\r" in raw:
         raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (nul := raw.find(b"\0")) >= 0:
@@ -63,7 +63,7 @@ def _decode_line(line: bytes, number: int) -> str:
 
 
 def decode_text(raw: bytes, name: str) -> str:
-    """A small file's text. `name` goes into the error."""
+    """Decodes a small text file. `name` identifies it in errors."""
     try:
         if encoding := wide_encoding(raw[:4096]):
             raw = raw.decode(encoding).encode()

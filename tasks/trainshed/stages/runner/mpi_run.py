@@ -19,7 +19,7 @@ from trainshed.system.processes import on_signals
 
 
 def lead(rank: Rank, recipe: Recipe, store: Location, run_id: str) -> None:
-    """What rank 0 does. It prepares the data by itself, on a local Spark that is gone before training starts."""
+    """Drives the run from rank 0, which prepares the data alone, on a local Spark that ends before training."""
     launcher, stop = RankLauncher(rank), threading.Event()
 
     def execute(run: Run, stages: Sequence[str], lease: Lease) -> None:

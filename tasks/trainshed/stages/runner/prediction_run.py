@@ -1,4 +1,4 @@
-"""Sees a prediction through, from this machine."""
+"""Runs a prediction from this machine: submits the predict stage and delivers its output."""
 
 import secrets
 from collections.abc import Sequence
@@ -30,7 +30,10 @@ def run_prediction(
     target: Target,
     workers: int,
 ) -> tuple[Location, int]:
-    """The folder that was written, and its number of rows. Without `layers`, the rows are predictions."""
+    """Runs a trained model on `inputs`, and returns the output folder and its number of rows.
+
+    The rows hold the outputs of `layers` or, without any, predictions.
+    """
     succeeded_result(trained)
     if target.kind == "emr" or workers < 1:
         raise InputError("predict needs a Spark that is running already. Use --target local or yarn, and a worker.")

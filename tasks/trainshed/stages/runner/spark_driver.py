@@ -69,7 +69,7 @@ def _drive(run_uri: str, stages: Sequence[str], callers_lease: int | None) -> No
 
 
 class _Watcher(threading.Thread):
-    """Passes on a request to stop, and ends the driver, and with it the workers, once it has no right to go on."""
+    """Forwards stop requests, and ends the driver and its workers if the lease is lost or the caller has gone."""
 
     def __init__(self, context: StageContext, borrowed: bool) -> None:
         super().__init__(daemon=True)
@@ -81,12 +81,12 @@ class _Watcher(threading.Thread):
         while not self.finished.wait(_WATCH_SECONDS):
             try:
                 with suppress(StoreError):
-                    self._look()
+                    self._check()
             except LeaseError as error:
                 log.error("%s", error)
                 os._exit(error.exit_status)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         context = self._watched
         if os.getppid() != self._parent or (self._borrowed and context.lease.abandoned()):
             raise LeaseError("The process that started this driver has gone, so the driver stops too.")

@@ -1,4 +1,4 @@
-"""Starts cluster stages with this machine's spark-submit, and sees them to their end."""
+"""Runs cluster stages with this machine's spark-submit, and waits for them to end."""
 
 import logging
 import os
@@ -30,20 +30,23 @@ log = logging.getLogger(__name__)
 
 
 def run_stages(run: Run, stages: Sequence[str], lease: Lease | None = None) -> None:
-    """Raises the error of the first stage that fails. A driver that dies without a word is started again."""
+    """Runs the stages in one Spark application, and raises the error of the first that fails.
+
+    A driver that is killed before it records an outcome is started again.
+    """
     with held_or_new(run.folder, lease) as held:
         driver = _Driver(run, held)
         for stage in stages:
             run.forget(stage)
         with on_signals(driver.ask_to_stop):
-            _see_through(driver, run, held, list(stages))
+            _run_with_restarts(driver, run, held, list(stages))
 
 
 def _saved_steps(run: Run) -> int:
     return sum(max(Snapshots(owner).committed_steps(), default=0) for owner in (run.folder, *run.trial_folders()))
 
 
-def _see_through(driver: "_Driver", run: Run, lease: Lease, stages: list[str]) -> None:
+def _run_with_restarts(driver: "_Driver", run: Run, lease: Lease, stages: list[str]) -> None:
     failures, saved = 0, _saved_steps(run)
     while True:
         status = driver.run(stages)
@@ -65,16 +68,17 @@ def _see_through(driver: "_Driver", run: Run, lease: Lease, stages: list[str]) -
         log.warning("%s Starting it again.", cause)
         run.record_restart(cause)
     cause = (
-        f"The run was stopped. Go on with --run-id {run.id}"
-        if driver.stop_requests
-        else f"{cause} {driver.last_words()}"
+        f"The run was stopped. Go on with --run-id {run.id}" if driver.stop_requests else f"{cause} {driver.log_tail()}"
     )
     run.record(stages[0], Outcome(exit_status=1, error=cause))
     raise error_for(1, cause)
 
 
 def _spark_home(run: Run) -> Path:
-    """A cluster's own Spark must submit to it. Locally, only the pyspark beside us is sure to match."""
+    """Returns the Spark installation to submit with.
+
+    A cluster's own Spark must submit to it. Locally, only the pyspark beside us is sure to match.
+    """
     if run.target.kind != "local" and os.environ.get("SPARK_HOME"):
         return Path(os.environ["SPARK_HOME"])
     require_extra("local" if run.target.kind == "local" else "spark", f"The target '{run.target.name}'")
@@ -147,6 +151,6 @@ class _Driver:
                     self._lines.append(line)
                 log.log(level, "%s", line)
 
-    def last_words(self) -> str:
-        telling = [line for line in self._lines if line and not line.startswith("\t") and " INFO " not in line]
-        return "\n".join([f"Its log is {self._spark_log}. It ends:", *telling[-12:]])
+    def log_tail(self) -> str:
+        relevant = [line for line in self._lines if line and not line.startswith("\t") and " INFO " not in line]
+        return "\n".join([f"Its log is {self._spark_log}. It ends:", *relevant[-12:]])

@@ -64,7 +64,10 @@ def _info(uri: str, status: Any) -> FileInfo:
 
 
 def _rename(hdfs: WebHdfs, source: str, destination: str, exclusive: bool) -> bool:
-    """False if `exclusive` and the name is taken. Only a rename with options replaces a file in one step."""
+    """Renames a file. Returns False if `exclusive` is set and the name is taken.
+
+    Only a rename with options replaces a file in one step.
+    """
     ours = hdfs.call("GET", source, "GETFILESTATUS")["FileStatus"]["fileId"]
     try:
         hdfs.call("PUT", source, "RENAME", destination=destination, renameoptions="NONE" if exclusive else "OVERWRITE")
@@ -81,15 +84,15 @@ def _put(content: BinaryIO, uri: str, exclusive: bool) -> None:
     hdfs, path = _connect(uri)
     unfinished = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex}{_UNFINISHED}")
     with _explained("write", uri):
-        indexed = False
+        renamed = False
         try:
             hdfs.create(unfinished, content)
-            indexed = _rename(hdfs, unfinished, path, exclusive)
+            renamed = _rename(hdfs, unfinished, path, exclusive)
         finally:
-            if not indexed:
+            if not renamed:
                 with suppress(Refusal, OSError):
                     hdfs.call("DELETE", unfinished, "DELETE")
-    if not indexed:
+    if not renamed:
         raise FileExistsError(uri)
 
 
@@ -111,6 +114,8 @@ def _entries(uri: str) -> Iterator[Any]:
 
 
 class HdfsBackend:
+    """The backend for `hdfs://` URIs."""
+
     def stat(self, uri: str) -> FileInfo | None:
         with _explained("read", uri):
             status = _status(*_connect(uri))

@@ -38,7 +38,7 @@ class Refusal(Exception):
 
 @cache
 def _session(process: int) -> requests.Session:
-    """One for each process, because Spark forks its workers."""
+    """Returns one HTTP session for each process, because Spark forks its workers."""
     session = requests.Session()
     # A proxy meant for the internet cannot reach a cluster's nodes.
     session.trust_env = False
@@ -83,12 +83,15 @@ def _datanode(namenode: str, method: str, path: str, operation: str, **parameter
 
 
 class WebHdfs:
-    """Raises Refusal, or the last `requests` error once its patience has run out."""
+    """A WebHDFS client that retries transient errors on each NameNode.
+
+    Its methods raise Refusal, or the last `requests` error once the retries have run out.
+    """
 
     def __init__(self, authority: str) -> None:
         self._namenodes = namenode_urls(authority)
 
-    def _patiently(self, attempt: Callable[[str], _Result]) -> _Result:
+    def _with_retries(self, attempt: Callable[[str], _Result]) -> _Result:
         failure: Exception
         for pause in _PAUSES_SECONDS:
             time.sleep(pause)
@@ -106,13 +109,13 @@ class WebHdfs:
         raise failure
 
     def call(self, method: str, path: str, operation: str, **parameters: object) -> Any:
-        """An operation that the NameNode does by itself. It may be sent more than once."""
+        """Runs an operation that the NameNode does by itself. It may be sent more than once."""
 
         def attempt(namenode: str) -> Any:
             reply = _ask(namenode, method, path, operation, **parameters)
             return reply.json() if reply.content else None
 
-        return self._patiently(attempt)
+        return self._with_retries(attempt)
 
     def open(self, path: str, start: int) -> Any:
         def attempt(namenode: str) -> Any:
@@ -122,14 +125,14 @@ class WebHdfs:
             body.enforce_content_length = True
             return body
 
-        return self._patiently(attempt)
+        return self._with_retries(attempt)
 
     def create(self, path: str, content: BinaryIO) -> None:
-        """Readers see the file grow, so `path` must be a temporary name."""
+        """Writes a file. Readers see the file grow, so `path` must be a temporary name."""
 
         def attempt(namenode: str) -> None:
             content.seek(0)
             datanode = _datanode(namenode, "PUT", path, "CREATE", overwrite="true")
             _request("PUT", datanode, data=content, headers={"Content-Type": "application/octet-stream"})
 
-        self._patiently(attempt)
+        self._with_retries(attempt)

@@ -74,7 +74,7 @@ def _default_authority(properties: Properties) -> str:
 
 
 def _namenodes(properties: Properties) -> dict[str, tuple[str, int]]:
-    """Each configured NameNode's RPC address, by the suffix of its keys: "", ".service" or ".service.node"."""
+    """Returns each configured NameNode's RPC address, by the suffix of its keys: "", ".service" or ".service.node"."""
     key = "dfs.namenode.rpc-address"
     addresses = {
         name.removeprefix(key): value for name, value in properties.items() if f"{name}.".startswith(f"{key}.")
@@ -118,7 +118,10 @@ def _cached_urls(authority: str, folder: Path, files: tuple[tuple[Path, float], 
 
 
 def namenode_urls(authority: str) -> tuple[str, ...]:
-    """`authority` is what stands between `hdfs://` and the path: nothing, a name service, or a host and RPC port."""
+    """Returns the WebHDFS addresses of a file system's NameNodes.
+
+    `authority` is what stands between `hdfs://` and the path: nothing, a name service, or a host and RPC port.
+    """
     folder = config_folder()
     files = (folder / name for name in ("core-site.xml", "hdfs-site.xml"))
     return _cached_urls(authority, folder, tuple((f, os.path.getmtime(f)) for f in files if os.path.exists(f)))

@@ -1,4 +1,4 @@
-"""What spark-submit starts. It lies alone in its folder, because Python puts that folder on the import path."""
+"""The script that spark-submit starts. It is alone in its folder, which Python puts on the import path."""
 
 from trainshed.spark.installed_pyspark import skip_archives
 
