@@ -1,4 +1,4 @@
-"""The model that users get: the trained network, with stock layers in front that take data as it is stored."""
+"""Saves, loads and inspects the published model."""
 
 import hashlib
 import tempfile
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 
 def gives_probabilities(model: keras.Model) -> bool:
-    """Whether a published model with a single score ends in a sigmoid. Its output alone cannot show that."""
+    """Returns whether a published model with a single score ends in a sigmoid. Its output alone cannot show that."""
     if model.outputs[0].shape[-1] != 1:
         return False
     zeros = np.zeros((1, *(size or 1 for size in model.inputs[0].shape[1:])), model.inputs[0].dtype)
@@ -19,7 +19,7 @@ def gives_probabilities(model: keras.Model) -> bool:
 
 
 def load_saved_model(folder: Path) -> tuple[Any, tf.TensorSpec]:
-    """The SavedModel, which needs none of the user's code, and what it takes."""
+    """Returns the SavedModel, which needs none of the user's code, and the spec of its input."""
     # TensorFlow reads the path as a glob, and so misses one with brackets.
     with tempfile.TemporaryDirectory() as plain:
         (link := Path(plain) / "saved_model").symlink_to(folder / "saved_model")

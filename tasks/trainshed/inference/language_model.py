@@ -18,8 +18,10 @@ _LONGEST_WINDOW = 256
 
 @dataclass(frozen=True)
 class LanguageModel:
+    """A published language model with its vocabulary and text settings."""
+
     serve: Callable[[NDArray[np.int32]], Any]
-    """From [rows, length] token ids to each place's logits or probabilities."""
+    """Maps [rows, length] token ids to each position's logits or probabilities."""
     fixed_length: int | None
     vocabulary: Sequence[str]
     text: Text
@@ -30,7 +32,7 @@ class LanguageModel:
 
     @cached_property
     def _opening(self) -> list[int]:
-        """In training a sentence follows the end of the one before."""
+        """The tokens before a sentence's first word. In training, a sentence follows the end of the one before."""
         return [self.ids[token] for token in (self.text.end, self.text.start) if token]
 
     @property
@@ -38,7 +40,7 @@ class LanguageModel:
         return self.fixed_length or _LONGEST_WINDOW
 
     def _output(self, rows: Sequence[Sequence[int]]) -> NDArray[Any]:
-        """Padding comes last, where a model that looks only backwards cannot see it."""
+        """Runs the model on rows of token ids. Padding comes last, where a causal model cannot see it."""
         tokens = np.zeros((len(rows), self.fixed_length or max(map(len, rows))), np.int32)
         for padded, row in zip(tokens, rows, strict=True):
             padded[: len(row)] = row
@@ -51,21 +53,24 @@ class LanguageModel:
         given = [*self._opening, *(self.ids.get(word, self.ids[self.text.unknown]) for word in prompt)]
         end, sentences = self.ids[self.text.end], []
         for number in range(count):
-            chance, tokens = np.random.default_rng([seed, number]), list(given)
+            rng, tokens = np.random.default_rng([seed, number]), list(given)
             while len(tokens) < len(given) + most_words:
                 context = tokens[-self._window :]
                 scores = log_probabilities(self._output([context])[0, len(context) - 1]).astype(np.float64)
                 barred = [self.text.unknown, self.text.start, None if tokens != self._opening else self.text.end]
                 scores[[self.ids[token] for token in barred if token]] = -np.inf
                 # The largest score after adding Gumbel noise is a draw from the softmax.
-                tokens.append(int(np.argmax(scores + temperature * chance.gumbel(size=len(scores)))))
+                tokens.append(int(np.argmax(scores + temperature * rng.gumbel(size=len(scores)))))
                 if tokens[-1] == end:
                     break
             sentences.append(" ".join([*prompt, *(self.vocabulary[n] for n in tokens[len(given) :] if n != end)]))
         return sentences
 
     def sentence_scores(self, sentences: Sequence[Sequence[int]], note_progress: Callable[[], None]) -> NDArray[Any]:
-        """The log-probability of each sentence's words and end. A sentence is ids with its special tokens."""
+        """Returns the log-probability of each sentence's words and end token.
+
+        A sentence is token ids, with its special tokens.
+        """
         windows = []
         for number, sentence in enumerate(sentences):
             tokens = [self.ids[self.text.end], *sentence]
@@ -88,7 +93,10 @@ def saved_language_model(folder: Path, vocabulary: Sequence[str], text: Text) ->
 
 
 def log_probabilities(output: NDArray[Any]) -> NDArray[Any]:
-    """A saved model no longer says whether it ends in a softmax, but its output shows it."""
+    """Turns logits or probabilities into log-probabilities.
+
+    A SavedModel does not say whether it ends in a softmax, but its output shows it.
+    """
     if output.min() >= 0 and np.allclose(output.sum(axis=-1), 1, atol=1e-2):
         return np.asarray(np.log(np.maximum(output, np.finfo(np.float32).tiny)))
     shifted = output - output.max(axis=-1, keepdims=True)

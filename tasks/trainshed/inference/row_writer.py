@@ -21,7 +21,7 @@ _FILE_BYTES = 16 * 2**20
 
 def write_rows(batches: Iterator[Columns], folder: Location, kind: str, rank: int, lease: Lease) -> list[StoredFile]:
     files = []
-    for number, columns in enumerate(_in_files(batches)):
+    for number, columns in enumerate(_grouped_by_file(batches)):
         for name, column in columns.items():
             if column.dtype.kind == "f" and not (finite := np.isfinite(column).reshape(len(column), -1).all(1)).all():
                 raise TrainshedError(f"'{name}' is not finite for the record {columns[SAMPLE_ID][finite.argmin()]}.")
@@ -32,7 +32,7 @@ def write_rows(batches: Iterator[Columns], folder: Location, kind: str, rank: in
     return files
 
 
-def _in_files(batches: Iterator[Columns]) -> Iterator[Columns]:
+def _grouped_by_file(batches: Iterator[Columns]) -> Iterator[Columns]:
     for first in batches:
         group, size = [first], sum(column.nbytes for column in first.values())
         while size * len(group) < _FILE_BYTES and (batch := next(batches, None)):

@@ -16,7 +16,7 @@ _WORD_START, _WORD_END, _FIRST_BYTE = 1, 2, 4
 
 
 def spellings(vocabulary: Sequence[str], length: int) -> NDArray[Any]:
-    """Each word's UTF-8 bytes between a start and an end mark, cut or padded with zeros to `length`."""
+    """Returns each word's UTF-8 bytes between a start and an end mark, cut or padded with zeros to `length`."""
     cut = np.array([word.encode()[: length - 2] for word in vocabulary], f"S{length - 2}")
     letters = cut.view(np.uint8).reshape(len(cut), -1)
     table = np.zeros((len(cut), length), np.float16)
@@ -33,7 +33,10 @@ def char_cnn_gru(
     feedforward_sizes: Sequence[int] = (1024, 1024),
     recurrent_sizes: Sequence[int] = (2048, 2048, 2048),
 ) -> keras.Model:
-    """The n-th convolution is n characters wide. As in the original, no state is carried between batches."""
+    """Builds a GRU language model over character convolutions.
+
+    The n-th convolution is n characters wide. As in the original, no state is carried between batches.
+    """
     tokens = token_input(spec, "char_cnn_gru")
     if not convolution_sizes or max_word_length < max(3, len(convolution_sizes)):
         raise InputError(
@@ -58,7 +61,7 @@ def char_cnn_gru(
     # A row for each word, so that a sampled softmax sends only the rows that it used.
     words = layers.EinsumDense("btd,vd->btv", (None, spec.num_classes), bias_axes="v", name="words")
     logits = words(features)
-    # Zipf's law is the first guess. From an even one, the tanh layers saturate to stand in for the bias, and
+    # The bias starts at Zipf's law. From a uniform one, the tanh layers saturate to act as the bias, and
     # the model stays at a unigram's score.
     words.bias.assign(-np.log(np.arange(spec.num_classes) + 2.0))
     return keras.Model(tokens, logits, name="char_cnn_gru")

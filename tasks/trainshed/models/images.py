@@ -42,8 +42,8 @@ def lenet(spec: DataSpec, padding: str = "valid", dropout: float = 0.0, batch_no
 def cifar10_quick(spec: DataSpec) -> keras.Model:
     """Caffe's cifar10_quick. Its first layer starts small because it expects unscaled pixels less their mean."""
 
-    def normal(deviation: float) -> keras.Initializer:
-        return keras.initializers.RandomNormal(stddev=deviation)
+    def normal(stddev: float) -> keras.Initializer:
+        return keras.initializers.RandomNormal(stddev=stddev)
 
     return keras.Sequential(
         [

@@ -10,7 +10,7 @@ from trainshed.errors import InputError
 from trainshed.spec import DataSpec
 
 _CELLS = {"tanh": layers.SimpleRNN, "gru": layers.GRU, "lstm": layers.LSTM}
-_FRESH_STARTS = 0.1
+_STATE_RESET_RATE = 0.1
 
 
 def token_input(spec: DataSpec, model: str) -> keras.KerasTensor:
@@ -23,7 +23,7 @@ def token_input(spec: DataSpec, model: str) -> keras.KerasTensor:
 def word_lstm(
     spec: DataSpec, units: int = 200, depth: int = 2, dropout: float = 0.0, init_scale: float = 0.1
 ) -> keras.Model:
-    """The defaults are the small model of Zaremba, Sutskever and Vinyals (2014)."""
+    """Builds an LSTM language model. The defaults are the small model of Zaremba, Sutskever and Vinyals (2014)."""
 
     def uniform() -> keras.Initializer:
         return keras.initializers.RandomUniform(-init_scale, init_scale)
@@ -33,7 +33,7 @@ def word_lstm(
 
 
 def word_rnn(spec: DataSpec, cell: str = "tanh", units: int = 100, depth: int = 1, dropout: float = 0.0) -> keras.Model:
-    """The plain `tanh` network has no biases."""
+    """Builds a language model with `tanh`, `gru` or `lstm` cells. The plain `tanh` network has no biases."""
     if cell not in _CELLS:
         raise InputError(f"model.args.cell '{cell}' is unknown. {suggestion(cell, _CELLS)}")
 
@@ -54,7 +54,10 @@ def _stacked(
     use_bias: bool,
     options: dict[str, bool],
 ) -> keras.Model:
-    """Dropout lies between the layers and never inside them, which keeps GRUs and LSTMs eligible for cuDNN."""
+    """Builds an embedding, `depth` recurrent layers that carry their state, and an output layer.
+
+    Dropout lies between the layers and never inside them, which keeps GRUs and LSTMs eligible for cuDNN.
+    """
 
     def dropped(tensor: keras.KerasTensor) -> keras.KerasTensor:
         return layers.Dropout(dropout)(tensor) if dropout else tensor
@@ -83,8 +86,9 @@ def _stacked(
 
 
 def _sometimes_zero(state: keras.KerasTensor) -> keras.KerasTensor:
-    """Without biases, every state has a mirror image that predicts the opposite, and a row can stay in it for good.
+    """Resets the state of a random share of the rows to zeros while training.
 
+    Without biases, every state has a mirror image that predicts the opposite, and a row can stay in it for good.
     Scoring and sampling start from zeros, so training has to learn the way from there to the right one of the two.
     """
-    return layers.Dropout(_FRESH_STARTS, noise_shape=(None, 1))(state)
+    return layers.Dropout(_STATE_RESET_RATE, noise_shape=(None, 1))(state)

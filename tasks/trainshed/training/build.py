@@ -29,8 +29,10 @@ from trainshed.training.user_code import find_function, unpack_code
 
 @dataclass(frozen=True)
 class BuiltModel:
+    """A Keras model with its run, its prepared data and the parts that train it."""
+
     run: Run
-    """The one that trains, or has trained, the model."""
+    """The run that trains, or has trained, the model."""
     prepared: Prepared
     model: keras.Model
     parts: Parts

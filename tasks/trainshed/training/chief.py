@@ -1,4 +1,4 @@
-"""What only rank 0 does: keeps the figures, tells the user's callbacks, and saves."""
+"""The work that only rank 0 does: logs metrics, calls the user's callbacks, and saves snapshots."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +19,8 @@ from trainshed.training.user_code import find_function
 
 
 class Chief:
+    """Holds rank 0's lease, snapshot writer, metrics logger and callbacks."""
+
     def __init__(self, job: Job, built: BuiltModel) -> None:
         self._built, run = built, built.run
         self.lease = Lease(run.folder, job.lease)
@@ -47,7 +49,10 @@ class Chief:
 
 
 def load_callback(named: Named) -> Callable[[Event], object]:
-    """A class is made with the arguments and then called; a function gets them after the event."""
+    """Imports a callback and binds its arguments.
+
+    A class is instantiated with them and then called; a function gets them after the event.
+    """
     found = find_function("train.callbacks", named.name)
     try:
         inspect.signature(found).bind(*([] if inspect.isclass(found) else [None]), **named.args)

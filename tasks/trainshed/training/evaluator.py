@@ -16,17 +16,20 @@ from trainshed.training.interfaces import Batch, Parts, Tensor, signature_of
 
 
 class Evaluator:
+    """Computes the loss and metrics for validation and testing."""
+
     def __init__(self, parts: Parts, batches: Batches, reporter: Reporter) -> None:
         self._parts, self._batches, self._reporter = parts, batches, reporter
         self._traced: Any = None
         self.confusion: Counter[tuple[int, int]] = Counter()
-        """Of the last call: how often each label got each prediction."""
+        """How often each label got each prediction in the last call of `sums`."""
 
     def _score(self, batch: Batch, state: list[Tensor]) -> tuple[dict[str, Tensor], Tensor, list[Tensor], Tensor]:
         scores = self._parts.objective(self._parts.feed(batch, False), state, False)
         return scores.means, scores.count, scores.state, scores.predictions
 
     def sums(self, rank: int, workers: int, most: int | None = None) -> dict[str, float]:
+        """Returns the sample count and each metric's sum over this worker's share, or `most` batches of it."""
         with self._reporter.during(Phase.SCORING):
             self.confusion = Counter()
             sums = self._sums(self._batches.scoring(rank, workers, most), self.confusion)

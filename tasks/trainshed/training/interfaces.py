@@ -1,7 +1,7 @@
-"""The replaceable parts of the one training loop.
+"""The replaceable parts of the training loop.
 
-A built model that has a method `training_parts(recipe, spec, defaults) -> Parts` chooses its own; this is how other
-losses and solvers come in. The feed, the objective and the update rule are traced into the step's graph.
+A model chooses its own with a `training_parts` method (see `Parts`); this is how other losses and solvers come in.
+The feed, the objective and the update rule are traced into the step's graph, without AutoGraph.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,71 +20,146 @@ Batch = Mapping[str, Tensor]
 
 @dataclass
 class Scores:
-    """One worker's part of a batch."""
+    """The loss and metrics of one worker's share of a batch."""
 
     means: dict[str, Tensor]
     """Scalars, each a mean over the samples. `loss` is the one that is minimised."""
     count: Tensor
-    """What the means are over. Workers' means and gradients are weighted by it."""
+    """The number of samples or tokens in the means. Workers' means and gradients are weighted by it."""
     state: list[Tensor] = field(default_factory=list)
-    """What each row carries into its next batch."""
+    """The state that each row carries into its next batch."""
     predictions: Tensor | None = None
     """The class chosen for each record, for the confusion matrix."""
 
 
 class Feed(Protocol):
+    """Preprocesses a batch inside the step's graph.
+
+    Example:
+        def feed(batch, training):
+            return {**batch, "image": tf.cast(batch["image"], tf.float32) / 255}
+    """
+
     def __call__(self, batch: Batch, training: bool) -> Batch:
         """Turns stored columns into what the model takes.
 
-        While training, `batch["random"]` holds four numbers in [0, 1) for each row. They depend on the seed and on the
-        row's place in the sample order alone, so random crops do not change with the number of workers.
-        `batch["number"]` counts the batches before this one.
+        Args:
+            batch: The stored columns by name. While training, `batch["number"]` counts the batches before this one,
+                and `batch["random"]` holds four numbers in [0, 1) for each row. They depend only on the seed and the
+                row's place in the sample order, so random crops do not change with the number of workers.
+            training: False for validation, testing and feature extraction.
+
+        Returns:
+            The batch that the objective gets.
         """
 
 
 class Objective(Protocol):
+    """Runs the model on a batch and computes its loss and metrics.
+
+    Example:
+        class SquaredError:
+            state_shapes = ()
+
+            def __init__(self, model):
+                self.model = model
+
+            def __call__(self, batch, state, training):
+                errors = self.model(batch["features"], training=training)[:, 0] - batch["label"]
+                return Scores({"loss": tf.reduce_mean(errors**2)}, count=tf.size(errors))
+    """
+
     @property
     def state_shapes(self) -> Sequence[tuple[int, ...]]:
         """The shape of each carried tensor, for one row. State starts as zeros."""
 
-    def __call__(self, batch: Batch, state: Sequence[Tensor], training: bool) -> Scores: ...
+    def __call__(self, batch: Batch, state: Sequence[Tensor], training: bool) -> Scores:
+        """Scores this worker's share of a batch.
+
+        Args:
+            batch: The feed's result.
+            state: The carried state, one tensor for each of `state_shapes`.
+            training: False for validation and testing.
+
+        Returns:
+            The mean loss and metrics, the number of samples in them, and the next state.
+        """
 
 
 class UpdateRule(Protocol):
+    """The optimizer: updates the model's trainable variables from their gradients.
+
+    Example:
+        class PlainSgd:
+            variables = ()
+
+            def __init__(self, model):
+                self.weights = model.trainable_variables
+
+            def learning_rate(self, step):
+                return tf.constant(0.01)
+
+            def scale_loss(self, loss):
+                return loss
+
+            def apply(self, gradients, step):
+                for weight, gradient in zip(self.weights, gradients):
+                    weight.assign_sub(self.learning_rate(step) * gradient)
+    """
+
     @property
     def variables(self) -> Sequence[Variable]:
-        """All its state, in a fixed order. Snapshots hold it."""
+        """The optimizer's state, in a fixed order. Snapshots hold it."""
 
     def learning_rate(self, step: Tensor) -> Tensor: ...
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        """Unchanged, unless float16 needs it scaled."""
+        """Returns the loss, scaled if float16 needs it."""
 
     def apply(self, gradients: Sequence[Tensor], step: Tensor) -> None:
-        """Takes step number `step` (int64, from 0).
+        """Updates the weights once.
 
-        `gradients` are dense, one for each of the model's trainable variables, already averaged over the workers
-        and the accumulated batches, and not yet clipped.
+        Args:
+            gradients: Dense, one for each of the model's trainable variables. They are already averaged over the
+                workers and the accumulated batches, and not yet clipped.
+            step: The step's number (int64, from 0).
         """
 
 
 @dataclass(frozen=True)
 class Parts:
+    """Everything model-specific that the training loop calls.
+
+    To replace some, give the model a method `training_parts(recipe, spec, defaults) -> Parts`. Each worker calls it
+    once the model is built, with the `Recipe`, the `DataSpec` and the parts that it would otherwise use.
+
+    Attributes:
+        feed: Preprocesses each batch.
+        objective: Computes the loss and metrics.
+        update: Applies the gradients.
+        publish: Builds the Keras model that users get: from stored columns to predictions, with the current weights.
+        start: Sets up a new run, given a local copy of `train.init_from` or None. Returns the step to start at.
+        features: Given layer names, returns a function from stored columns to each layer's output as [rows, values].
+        set_rate_factor: Sets the factor on the learning rate of later steps, for `train.lr_schedule.on_rise`.
+        export: Writes the model to a folder in formats of its own. It gets the step of each regular or final
+            snapshot, or None when the model is published.
+
+    Example:
+        class Regressor(keras.Sequential):
+            def training_parts(self, recipe, spec, defaults):
+                return dataclasses.replace(defaults, objective=SquaredError(self))
+    """
+
     feed: Feed
     objective: Objective
     update: UpdateRule
     publish: Callable[[], Any]
-    """Makes the Keras model that users get: from stored columns to predictions, with the present weights."""
     start: Callable[[Path | None], int]
-    """Sets up a new run, given a copy of `train.init_from` if there is one. Gives the step to start at."""
     features: Callable[[Sequence[str]], Callable[[Batch], Mapping[str, Tensor]]]
-    """For names of layers, a function from stored columns to each one's output as [rows, values]."""
     set_rate_factor: Callable[[float], object] | None = None
-    """Multiplies the learning rate from now on, for `train.lr_schedule.on_rise`."""
     export: Callable[[Location, int | None], None] = lambda folder, step: None
-    """Writes the model in formats of its own: after a step with a regular or final snapshot, or (None) to publish."""
 
 
 def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
-    """With the first axis free, so that one trace serves every length."""
+    """Returns the arrays' tensor specs with the first axis free, so that one trace serves every length."""
     return {name: tf.TensorSpec((None, *array.shape[1:]), array.dtype) for name, array in arrays.items()}

@@ -1,4 +1,4 @@
-"""The one training loop: restore, take steps up to the target, and validate and save when that is due."""
+"""The training loop: restores, takes steps up to the target, and validates and saves when that is due."""
 
 import logging
 import math
@@ -45,6 +45,8 @@ def diverged(step: int, what: str) -> TrainshedError:
 
 
 class Loop:
+    """One worker's training loop. Call `restore`, then `run`."""
+
     def __init__(self, job: Job, collectives: Collectives, built: BuiltModel, reporter: Reporter) -> None:
         self._job, self._collectives, self._built, self._reporter = job, collectives, built, reporter
         self._recipe = recipe = built.run.recipe
@@ -77,6 +79,7 @@ class Loop:
         self._saved_at = self._timeline_sent = time.monotonic()
 
     def restore(self) -> None:
+        """Loads the job's snapshot, or sets up a new run if it has none."""
         earlier_interval = None
         if self._job.snapshot is None:
             earlier = self._recipe.train.init_from
@@ -90,12 +93,15 @@ class Loop:
             self._state.restore(self._built.prepared.folder.name, snapshot, arrays)
             self._early_stopping, earlier_interval = snapshot.early_stopping, snapshot.sync_every
         self._set_rate_factor()
-        self._planner = StepPlanner.of(self._recipe, earlier_interval or self._interval(), self._evaluator is not None)
+        self._planner = StepPlanner.of(
+            self._recipe, earlier_interval or self._sync_interval(), self._evaluator is not None
+        )
         self._sync.begin()
         self._stepper.marker.assign(2 * self.step)
         self._reporter.read_marker = lambda: int(self._stepper.marker.numpy())
 
-    def _interval(self) -> int | None:
+    def _sync_interval(self) -> int | None:
+        """Returns the steps between averaging rounds, or None if every step all-reduces."""
         settings = self._recipe.sync
         if settings.mode == "allreduce":
             return None
@@ -129,7 +135,7 @@ class Loop:
             began = time.monotonic()
             with self._reporter.during(Phase.READING), self._timer.timing("data_wait"):
                 steps, batches = prefetcher.take(self.step, longest)
-            flags = self._take(steps, batches, began)
+            flags = self._take_block(steps, batches, began)
             longest = max(1, int(flags.block_steps))
             if self._planner.ends_round(self.step):
                 stop = flags.stop
@@ -157,7 +163,7 @@ class Loop:
                 self._save()
 
     def _own_timings(self) -> NDArray[Any]:
-        """Each worker fills in its own row, so their sum is the whole table."""
+        """Returns a flat table with only this worker's row filled in, so that an all-reduce gives the whole table."""
         table = np.zeros((self._collectives.size, len(TIMINGS)))
         table[self._collectives.rank] = self._timer.timings
         return table.ravel()
@@ -178,8 +184,8 @@ class Loop:
             timings=self._own_timings().tolist(),
         )
 
-    def _take(self, steps: range, batches: Columns, began: float) -> ControlFlags:
-        """Takes a block of steps, and returns what all the workers have agreed on."""
+    def _take_block(self, steps: range, batches: Columns, began: float) -> ControlFlags:
+        """Takes a block of steps, and returns the control flags that all workers agree on."""
         waited = self._collectives.seconds_in_all_reduce()
         results = self._stepper.take(steps.start, batches, self._flags())
         self._timer.book("sync", self._collectives.seconds_in_all_reduce() - waited)
@@ -203,7 +209,7 @@ class Loop:
         self._timeline_sent = time.monotonic()
 
     def _validate(self) -> bool:
-        """Whether this is the best score so far."""
+        """Runs validation, and returns whether its loss is the best so far."""
         assert self._evaluator is not None
         began = time.monotonic()
         own = self._evaluator.sums(

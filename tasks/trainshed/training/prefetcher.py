@@ -10,7 +10,7 @@ from trainshed.training.step_planner import StepPlanner
 
 
 class Prefetcher:
-    """Reads many steps at once, however few the loop takes at a time: a read has a fixed cost."""
+    """Prefetches many steps' batches at once, however few the loop takes at a time: a read has a fixed cost."""
 
     def __init__(self, batches: Batches, planner: StepPlanner, accumulate: int, step: int) -> None:
         self._batches, self._planner, self._accumulate = batches, planner, accumulate
@@ -30,7 +30,10 @@ class Prefetcher:
             return {name: tf.identity(column) for name, column in columns.items()}
 
     def take(self, step: int, longest: int) -> tuple[range, Columns]:
-        """The stretch that begins at `step`. Workers that ask alike get the same steps."""
+        """Returns the block of steps that begins at `step`, and its batches.
+
+        Workers that pass the same arguments get the same steps.
+        """
         if step not in self._steps:
             self._steps, self._columns = self._upcoming.result()
             self._upcoming = self._read(self._steps.stop, longest)

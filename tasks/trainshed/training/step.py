@@ -22,7 +22,10 @@ from trainshed.training.interfaces import Batch, Parts, Tensor, signature_of
 
 @dataclass(frozen=True)
 class ControlFlags:
-    """What the workers must agree on. They all-reduce it with each block's scores, so it costs no extra round trip."""
+    """Decisions that the workers must agree on.
+
+    They are all-reduced with each block's scores, so they cost no extra round trip.
+    """
 
     stop: bool = False
     """Whether any worker was asked to stop."""
@@ -43,15 +46,17 @@ class ControlFlags:
 
 @dataclass(frozen=True)
 class StepResults:
-    """What some steps gave, summed over the workers."""
+    """The results of a block of steps, summed over the workers."""
 
     sums: dict[str, NDArray[Any]]
-    """By step."""
+    """The sample count and each metric's sum, with one value for each step."""
     bad_gradients: NDArray[np.bool_]
     flags: ControlFlags
 
 
 class Stepper:
+    """Takes training steps in one traced function: forward and backward pass, synchronisation and update."""
+
     def __init__(
         self,
         collectives: Collectives,
@@ -111,7 +116,11 @@ class Stepper:
             return self.marker.assign(value, read_value=False)
 
     def _waiting(self, step: Tensor, after: Sequence[Tensor]) -> Any:
-        """A sum on the CPU may block the only thread, so it must follow the mark. A GPU need not wait for the host."""
+        """Marks this worker as waiting for its peers, and returns the context in which to all-reduce.
+
+        On the CPU an all-reduce may block the only thread, so it must follow the mark. A GPU need not wait for the
+        host.
+        """
         marked = self._mark(2 * step + 1, after)
         return tf.control_dependencies([] if on_gpu() else [marked])
 
@@ -121,12 +130,12 @@ class Stepper:
         self._parts.update.apply(gradients, step)
         # A sum is non-finite whenever one of its terms is, and costs one pass.
         bad = ~tf.math.is_finite(tf.add_n([tf.cast(tf.reduce_sum(gradient), tf.float32) for gradient in gradients]))
-        # Under float16 the loss scale finds its level by overflowing now and then; the optimizer skips those steps.
+        # Under float16 dynamic loss scaling overflows occasionally by design; the optimizer skips those steps.
         expected = self._recipe.train.precision == "mixed_float16"
         return tf.stack([*sums, 0.0 if expected else tf.cast(bad, tf.float32)])
 
     def _reseed(self, step: Tensor) -> None:
-        """Random state is a function of the seed, the rank and the step, so no snapshot needs to hold it."""
+        """Sets the random state from the seed, the rank and the step, so that no snapshot needs to hold it."""
         for number, state in enumerate(self._seeds):
             first, second = (mix(self._recipe.seed, self._collectives.rank, number, [0, 1]) % 2**30).tolist()
             state.assign(tf.cast(tf.stack([first + step, tf.constant(second, tf.int64)]), state.dtype))
@@ -146,7 +155,10 @@ class Stepper:
         return [_scaled_and_dense(gradient, factor) for gradient in gradients], sums
 
     def _own_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """Weighted by this worker's share of the step's samples, which is the third result."""
+        """Returns this worker's gradients, its metric sums and its share of the step's samples.
+
+        The gradients are weighted by that share.
+        """
         train = self._recipe.train
         nominal = float(train.accumulate * train.batch_size * np.prod(batches[0]["label"].shape[1:], dtype=int))
         state = [variable.read_value() for variable in self.state]

@@ -20,7 +20,7 @@ def unpack_code(run: Run, scratch: Path) -> None:
 
 
 def find_function(key: str, name: str) -> Callable[..., Any]:
-    """`key` is the recipe key that gave the name."""
+    """Imports the function or class that `name` refers to. `key` is its recipe key, for error messages."""
     module, function = module_and_function(key, name)
     try:
         found: Callable[..., Any] | None = getattr(importlib.import_module(module), function, None)

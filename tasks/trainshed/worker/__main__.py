@@ -18,7 +18,7 @@ _MEMORY_REMEDY = "ran out of memory. Lower train.batch_size and raise train.accu
 
 
 def _work(job: Job, reporter: Reporter) -> WorkerResult:
-    # Only now, so that heartbeats flow and a failure to load TensorFlow is reported like any other.
+    # Loaded late, so that heartbeats flow and a failure to load TensorFlow is reported like any other.
     load_keras()
     from trainshed.worker.evaluate import evaluate
     from trainshed.worker.predict import predict
@@ -56,7 +56,7 @@ def main() -> None:
         os._exit(1)
     reporter.phase = Phase.DONE
     reporter.send(Done(result=result))
-    # Leaving would look like a failure to peers that are still at work. The launcher ends us all.
+    # Exiting would look like a failure to peers that are still at work. The launcher ends all workers.
     while True:
         time.sleep(60)
 

@@ -65,7 +65,7 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
 
 
 def _stage_model(built: BuiltModel, run: Run, lease: Lease, folder: Path) -> ExportedModel:
-    """Leaves the model's files in the attempt's folder, for collect to publish."""
+    """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
     model, manifest = built.parts.publish(), built.prepared.manifest
     save_model(model, folder)
     built.parts.export(Location(str(folder)), None)

@@ -1,4 +1,7 @@
-"""Builds a recipe's model and takes one step on stand-in data: `python -m trainshed.worker.model_check RUN NETWORK`."""
+"""Builds a recipe's model and takes one step on synthetic data.
+
+Run as `python -m trainshed.worker.model_check RUN NETWORK`.
+"""
 
 import os
 import sys
@@ -16,7 +19,7 @@ from trainshed.worker.keras_import import load_keras
 
 def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
-    # Only now: loading TensorFlow is wasted if the data is out of sight.
+    # Loaded late: importing TensorFlow is wasted if the data is unreachable.
     load_keras()
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback

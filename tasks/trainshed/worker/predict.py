@@ -48,8 +48,8 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
         )
         if settings.layers == (PREDICTION,):
             folder = trained.model_folder.local_folder(scratch)
-            squashed = trained.result_of(EvaluateResult).gives_probabilities
-            rows = _predictions(folder, squashed, inputs.manifest, batches, reporter.note_progress)
+            ends_in_sigmoid = trained.result_of(EvaluateResult).gives_probabilities
+            rows = _predictions(folder, ends_in_sigmoid, inputs.manifest, batches, reporter.note_progress)
         else:
             # Only the builder knows the layers, and it needs what the run was trained from.
             places = {
@@ -71,7 +71,11 @@ def load_language_model(trained: Run, text: Text, scratch: Path) -> LanguageMode
 
 
 def _predictions(
-    folder: Path, squashed: bool, manifest: Manifest, batches: Iterable[Columns], note_progress: Callable[[], None]
+    folder: Path,
+    ends_in_sigmoid: bool,
+    manifest: Manifest,
+    batches: Iterable[Columns],
+    note_progress: Callable[[], None],
 ) -> Iterator[Columns]:
     saved, wanted = load_saved_model(folder)
     for batch in batches:
@@ -83,7 +87,7 @@ def _predictions(
             continue
         if scores.shape[1] == 1:
             # One score serves two classes.
-            scores = np.concatenate([1 - scores if squashed else np.zeros_like(scores), scores], axis=1)
+            scores = np.concatenate([1 - scores if ends_in_sigmoid else np.zeros_like(scores), scores], axis=1)
         chosen = scores[:, : manifest.num_classes].argmax(axis=1)
         names = dict(enumerate(manifest.class_names or ()))
         yield {

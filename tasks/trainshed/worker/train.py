@@ -12,10 +12,10 @@ from trainshed.training.loop import Loop
 def train(job: Job, reporter: Reporter) -> WorkerResult:
     configure_devices(job)
     with reporter.during(Phase.JOINING):
-        # TensorFlow holds Python's lock while it waits for the others, so this is the last word until they come.
+        # TensorFlow holds the GIL while it waits for the others, so this is the last heartbeat until they join.
         reporter.beat()
         collectives = Collectives(job, Run.open(job.run_uri).recipe.sync.shared_memory)
-    # TensorFlow's server has just taken SIGTERM for itself.
+    # TensorFlow's server has just replaced the SIGTERM handler.
     reporter.catch_signals()
     reporter.phase = Phase.BUILDING
     loop = Loop(job, collectives, build_model(job), reporter)

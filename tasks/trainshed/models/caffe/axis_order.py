@@ -18,9 +18,10 @@ from trainshed.training.interfaces import Tensor
 
 @dataclass(frozen=True)
 class Call:
-    """What one layer computes from.
+    """The inputs, weights and settings of one call of a layer.
 
-    The bottoms are TensorFlow's tensors in training, and Keras's symbolic ones while the published model is built.
+    The bottoms (Caffe's word for inputs) are TensorFlow's tensors in training, and Keras's symbolic ones while the
+    published model is built.
     """
 
     node: Node
@@ -55,7 +56,7 @@ class Call:
 
 
 def held_axis(shape: Shape, axis: int) -> int:
-    """Where we keep Caffe's `axis` of a blob."""
+    """Returns the position of Caffe's `axis` of a blob in our layout."""
     return (0, 3, 1, 2)[axis] if len(shape) == 4 else axis
 
 
@@ -68,7 +69,7 @@ def from_caffe(x: Tensor, shape: Shape) -> Tensor:
 
 
 def reshape(x: Tensor, old: Shape, new: Shape) -> Tensor:
-    """Reshapes as Caffe would, and between the layouts that we hold."""
+    """Reshapes in Caffe's order of axes. The input and the result are in our layout."""
     if old == new:
         return x
     return from_caffe(ops.reshape(to_caffe(x, old), (-1, *new[1:]) if new else ()), new)

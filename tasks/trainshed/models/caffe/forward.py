@@ -53,7 +53,10 @@ def forward(
     wanted: Sequence[Blob] | None = None,
     updates_statistics: bool = False,
 ) -> dict[Blob, Tensor]:
-    """`image` is NHWC and already transformed. With `wanted`, only the layers that lead to those blobs run."""
+    """Runs the net and returns each blob's value.
+
+    `image` is NHWC and already transformed. With `wanted`, only the layers that lead to those blobs run.
+    """
     height, width, channels = image.shape[1:]
     rows = wiring.data.batch_size
     values = {wiring.inputs[0]: reshape(image, (rows, channels, height, width), wiring.inputs[0].shape)}

@@ -1,4 +1,4 @@
-"""The layers that neither slide a window nor score a batch."""
+"""The Caffe layers that are neither spatial (`spatial`) nor losses (`losses`)."""
 
 from functools import reduce
 from itertools import accumulate
@@ -45,7 +45,10 @@ def dropout(call: Call) -> list[Tensor]:
 
 
 def batch_norm(call: Call) -> list[Tensor]:
-    """Caffe stores decaying sums of the means and variances, and in its third blob what to divide them by."""
+    """Applies Caffe's BatchNorm.
+
+    Caffe stores decaying sums of the means and variances, and in its third blob what to divide them by.
+    """
     settings, x, shape = call.settings, call.x, call.shape
     mean_sum, variance_sum, total = call.weights
     if len(shape) == 1:

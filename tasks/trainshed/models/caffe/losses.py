@@ -11,14 +11,14 @@ from trainshed.models.caffe.axis_order import Call, held_axis, to_caffe
 from trainshed.training.interfaces import Tensor
 
 # Caffe floors a probability at the smallest float before taking its logarithm.
-_LARGEST_SURPRISE = float(-np.log(np.finfo(np.float32).tiny))
+_LARGEST_LOG_LOSS = float(-np.log(np.finfo(np.float32).tiny))
 
 
 def softmax_loss(call: Call) -> list[Tensor]:
     axis = class_axis(call.node.layer, call.shape)
     scores, labels, valid = _cases(call, axis)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores)
-    losses = _reported_as(tf.minimum(losses, _LARGEST_SURPRISE), losses)
+    losses = _reported_as(tf.minimum(losses, _LARGEST_LOG_LOSS), losses)
     outer = _rows(call.x) * prod(call.shape[1:axis])
     loss = tf.reduce_sum(losses * valid) / _normalizer(call, valid, outer, "VALID")
     if len(call.node.tops) == 1:
@@ -65,7 +65,7 @@ def contrastive_loss(call: Call) -> list[Tensor]:
 
 
 def _reported_as(value: Tensor, differentiated: Tensor) -> Tensor:
-    """The first's value with the second's gradient."""
+    """Returns `value` with the gradient of `differentiated`."""
     return tf.stop_gradient(value) + (differentiated - tf.stop_gradient(differentiated))
 
 
@@ -79,7 +79,7 @@ def _flat(call: Call, index: int) -> Tensor:
 
 
 def _cases(call: Call, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A row of scores for each label, the labels, and 1 for each that is not ignored."""
+    """Returns a row of scores for each label, the labels, and a mask that is 1 for each that is not ignored."""
     order = [held_axis(call.shape, other) for other in (*range(axis), *range(axis + 1, len(call.shape)), axis)]
     scores = call.x if order == sorted(order) else tf.transpose(call.x, order)
     labels = tf.cast(tf.reshape(_flat(call, 1), [-1]), tf.int32)

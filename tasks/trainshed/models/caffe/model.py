@@ -39,7 +39,7 @@ def build(
     test_net: int = 0,
     outputs: Sequence[str] = (),
 ) -> "CaffeModel":
-    """The model builder. `Solver.builder_args` makes its arguments.
+    """Builds a Caffe net as a Keras model. `Solver.builder_args` makes this builder's arguments.
 
     `solver` is a solver's text. `nets` holds the text, and `means` the URI, of each file by its path as written.
     Without `means`, mean files come from the recipe's `model.files`.
@@ -107,7 +107,7 @@ class CaffeModel(keras.Model):
 
     @cached_property
     def update(self) -> SolverUpdate:
-        """Made on first use, so that a model that only predicts needs no memory for the history."""
+        """The solver's update rule. Made on first use, so that a model that only predicts holds no history."""
         if self.solver is None:
             raise InputError("This net has no solver, so it cannot train. Give the solver's prototxt.")
         return SolverUpdate(self.solver, {weight: held for weight, held in self.variable_of.items() if weight.learns})
@@ -142,12 +142,12 @@ class CaffeModel(keras.Model):
         return values if len(values) > 1 else values[0]
 
     def publish(self) -> keras.Model:
-        """A model of stock Keras layers, holding a copy of the weights as they are now."""
+        """Returns a model of stock Keras layers that holds a copy of the current weights."""
         image = keras.Input(self._stored, dtype=self._stored_dtype, name="image")
         return keras.Model(image, self.call(image), name="caffe_net")
 
     def features(self, names: Sequence[str]) -> Callable[[Batch], dict[str, Tensor]]:
-        """A traced function from stored columns to each named TEST blob, as [records, values] in Caffe's order.
+        """Returns a traced function from stored columns to each named TEST blob: [records, values], in Caffe's order.
 
         A blob that describes the whole batch, such as a loss, is repeated for each record.
         """
@@ -173,7 +173,7 @@ def _transformer(net: Wiring, stored: Shape, means: Mapping[str, str]) -> Transf
 
 
 def _predictions(net: Wiring) -> list[Blob]:
-    """The outputs that need no label, or else what the last loss or accuracy judges."""
+    """Returns the blobs to publish: the outputs that need no label, or else the input of the last loss or accuracy."""
     free = [blob for blob in net.outputs if blob.per_record and not blob.needs_label]
     if free:
         return free

@@ -9,6 +9,8 @@ from trainshed.training.interfaces import Batch, Scores, Tensor
 
 
 class NetObjective:
+    """The `Objective` of a Caffe net: runs the TRAIN net while training, and the TEST net otherwise."""
+
     state_shapes: Sequence[tuple[int, ...]] = ()
 
     def __init__(self, train: Wiring, test: Wiring, run: Callable[[Batch, bool], dict[Blob, Tensor]]) -> None:
@@ -25,7 +27,7 @@ class NetObjective:
 
 
 def reported(wiring: Wiring) -> dict[str, Blob]:
-    """The scalar outputs by the names that they are reported under, beside `loss`, the weighted total."""
+    """Returns the scalar outputs by the names that they are reported under, beside `loss`, the weighted total."""
     named = {blob.name: blob for blob in wiring.outputs if not blob.shape and not blob.name.startswith("(")}
     if (loss := named.pop("loss", None)) and wiring.losses != {loss: 1.0}:
         named["loss_blob"] = loss

@@ -13,7 +13,10 @@ from trainshed.training.interfaces import Tensor, Variable
 
 
 class SolverUpdate:
-    """Clips, adds the decay, and then applies the solver's rule. Momentum's history includes the learning rate."""
+    """The `UpdateRule` of a Caffe solver.
+
+    It clips, adds the decay, and then applies the solver's rule. Momentum's history includes the learning rate.
+    """
 
     def __init__(self, solver: Solver, learned: Mapping[Weight, Variable]) -> None:
         self._type, self._settings, self._learned = solver.type, solver.settings, learned
@@ -39,7 +42,7 @@ class SolverUpdate:
         return loss
 
     def rate_drops(self, step: Tensor) -> Tensor:
-        """How often a step or multistep policy has lowered the rate by this step."""
+        """Returns how often a step or multistep policy has lowered the rate by this step."""
         step = tf.cast(step, tf.int64)
         if self._settings.lr_policy == "step":
             return step // self._settings.stepsize

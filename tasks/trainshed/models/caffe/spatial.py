@@ -32,7 +32,7 @@ def convolution(call: Call) -> list[Tensor]:
 
 
 def _grouped(call: Call, x: Tensor, at: Window) -> Tensor:
-    """TensorFlow has no CPU gradient for grouped convolutions, so each group gets its own."""
+    """Convolves each group separately, since TensorFlow has no CPU gradient for grouped convolutions."""
     groups, kernel, bias = call.settings.group, call.weights[0], list(call.weights[1:])
     if groups == 1:
         return _convolve(call, x, [kernel, *bias], at)
@@ -88,7 +88,7 @@ def pooling(call: Call) -> list[Tensor]:
 
 
 def _windows(x: Tensor, at: Window, out: Shape) -> Tensor:
-    """Each window's values in reading order, along a new last axis."""
+    """Returns each window's values in row-major order, along a new last axis."""
     (down, across), (rows, columns) = at.stride, out
     views = [
         x[:, row : row + (rows - 1) * down + 1 : down, column : column + (columns - 1) * across + 1 : across]
@@ -98,7 +98,7 @@ def _windows(x: Tensor, at: Window, out: Shape) -> Tensor:
 
 
 def _positions(windows: Tensor, at: Window, out: Shape, width: int) -> Tensor:
-    """Where in its channel each maximum lies: MAX pooling's second top."""
+    """Returns where in its channel each maximum lies: MAX pooling's second top."""
     rows, columns = (np.arange(count) * step - pad for count, step, pad in zip(out, at.stride, at.pad, strict=True))
     corners = np.add.outer(rows * width, columns).astype(np.int32)[..., None]
     best = ops.argmax(windows, axis=-1)
@@ -106,7 +106,10 @@ def _positions(windows: Tensor, at: Window, out: Shape, width: int) -> Tensor:
 
 
 def _stochastic(call: Call, windows: Tensor) -> Tensor:
-    """Training draws a value with a chance in proportion to it. Testing takes the expectation."""
+    """Applies stochastic pooling.
+
+    Training draws a value with a probability in proportion to it. Testing takes the expectation.
+    """
     total = ops.sum(windows, axis=-1)
     if not call.node.training or call.symbolic:
         return ops.divide_no_nan(ops.sum(ops.square(windows), axis=-1), total)

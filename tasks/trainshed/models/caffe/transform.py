@@ -12,8 +12,10 @@ from trainshed.training.interfaces import Tensor
 
 
 class Transformer:
+    """Subtracts the mean, crops, mirrors and scales, as Caffe's data layer does."""
+
     def __init__(self, data: DataLayer, stored: Shape, mean: Array | None) -> None:
-        """`stored` is height, width and channels. `mean` is the mean file's content, channels first."""
+        """Takes the stored height, width and channels, and the mean file's content with channels first."""
         self._settings, self._stored = data.transform, stored
         self._mean: Array | None = (
             np.array(data.transform.mean_values, np.float32) if data.transform.mean_values else None
@@ -23,7 +25,7 @@ class Transformer:
             self._mean = np.ascontiguousarray(mean.transpose(1, 2, 0))
 
     def __call__(self, image: Tensor, random: Tensor | None = None) -> Tensor:
-        """With the loop's `random` numbers, it crops anywhere and mirrors. Without, it crops the centre."""
+        """Transforms images: a random crop and mirror given the loop's `random` numbers, else a centre crop."""
         settings = self._settings
         if not keras.backend.is_keras_tensor(image):
             image = tf.ensure_shape(image, (None, *self._stored))

@@ -37,7 +37,7 @@ class NetWeights(Protocol):
 
 
 def start(model: NetWeights, files: Mapping[str, str], init_from: Path | None) -> int:
-    """Loads what a new run starts from, later weights over earlier ones, and gives its first iteration."""
+    """Loads what a new run starts from, later weights over earlier ones, and returns its first iteration."""
     weights = [path for name, path in sorted(files.items()) if name.startswith(START_WEIGHTS)]
     weights += [str(init_from)] if init_from else []
     if START_STATE in files:

@@ -1,4 +1,4 @@
-"""The chief's writes to the store, on a thread of their own so that training goes on meanwhile."""
+"""Writes the chief's snapshots and metrics to the store on a background thread, so that training goes on."""
 
 import json
 import logging
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class SnapshotWriter:
+    """Uploads snapshots, `metrics.jsonl` and TensorBoard events, and prunes old snapshots."""
+
     def __init__(self, run_folder: Location, lease: Lease, keep: int, scratch: Path, from_step: int) -> None:
         self._snapshots, self._lease, self._keep, self._scratch = Snapshots(run_folder), lease, keep, scratch
         self._folder = run_folder
@@ -55,7 +57,10 @@ class SnapshotWriter:
             file.delete()
 
     def save(self, progress: Progress, arrays: dict[str, Any]) -> None:
-        """Waits for the previous snapshot first, so that at most two copies of the state exist."""
+        """Starts writing a snapshot.
+
+        It waits for the previous one first, so that at most two copies of the state exist.
+        """
         try:
             self.wait()
         except StoreError as error:

@@ -21,7 +21,10 @@ _PLAIN = (str, int, float, bool, type(None))
 
 
 def describe_layers(model: keras.Model) -> list[dict[str, Any]]:
-    """Enough to tell a changed model, and nothing that differs between two builds of the same one."""
+    """Describes each layer well enough to detect a changed model.
+
+    It leaves out whatever differs between two builds of the same model.
+    """
     described = []
     for layer in model.layers:
         if isinstance(layer, keras.Model):
@@ -51,7 +54,7 @@ def _layer_changes(before: Sequence[Mapping[str, Any]], after: Sequence[Mapping[
         )
 
 
-def _refusal(snapshot: Snapshot, differences: Sequence[str]) -> InputError:
+def _cannot_resume(snapshot: Snapshot, differences: Sequence[str]) -> InputError:
     listed = "".join(f"\n  {difference}" for difference in differences[:10])
     return InputError(
         f"The snapshot of step {snapshot.step} cannot be resumed, because the model or the data has changed:{listed}\n"
@@ -64,7 +67,7 @@ def _assign(group: str, variables: Sequence[Variable], arrays: Arrays, snapshot:
     before, after = [array.shape for array in stored], [tuple(variable.shape) for variable in variables]
     if before != after:
         changes = [f"{group} variable {n}: {a} -> {b}" for n, (a, b) in enumerate(zip_longest(before, after)) if a != b]
-        raise _refusal(snapshot, changes)
+        raise _cannot_resume(snapshot, changes)
     for variable, array in zip(variables, stored, strict=True):
         variable.assign(array)
 
@@ -83,13 +86,16 @@ def restore_model(model: keras.Model, data: str, snapshot: Snapshot, arrays: Arr
     if snapshot.data != data:
         changes.append(f"prepared data: {snapshot.data} -> {data}")
     if changes:
-        raise _refusal(snapshot, changes)
+        raise _cannot_resume(snapshot, changes)
     _assign("model", model.weights, arrays, snapshot)
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    """The data position and the random state follow from the step, and need no arrays."""
+    """The variables that a snapshot holds.
+
+    The data position and the random state follow from the step, and need no arrays.
+    """
 
     collectives: Collectives
     model: keras.Model
@@ -104,7 +110,7 @@ class TrainingState:
         return [*self.model.weights, *self.update, *self.sync, *self.carried]
 
     def capture(self) -> Arrays:
-        """All workers call this together. Only the chief gets the arrays."""
+        """Copies the state into arrays. All workers call this together, and only the chief gets the arrays."""
         by_rank = [variable.numpy()[None] for variable in self.update] if self.update_is_local else []
         gathered = self.collectives.all_gather_now([*by_rank, *self.carried])
         if not self.collectives.is_chief:
@@ -132,7 +138,7 @@ class TrainingState:
             _assign(group, variables, own, snapshot)
 
     def adopt_chiefs_weights(self) -> None:
-        """A builder may draw on randomness that the seed does not reach."""
+        """Broadcasts the chief's weights, since a builder may use randomness that the seed does not control."""
         weights = [weight for weight in self.model.weights if weight.dtype == "float32"]
         sent = [
             weight.numpy() if self.collectives.is_chief else np.zeros(weight.shape, np.float32) for weight in weights

@@ -1,4 +1,4 @@
-"""Speed-ups that apply only on the CPU. Each gives TensorFlow's result up to rounding, and steps aside on a GPU.
+"""Speed-ups that apply only on the CPU. Each gives TensorFlow's result up to rounding, and is off on a GPU.
 
 Other code imports them from here, never from the modules below.
 """

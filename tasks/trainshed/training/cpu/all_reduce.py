@@ -13,6 +13,8 @@ from trainshed.training.interfaces import Tensor
 
 
 class SharedMemoryAllReduce:
+    """An all-reduce for CPU workers on one host. Sparse tensors are all-gathered by row."""
+
     LARGEST_TO_PACK = 2**16
     """Copying a larger tensor into a buffer and out of it costs more than sending it alone."""
 
@@ -23,7 +25,7 @@ class SharedMemoryAllReduce:
 
     @classmethod
     def join(cls, rank: int, all_gather: Callable[[NDArray[Any]], NDArray[Any]]) -> Self | None:
-        """Returns None on every worker unless each can map the others' memory."""
+        """Connects to the other workers. Returns None on every worker unless each can map the others' memory."""
         memory = SharedMemory.join(rank, all_gather)
         return cls(memory) if memory else None
 

@@ -1,4 +1,4 @@
-"""Quicker ways to the gradient of the cross entropy, and to scale a gradient."""
+"""Faster CPU versions of the cross entropy with its gradient, and of scaling a gradient."""
 
 import tensorflow as tf
 
@@ -7,11 +7,14 @@ from trainshed.training.interfaces import Tensor
 
 # Safely above the least that float32 holds at full precision.
 _LEAST_PROBABILITY = 1e-30
-_WORTH_A_BRANCH = 2**16
+_MIN_SIZE_TO_BRANCH = 2**16
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """On the CPU, tf.nn's version is a fifth of an LSTM's step, while oneDNN's softmax is one quick pass."""
+    """Returns the sparse softmax cross entropy for each label.
+
+    On the CPU, tf.nn's version is a fifth of an LSTM's step, while oneDNN's softmax is one quick pass.
+    """
     if on_gpu():
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     flat_labels = tf.reshape(labels, [-1])
@@ -38,7 +41,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def scaled(gradient: Tensor, factor: Tensor) -> Tensor:
-    if on_gpu() or (gradient.shape.num_elements() or 0) < _WORTH_A_BRANCH:
+    if on_gpu() or (gradient.shape.num_elements() or 0) < _MIN_SIZE_TO_BRANCH:
         return gradient * factor
     # Unless some samples are padding the factor is 1, and the product would only copy the gradient.
     return tf.cond(factor == 1, lambda: gradient, lambda: gradient * factor)

@@ -40,7 +40,10 @@ def _inner_loop(
 
 
 def _recur(projected: Tensor, kernel: Tensor, first_output: Tensor, first_cell: Tensor) -> Any:
-    """Time is the first axis. The gates are in Keras's order: input, forget, candidate, output."""
+    """Runs the LSTM's recurrence, and returns its outputs and gradient function for `tf.custom_gradient`.
+
+    Time is the first axis. The gates are in Keras's order: input, forget, candidate, output.
+    """
 
     def forward(before: tuple[Tensor, ...], own: Tensor) -> tuple[Tensor, ...]:
         raw = tf.split(own + before[0] @ kernel, 4, axis=1)
@@ -49,15 +52,17 @@ def _recur(projected: Tensor, kernel: Tensor, first_output: Tensor, first_cell: 
         return gates[3] * tf.tanh(cell), cell, *gates
 
     start = (first_output, *[first_cell] * 5)
-    outputs, cells, admit, keep, candidate, emit = tf.scan(forward, projected, start, parallel_iterations=1)
+    outputs, cells, input_gate, forget_gate, candidate, output_gate = tf.scan(
+        forward, projected, start, parallel_iterations=1
+    )
 
     def gradients(of_outputs: Tensor, of_last_cell: Tensor) -> tuple[Tensor, ...]:
-        squashed, transposed = tf.tanh(cells), tf.transpose(kernel)
+        tanh_cells, transposed = tf.tanh(cells), tf.transpose(kernel)
         slopes = [
-            candidate * admit * (1 - admit),
-            _delayed(cells, first_cell) * keep * (1 - keep),
-            admit * (1 - candidate * candidate),
-            squashed * emit * (1 - emit),
+            candidate * input_gate * (1 - input_gate),
+            _delayed(cells, first_cell) * forget_gate * (1 - forget_gate),
+            input_gate * (1 - candidate * candidate),
+            tanh_cells * output_gate * (1 - output_gate),
         ]
 
         def backward(after: tuple[Tensor, ...], own: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -66,7 +71,7 @@ def _recur(projected: Tensor, kernel: Tensor, first_output: Tensor, first_cell: 
             of_raw = tf.concat([of_cell, of_cell, of_cell, of_output], 1) * own[2]
             return of_raw @ transposed, of_cell * own[3], of_raw
 
-        by_step = (of_outputs, emit * (1 - squashed * squashed), tf.concat(slopes, 2), keep)
+        by_step = (of_outputs, output_gate * (1 - tanh_cells * tanh_cells), tf.concat(slopes, 2), forget_gate)
         end = (tf.zeros_like(of_last_cell), of_last_cell, tf.zeros_like(projected[0]))
         of_output, of_cell, of_raw = tf.scan(backward, by_step, end, parallel_iterations=1, reverse=True)
         earlier = tf.reshape(_delayed(outputs, first_output), (-1, kernel.shape[0]))

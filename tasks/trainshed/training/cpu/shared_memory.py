@@ -1,4 +1,4 @@
-"""Sums arrays between CPU workers on one host, through memory that they all map.
+"""All-reduces arrays between CPU workers on one host, through memory that they all map.
 
 TensorFlow's ring would serialise them and send them through gRPC and the loopback device, on the cores that train.
 """
@@ -19,7 +19,7 @@ Array = NDArray[Any]
 _ALIGNMENT = 64
 _WORD = np.dtype(np.int64).itemsize
 # A core that goes to sleep is slow to wake, most of all a virtual one, and a peer is seldom later than this.
-_AWAKE_SECONDS = 0.01
+_SPIN_SECONDS = 0.01
 
 
 class _Area:
@@ -38,7 +38,7 @@ class _Area:
         return typed
 
     def arrays(self, like: Sequence[Array]) -> list[Array]:
-        """The area begins with their sizes."""
+        """Returns views of the arrays in the area, which begins with their sizes."""
         views, offset = [], _aligned(len(like) * _WORD)
         for count, array in zip(self.view(0, len(like), np.int64).tolist(), like, strict=True):
             views.append(self.view(offset, count, array.dtype).reshape(-1, *array.shape[1:]))
@@ -51,7 +51,7 @@ def _aligned(size: int) -> int:
 
 
 def _empty_like(array: Array) -> Array:
-    """TensorFlow adopts an aligned array, and copies any other."""
+    """Returns an uninitialised flat array that is aligned: TensorFlow adopts such an array, and copies any other."""
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + array.nbytes].view(array.dtype)
@@ -65,44 +65,47 @@ def _sum(terms: Sequence[Array]) -> Array:
 
 
 class SharedMemory:
-    """Each worker writes to two areas in turn, so that it can fill one while the others still read the other."""
+    """The memory that the workers share, and the pipes with which they wait for each other.
 
-    def __init__(self, rank: int, areas: Sequence[Sequence[_Area]], bells: Sequence[int]) -> None:
-        self._rank, self._areas, self._bells = rank, itertools.cycle(areas), bells
-        self._own_bell = select.poll()
-        self._own_bell.register(bells[rank], select.POLLIN)
+    Each worker writes to two areas in turn, so that it can fill one while the others still read the other.
+    """
+
+    def __init__(self, rank: int, areas: Sequence[Sequence[_Area]], pipes: Sequence[int]) -> None:
+        self._rank, self._areas, self._pipes = rank, itertools.cycle(areas), pipes
+        self._own_pipe = select.poll()
+        self._own_pipe.register(pipes[rank], select.POLLIN)
 
     @classmethod
     def join(cls, rank: int, gather: Callable[[Array], Array]) -> "SharedMemory | None":
-        """All workers call this together, and all get None unless each can reach every other's memory."""
+        """Maps every worker's memory. All call this together, and all get None unless each can reach every other's."""
         try:
             own = [os.memfd_create("trainshed"), os.memfd_create("trainshed"), os.pipe()[0]]
             os.write(own[0], (token := secrets.randbits(62)).to_bytes(_WORD))
         except (AttributeError, OSError):
             own, token = [-1] * 3, 0
-        opened = [_open(*card) for card in gather(np.array([[token, os.getpid(), *own]], np.int64)).tolist()]
+        opened = [_open(*peer) for peer in gather(np.array([[token, os.getpid(), *own]], np.int64)).tolist()]
         if not gather(np.array([all(opened)], np.int64)).all():
             return None
-        *areas, bells = zip(*filter(None, opened), strict=True)
-        return cls(rank, [list(map(_Area, turn)) for turn in areas], bells)
+        *areas, pipes = zip(*filter(None, opened), strict=True)
+        return cls(rank, [list(map(_Area, turn)) for turn in areas], pipes)
 
     def exchange(self, dense: Sequence[Array], rows: Sequence[Array]) -> list[Array]:
-        """The sums of `dense`, and then all workers' `rows`, both in the order of the ranks."""
-        shown = self._show([*(array.reshape(-1) for array in dense), *rows])
-        terms, joined = shown[: len(dense)], [np.concatenate(arrays) for arrays in shown[len(dense) :]]
-        if (size := len(self._bells)) == 2 or not dense:
+        """Returns the all-reduced `dense` arrays, then the all-gathered `rows`. Both combine in rank order."""
+        shared = self._share([*(array.reshape(-1) for array in dense), *rows])
+        terms, joined = shared[: len(dense)], [np.concatenate(arrays) for arrays in shared[len(dense) :]]
+        if (size := len(self._pipes)) == 2 or not dense:
             sums = list(map(_sum, terms))
         else:
             # Among more than two, sharing out the additions is worth a second wait.
             slices = [_sum([np.array_split(term, size)[self._rank] for term in each]) for each in terms]
             sums = [
                 np.concatenate(pieces, out=_empty_like(array))
-                for pieces, array in zip(self._show(slices), dense, strict=True)
+                for pieces, array in zip(self._share(slices), dense, strict=True)
             ]
         return [*(total.reshape(array.shape) for total, array in zip(sums, dense, strict=True)), *joined]
 
-    def _show(self, arrays: Sequence[Array]) -> list[Sequence[Array]]:
-        """Every worker's version of each array. They may differ in length, and last until the next call."""
+    def _share(self, arrays: Sequence[Array]) -> list[Sequence[Array]]:
+        """Returns every worker's version of each array. They may differ in length, and last until the next call."""
         areas = next(self._areas)
         own = areas[self._rank]
         own.view(0, len(arrays), np.int64)[:] = [array.size for array in arrays]
@@ -112,19 +115,23 @@ class SharedMemory:
         return list(zip(*(arrays if area is own else area.arrays(arrays) for area in areas), strict=True))
 
     def _wait_for_all(self) -> None:
-        """A peer that has died never rings; the launcher's watchdog ends the wait."""
-        for rank, bell in enumerate(self._bells):
+        """Blocks until all workers get here. A dead peer never signals; the launcher's watchdog ends that wait."""
+        for rank, pipe in enumerate(self._pipes):
             if rank != self._rank:
-                os.write(bell, b"\0")
-        missing, bedtime = len(self._bells) - 1, time.monotonic() + _AWAKE_SECONDS
+                os.write(pipe, b"\0")
+        missing, spin_until = len(self._pipes) - 1, time.monotonic() + _SPIN_SECONDS
         while missing:
-            while not self._own_bell.poll(0) and time.monotonic() < bedtime:
+            while not self._own_pipe.poll(0) and time.monotonic() < spin_until:
                 os.sched_yield()
-            missing -= len(os.read(self._bells[self._rank], missing))
+            missing -= len(os.read(self._pipes[self._rank], missing))
 
 
 def _open(token: int, pid: int, *descriptors: int) -> list[int] | None:
-    """In another container, that process id may be a stranger's. The token shows it before anything is opened."""
+    """Opens a peer's file descriptors, or returns None if they are out of reach.
+
+    In another container, that process id may be an unrelated process's. The token shows it before anything is opened
+    for writing.
+    """
     paths = [f"/proc/{pid}/fd/{descriptor}" for descriptor in descriptors]
     try:
         if not os.readlink(paths[0]).startswith("/memfd:trainshed"):

@@ -19,11 +19,11 @@ from trainshed.training.interfaces import Tensor
 
 # The launcher's watchdog keeps the deadlines and can name the rank. TensorFlow's own, about 8 s, would fire
 # first, on a busy machine too.
-_TENSORFLOW_PATIENCE_MS = 24 * 3600 * 1000
+_TENSORFLOW_TIMEOUT_MS = 24 * 3600 * 1000
 
 
 def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
-    """Those of the dense tensors, and those of the sparse ones."""
+    """Returns the bytes in the dense tensors and the bytes in the sparse ones, as a pair."""
     sizes: tuple[list[Tensor], list[Tensor]] = ([], [])
     for tensor in tensors:
         sparse = isinstance(tensor, tf.IndexedSlices)
@@ -33,9 +33,9 @@ def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _packed(
-    add_up: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor], largest: float = math.inf
+    all_reduce: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor], largest: float = math.inf
 ) -> list[Tensor]:
-    """Calls `add_up` with the dense tensors of each type in one buffer, since each tensor has a fixed cost."""
+    """Calls `all_reduce` with the dense tensors of each type in one buffer, since each tensor has a fixed cost."""
     alone = [
         index
         for index, tensor in enumerate(tensors)
@@ -47,7 +47,7 @@ def _packed(
             by_type.setdefault(tensor.dtype, []).append(index)
     # The identity gives a buffer a device, without which all_reduce refuses it.
     buffers = [tf.identity(tf.concat([tf.reshape(tensors[n], [-1]) for n in group], 0)) for group in by_type.values()]
-    results = add_up([*(tensors[index] for index in alone), *buffers])
+    results = all_reduce([*(tensors[index] for index in alone), *buffers])
     sums = dict(zip(alone, results, strict=False))
     for group, total in zip(by_type.values(), results[len(alone) :], strict=True):
         pieces = tf.split(total, tf.stack([tf.size(tensors[index]) for index in group]))
@@ -56,6 +56,8 @@ def _packed(
 
 
 class Collectives:
+    """All-reduce and all-gather between the workers. The `_now` methods are for use outside a traced step."""
+
     def __init__(self, job: Job, shared_memory: bool = False) -> None:
         self.rank, self.size = job.rank, len(job.peers)
         os.environ.pop("TF_CONFIG", None)
@@ -66,8 +68,8 @@ class Collectives:
                 service_type="standalone",
                 service_leader="/job:worker/replica:0/task:0",
                 coordinated_jobs=[context.coordination_config_pb2.CoordinatedJob(name="worker", num_tasks=self.size)],
-                heartbeat_timeout_in_ms=_TENSORFLOW_PATIENCE_MS,
-                cluster_register_timeout_in_ms=_TENSORFLOW_PATIENCE_MS,
+                heartbeat_timeout_in_ms=_TENSORFLOW_TIMEOUT_MS,
+                cluster_register_timeout_in_ms=_TENSORFLOW_TIMEOUT_MS,
             )
         kinds = tf.distribute.experimental.CommunicationImplementation
         options = tf.distribute.experimental.CommunicationOptions(
@@ -75,8 +77,8 @@ class Collectives:
         )
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         with tf.device("CPU"):
-            # Dense bytes, sparse bytes and seconds. Sums in shared memory run in Python, and are counted there.
-            self._graphs_account = tf.Variable([0.0] * 3, dtype=tf.float64)
+            # Dense bytes, sparse bytes and seconds. The shared-memory all-reduce counts its own, in Python.
+            self._graph_totals = tf.Variable([0.0] * 3, dtype=tf.float64)
         self._on_gpu = job.gpu == "required"
         self._all_reduce_now = tf.function(lambda values: self.run(self.all_reduce, values), autograph=False)
         self._all_gather_now = tf.function(lambda values: self.run(self._all_gather, values), autograph=False)
@@ -92,7 +94,7 @@ class Collectives:
     def _totals(self) -> NDArray[Any]:
         if self._shared_memory:
             return self._shared_memory.totals
-        return np.zeros(3) if self.size == 1 else np.asarray(self._graphs_account.numpy())
+        return np.zeros(3) if self.size == 1 else np.asarray(self._graph_totals.numpy())
 
     def bytes_sent(self) -> float:
         dense, sparse, _ = self._totals()
@@ -102,21 +104,21 @@ class Collectives:
         return float(self._totals()[2])
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `function` where collectives work."""
+        """Calls `function` in the strategy's replica context, where collectives work."""
         return self._strategy.experimental_local_results(self._strategy.run(function, arguments))[0]
 
     def all_reduce(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Inside `run`. Sparse tensors travel as only their rows."""
+        """Sums each tensor over the workers. Call it inside `run`. Sparse tensors send only their rows."""
         if self.size == 1:
             return list(tensors)
         if self._shared_memory:
             return _packed(self._shared_memory, tensors, self._shared_memory.LARGEST_TO_PACK)
-        began = self._time_of(tensors)
+        began = self._time_after(tensors)
         sums = _packed(self._strategy_all_reduce, tensors)
-        self._graphs_account.assign_add(tf.concat([bytes_in(tensors), [self._time_of(sums) - began]], 0))
+        self._graph_totals.assign_add(tf.concat([bytes_in(tensors), [self._time_after(sums) - began]], 0))
         return sums
 
-    def _time_of(self, tensors: Sequence[Tensor]) -> Tensor:
+    def _time_after(self, tensors: Sequence[Tensor]) -> Tensor:
         with tf.control_dependencies(tf.nest.flatten(tensors, expand_composites=True)):
             # TensorFlow refuses its own clock where it must be deterministic, as it must on the CPU.
             return tf.timestamp() if self._on_gpu else tf.reshape(tf.numpy_function(time.time, [], tf.float64), ())

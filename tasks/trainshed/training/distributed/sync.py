@@ -12,16 +12,48 @@ from trainshed.training.interfaces import Tensor, UpdateRule, Variable
 
 
 class Synchronisation(Protocol):
+    """How the workers combine their work. `synchronisation` picks the implementation for `sync.mode`.
+
+    Attributes:
+        variables: Its own state, such as an outer momentum. Snapshots hold the chief's copy.
+        update_state_is_local: Whether the optimizer's state differs between workers, so that snapshots hold each one's.
+
+    Example:
+        class PlainAllReduce:
+            variables = ()
+            update_state_is_local = False
+
+            def __init__(self, collectives):
+                self.collectives = collectives
+
+            def combine(self, gradients, exact):
+                return self.collectives.all_reduce(gradients), self.collectives.all_reduce(exact)
+
+            def begin(self): ...
+
+            def end_round(self): ...
+    """
+
     variables: Sequence[Variable]
     update_state_is_local: bool
 
     def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Inside a step: sums both over whichever workers take the step together."""
+        """Sums tensors over the workers that take a step together. It is traced into the step.
+
+        Args:
+            gradients: This worker's gradients, weighted by its share of the samples. They may be sparse, and may be
+                compressed for sending.
+            exact: Tensors that must not be compressed: that share, and the changes in moving statistics.
+
+        Returns:
+            The sums of `gradients` and the sums of `exact`.
+        """
 
     def begin(self) -> None:
-        """Called once the weights are set."""
+        """Takes the current weights as the starting point. The loop calls it once they are set."""
 
-    def end_round(self) -> None: ...
+    def end_round(self) -> None:
+        """Makes all workers' weights equal. They call it together, before any validation, snapshot or stop."""
 
 
 def _compressed_all_reduce(
@@ -34,6 +66,8 @@ def _compressed_all_reduce(
 
 
 class AllReduce:
+    """Synchronous data parallelism: all-reduces the gradients at every step."""
+
     variables: Sequence[Variable] = ()
     update_state_is_local = False
 
@@ -100,15 +134,18 @@ def is_float(variable: Variable) -> bool:
 
 
 def statistics_of(model: keras.Model) -> list[Variable]:
-    """What the forward pass may change, such as batch norm's moving means. Frozen layers change nothing."""
+    """Returns the variables that the forward pass may change, such as batch norm's moving means.
+
+    Frozen layers change nothing, and are left out.
+    """
 
     def frozen(layer: keras.layers.Layer) -> list[Variable]:
         if not layer.trainable:
             return list(layer.weights)
         return [weight for inner in getattr(layer, "layers", ()) for weight in frozen(inner)]
 
-    still = {id(weight) for weight in frozen(model)}
-    return [weight for weight in model.non_trainable_weights if is_float(weight) and id(weight) not in still]
+    frozen_ids = {id(weight) for weight in frozen(model)}
+    return [weight for weight in model.non_trainable_weights if is_float(weight) and id(weight) not in frozen_ids]
 
 
 def synchronisation(

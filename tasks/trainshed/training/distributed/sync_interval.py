@@ -16,8 +16,8 @@ _ROUNDS = 3
 log = logging.getLogger(__name__)
 
 
-def _seconds(action: Callable[[], object], repeats: int) -> float:
-    """The first call builds a graph, and is left out."""
+def _median_seconds(action: Callable[[], object], repeats: int) -> float:
+    """Returns the median time of `action`. The first call builds a graph, and is left out."""
     action()
     times = []
     for _ in range(repeats):
@@ -35,7 +35,7 @@ def measured_interval(
     end_round: Callable[[], object],
 ) -> int:
     before = [variable.numpy() for variable in variables]
-    own = np.array([_seconds(step, _STEPS), _seconds(end_round, _ROUNDS)])
+    own = np.array([_median_seconds(step, _STEPS), _median_seconds(end_round, _ROUNDS)])
     for variable, value in zip(variables, before, strict=True):
         variable.assign(value)
     step_seconds, round_seconds = collectives.all_reduce_now([own])[0] / collectives.size

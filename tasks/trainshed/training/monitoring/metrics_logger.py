@@ -1,4 +1,4 @@
-"""The chief's running figures: the lines of the log and of `metrics.jsonl`."""
+"""Turns the chief's training and validation scores into lines of the log and of `metrics.jsonl`."""
 
 import logging
 import time
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class MetricsLogger:
+    """Averages the metrics over each `log_every` steps, and measures throughput."""
+
     def __init__(
         self, settings: Train, is_text: bool, rate_at: Callable[[int], float], record: Callable[[dict[str, Any]], None]
     ) -> None:
@@ -28,7 +30,7 @@ class MetricsLogger:
         return self._samples / self._seconds if self._seconds else None
 
     def trained(self, steps: range, sums: Mapping[str, Any]) -> None:
-        # The first stretch traces the graph, so the clock starts after it.
+        # The first block of steps traces the graph, so the clock starts after it.
         now = time.monotonic()
         if self._clock is not None:
             self._seconds += now - self._clock

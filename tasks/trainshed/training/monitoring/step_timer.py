@@ -1,4 +1,4 @@
-"""A worker's account of its own time."""
+"""Measures where a worker's time goes."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ _MOST_INTERVALS = 512
 
 
 class StepTimer:
-    """Whatever is not booked to another activity is compute."""
+    """Adds up a worker's seconds by activity. Time that is not booked to another activity counts as compute."""
 
     def __init__(self, bytes_sent: Callable[[], float]) -> None:
         self._bytes_sent, self._bytes_before = bytes_sent, 0.0
@@ -32,7 +32,7 @@ class StepTimer:
         self.book(activity, time.monotonic() - began)
 
     def end_interval(self, steps: int) -> None:
-        """The first lap builds the graph, and only starts the clock."""
+        """Ends an interval of `steps` steps. The first one builds the graph, so it only starts the clock."""
         began, self._began = self._began, time.monotonic()
         booked, self._booked = self._booked, dict.fromkeys(ACTIVITIES, 0.0)
         if began is None:
@@ -43,7 +43,7 @@ class StepTimer:
         self._steps += steps
         self._keep(time.time() - (self._began - began), list(booked.values()))
         if len(self._intervals) > _MOST_INTERVALS:
-            # A long run gets coarser laps, not more of them.
+            # A long run gets coarser intervals, not more of them.
             intervals, self._intervals = self._intervals, []
             self._shortest_interval = 2 * sum(self._totals.values()) / _MOST_INTERVALS
             for interval in intervals:
@@ -57,7 +57,7 @@ class StepTimer:
 
     @property
     def timings(self) -> list[float]:
-        """In the order of TIMINGS."""
+        """The totals so far, in the order of `TIMINGS`."""
         return [*self._totals.values(), self._bytes_sent() - self._bytes_before]
 
     def timeline(self, rank: int, payload: Payload) -> Timeline:

@@ -9,7 +9,7 @@ from tensorflow.core.util.event_pb2 import Event
 
 
 def write_events(lines: Iterable[Mapping[str, Any]], path: Path) -> None:
-    """`lines` are those of `metrics.jsonl`. tf.summary would need TensorBoard itself on every node."""
+    """Writes the lines of `metrics.jsonl` as events. tf.summary would need TensorBoard itself on every node."""
     events = [Event(file_version="brain.Event:2")]
     for line in lines:
         events.append(Event(wall_time=line["time"], step=line["step"]))

@@ -14,12 +14,29 @@ from trainshed.training.interfaces import Tensor
 from trainshed.training.user_code import find_function
 
 Measure = Callable[[Tensor, Tensor], Tensor]
-"""From labels and the model's output to a value for each label."""
+"""A function from the labels and the model's output to a value for each label."""
 
 _ALIASES = {"mse": "mean_squared_error", "mae": "mean_absolute_error", "mape": "mean_absolute_percentage_error"}
 
 
 def measure(key: str, named: Named) -> Measure:
+    """Returns the function that computes a loss or metric of the recipe.
+
+    A user's own is called as `function(labels, output, **args)` inside the step's graph, with the stored labels and
+    the model's output. It returns one value for each label, not their mean; one extra last axis is averaged.
+
+    Args:
+        key: `train.loss` or `train.metrics`.
+        named: The name of a Keras function or a `module:function`, and its arguments.
+
+    Returns:
+        A function from the labels and the model's output to a float32 value for each label.
+
+    Example:
+        # train.metrics: [{name: "model:within", args: {margin: 0.5}}]
+        def within(labels, output, margin=0.1):
+            return tf.abs(output[:, 0] - labels) < margin
+    """
     own = ":" in named.name
     function = find_function(key, named.name) if own else _keras_function(key, named.name)
     try:
@@ -59,7 +76,10 @@ def _keras_function(key: str, name: str) -> Callable[..., Any]:
 
 
 def _for_keras(function: Callable[..., Any], labels: Tensor, output: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """Keras's functions each want their own form of labels, and silently misread logits as probabilities."""
+    """Returns the labels, scores and options in the form that a Keras function expects.
+
+    Each wants its own form of labels, and silently misreads logits as probabilities.
+    """
     logits = getattr(output, "_keras_logits", None)
     parameters, scores = inspect.signature(function).parameters, tf.cast(output, tf.float32)
     options: dict[str, Any] = {}

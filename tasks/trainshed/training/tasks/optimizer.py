@@ -38,6 +38,8 @@ def _optimizer(settings: Train) -> keras.optimizers.Optimizer:
 
 
 class KerasUpdate:
+    """The `UpdateRule` that wraps a Keras optimizer."""
+
     def __init__(self, model: keras.Model, settings: Train) -> None:
         self._settings = settings
         self._weights = list(model.trainable_variables)
@@ -69,8 +71,8 @@ class KerasUpdate:
 
 def rate_at(step: Tensor, base: float, schedule: RateSchedule) -> Tensor:
     step = tf.cast(step, tf.float64)
-    warmth = tf.minimum((step + 1) / max(schedule.warmup, 1), 1.0)
-    return tf.cast(base * warmth * _decay(step, schedule), tf.float32)
+    warmup_factor = tf.minimum((step + 1) / max(schedule.warmup, 1), 1.0)
+    return tf.cast(base * warmup_factor * _decay(step, schedule), tf.float32)
 
 
 def _decay(step: Tensor, schedule: RateSchedule) -> Tensor:

@@ -17,17 +17,17 @@ def unchanged(batch: Batch, training: bool) -> Batch:
 
 
 class TableFeed:
-    """Brings each numeric feature to a mean of 0 and a deviation of 1 over the training split."""
+    """Standardises each numeric feature to a mean of 0 and a standard deviation of 1 over the training split."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self._mean, self._deviation = prepared.mean, prepared.deviation
+        self._mean, self._std = prepared.mean, prepared.deviation
         self.shape = self.stored_shape = self._mean.shape
 
     def __call__(self, batch: Batch, training: bool) -> Batch:
-        return {"features": (batch["features"] - self._mean) / self._deviation, "label": batch["label"]}
+        return {"features": (batch["features"] - self._mean) / self._std, "label": batch["label"]}
 
     def layers(self) -> list[keras.layers.Layer]:
-        variance = np.square(self._deviation)
+        variance = np.square(self._std)
         return [keras.layers.Normalization(mean=self._mean, variance=variance, name="input_scale", dtype="float32")]
 
 

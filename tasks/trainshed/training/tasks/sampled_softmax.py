@@ -17,6 +17,8 @@ _MOST_LOGITS = 2**25
 
 
 class SampledSoftmax:
+    """The `Objective` for `train.sampled_softmax`."""
+
     def __init__(self, model: keras.Model, spec: DataSpec, recipe: Recipe) -> None:
         self._words, self._samples, self._seed = spec.num_classes, recipe.train.sampled_softmax or 0, recipe.seed
         self._model, self._last = model, _last_layer(model, spec)
@@ -35,7 +37,10 @@ class SampledSoftmax:
         return Scores({"loss": loss}, count, [tf.cast(tensor, tf.float32) for tensor in next_state])
 
     def _sampled(self, hidden: Tensor, labels: Tensor, number: Tensor) -> Tensor:
-        """The other words' part of the softmax's sum is estimated from a sample that is the same on all workers."""
+        """Returns each label's sampled softmax loss.
+
+        The other words' part of the softmax's sum is estimated from a sample that is the same on all workers.
+        """
         seed, span = tf.stack([tf.constant(self._seed, tf.int64), number]), tf.math.log(self._words + 1.0)
         # Zipf's law suits a vocabulary that starts with the commonest words.
         drawn = tf.exp(tf.random.stateless_uniform([self._samples], seed) * span)

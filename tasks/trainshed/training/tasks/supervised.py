@@ -14,16 +14,21 @@ from trainshed.training.tasks.losses_and_metrics import measure
 
 
 def state_shapes_of(model: keras.Model) -> list[tuple[int, ...]]:
-    """A model's inputs after the first are its carried state, and its outputs after the first their next values."""
+    """Returns the shape of each carried state tensor, for one row.
+
+    A model's inputs after the first are its carried state, and its outputs after the first their next values.
+    """
     return [tuple(tensor.shape[1:]) for tensor in (getattr(model, "inputs", None) or [])[1:]]
 
 
 def penalty_of(model: keras.Model) -> Tensor:
-    """The losses that layers added in the last call, such as regularisers'."""
+    """Returns the sum of the losses that layers added in the last call, such as regularisers'."""
     return sum(tf.cast(tf.reduce_sum(penalty), tf.float32) for penalty in model.losses)
 
 
 class Supervised:
+    """The `Objective` for classification, regression and language models."""
+
     def __init__(self, model: keras.Model, spec: DataSpec, recipe: Recipe) -> None:
         self._model, self._spec = model, spec
         self.state_shapes = state_shapes_of(model)

@@ -1,4 +1,4 @@
-"""Reaches a Keras model's layers by name: to start from earlier weights, and to extract features."""
+"""Starts a Keras model from an earlier model's weights, for `train.init_from`."""
 
 import logging
 from pathlib import Path
