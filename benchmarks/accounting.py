@@ -21,7 +21,7 @@ def milliseconds(function, calls):
 
 
 def in_the_graph():
-    """A sum of LeNet's eight gradients, with the exchange itself taken out."""
+    """An all-reduce of LeNet's eight gradients, with the exchange itself taken out."""
     import tensorflow as tf
 
     from trainshed.training.distributed.collectives import Collectives
@@ -57,8 +57,8 @@ def measure():
         interval()
     rows = [
         ["Sending the longest timeline", "Every 10 s", milliseconds(timeline, 20)],
-        ["Closing a lap", "Twice a second", milliseconds(interval, 1000)],
-        ["Timing a sum over TCP", "Every step", in_the_graph()],
+        ["Closing an interval", "Twice a second", milliseconds(interval, 1000)],
+        ["Timing an all-reduce over TCP", "Every step", in_the_graph()],
     ]
     print_table(["Work", "How often", "ms"], [[*words, f"{cost:.2f}"] for *words, cost in rows])
 

@@ -165,7 +165,7 @@ def test_convert_overwrites_nothing(here, name, flags):
 def test_caffe_refuses_to_write_over_the_users_files(here, name, flags):
     mine = put(here, name)
     output = in_process("caffe", "-train", "-conf", CASES / "sgd_inv/solver.prototxt", *flags.split(), status=2)
-    assert "holds something else" in output
+    assert "holds something other" in output
     assert contents(here) == mine
 
 
@@ -184,7 +184,7 @@ def test_caffe_replaces_its_own_files_and_leaves_others_beside_them(here, store)
     assert mine.items() <= contents(out).items()
     assert [file.name for file in out.matching(".*solverstate")] == ["caffe_iter_12.solverstate"]
     mine = put(out, "net")
-    with pytest.raises(InputError, match="holds something else"):
+    with pytest.raises(InputError, match="holds something other"):
         replace(job, test=False).deliver(run)
     assert mine.items() <= contents(out).items()
 

@@ -39,7 +39,7 @@ class Node:
         files = NodeFiles.gather(load_recipe("digits", {"requirements": ["six==1.16.0"]}), load_target("gpu").emr)
         files.upload(self.store)
         self.files = files.folder(self.store)
-        # The store is a folder here, and the real stand-in is slow to start.
+        # The store is a folder here, and the fake AWS is slow to start.
         self.reports = self.root.path / "reports"
         self.root.install(
             "aws",

@@ -1,4 +1,4 @@
-"""The lifecycle against the stand-in, without Airflow. Calling a move again is what a task's retry does."""
+"""The lifecycle against the fake EMR, without Airflow. Calling a move again is what a task's retry does."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ from trainshed.emr.planning import freeze_requests, frozen_requests
 from trainshed.emr.teardown import end_clusters, reap_clusters
 from trainshed.errors import InputError, TrainshedError
 from trainshed.project.recipe_file import load_recipe
-from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.endpoint import fake_aws
 from trainshed.rehearsal.fake_cluster import Finished
 from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
@@ -63,7 +63,7 @@ class World:
 @pytest.fixture
 def world(request):
     service = EmrService(CheapNodes(), Faults(), getattr(request, "param", 60.0))
-    with stand_in(service) as bucket:
+    with fake_aws(service) as bucket:
         yield World(service, bucket)
 
 

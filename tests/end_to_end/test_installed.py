@@ -71,7 +71,7 @@ def test_the_first_project_of_the_docs_works_from_a_wheel(tmp_path):
     assert (
         results["first"]["weights_sha256"] != results["second"]["weights_sha256"] == results["trial"]["weights_sha256"]
     )
-    assert "it took a step on stand-in data" in command.output
+    assert "it took a step on synthetic data" in command.output
     rows = [json.loads(line) for part in project.glob("predictions/part-*") for line in part.open()]
     assert len({row["SampleID"] for row in rows}) == len(rows) == 360
     assert (project / ".github/workflows/dry-run.yml").is_file()

@@ -1,6 +1,6 @@
 """Steps that put back what one real run of each stage wrote, so that a row of faults costs no Spark and no TensorFlow.
 
-Everything around the steps is real: the DAG, the requests, the stand-in's states, `plan` and `collect`.
+Everything around the steps is real: the DAG, the requests, the fake EMR's states, `plan` and `collect`.
 """
 
 import threading

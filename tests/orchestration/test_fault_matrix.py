@@ -1,4 +1,4 @@
-"""`trainshed run --target <EMR>` against the stand-in, with one fault in each row.
+"""`trainshed run --target <EMR>` against the fake EMR, with one fault in each row.
 
 Every row ends in `Row.finish`, which checks the promises that hold whatever happens.
 """
@@ -11,7 +11,7 @@ import yaml
 
 from tests.orchestration.replay import SETTINGS, ReplayNodes
 from tests.support.commands import Command, wait_for
-from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.endpoint import fake_aws
 from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.runs.run import CLUSTER_STAGES, Outcome
@@ -63,7 +63,7 @@ class Row:
 @pytest.fixture
 def row(recorded, tmp_path):
     service = EmrService(ReplayNodes(recorded), Faults())
-    with stand_in(service) as bucket:
+    with fake_aws(service) as bucket:
         row = Row(service, bucket, tmp_path)
         yield row
         if row.command:
@@ -80,7 +80,7 @@ def row(recorded, tmp_path):
     ],
     ids=lambda faults: faults[0],
 )
-def test_a_passing_fault_ends_green_on_one_cluster(row, faults):
+def test_a_transient_fault_ends_green_on_one_cluster(row, faults):
     assert row.start(*faults).finish(0).steps == [list(CLUSTER_STAGES)]
 
 

@@ -1,4 +1,4 @@
-"""The DAGs under `airflow standalone`: a real scheduler, triggerer and API server, with the stand-in for AWS."""
+"""The DAGs under `airflow standalone`: a real scheduler, triggerer and API server, with the fake EMR for AWS."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import yaml
 from tests.orchestration.replay import SETTINGS, ReplayNodes
 from tests.support.commands import Command, wait_for
 from trainshed.emr.names import LIFETIME_TAG, RUN_TAG
-from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.endpoint import fake_aws
 from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.runs.run import CLUSTER_STAGES, Run
@@ -139,7 +139,7 @@ class Airflow:
 @pytest.fixture(scope="module")
 def airflow(recorded, tmp_path_factory):
     service = EmrService(ReplayNodes(recorded), Faults())
-    with stand_in(service) as bucket:
+    with fake_aws(service) as bucket:
         running = Airflow(tmp_path_factory.mktemp("standalone"), service, bucket / "store")
         with running.command:
             running.wait_until_up()

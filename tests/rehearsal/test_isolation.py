@@ -13,7 +13,7 @@ from trainshed.config.target import load_target
 from trainshed.data.catalog import catalog_inputs
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import load_recipe
-from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.endpoint import fake_aws
 from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.rehearsal.inputs import with_inputs_in
@@ -56,7 +56,7 @@ def test_a_command_can_write_only_in_the_scratch_root(root, tmp_path):
     assert (root.path / "home" / "inside").exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to the keeper")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to confine.py")
 @pytest.mark.parametrize("ending", ["exit 0", "sleep 600"])
 def test_nothing_outlives_a_command(root, ending):
     pid = root.path / "pid"
@@ -85,7 +85,7 @@ def test_the_users_aws_settings_are_out_of_reach_and_put_back(service, tmp_path,
     for name, value in theirs.items():
         monkeypatch.setenv(name, value)
     before = dict(os.environ)
-    with stand_in(service):
+    with fake_aws(service):
         session = boto3.Session()
         assert {session.client(name).meta.endpoint_url for name in ("emr", "s3", "sts")} == {
             os.environ["AWS_ENDPOINT_URL"]
@@ -98,7 +98,7 @@ def test_the_users_aws_settings_are_out_of_reach_and_put_back(service, tmp_path,
 
 
 def test_the_stand_in_enforces_limits_that_moto_ignores(service):
-    with stand_in(service), pytest.raises(ClientError, match=r"ValidationException.*Name is too large"):
+    with fake_aws(service), pytest.raises(ClientError, match=r"ValidationException.*Name is too large"):
         boto3.Session().client("emr").run_job_flow(Name="n" * 300, Instances={})
     assert service.clusters == []
 
@@ -106,7 +106,7 @@ def test_the_stand_in_enforces_limits_that_moto_ignores(service):
 def test_local_inputs_are_copied_with_their_labels(service, tmp_path):
     images = make_idx(tmp_path / "data", *pictures(8))
     (tmp_path / "data" / "unrelated").write_text("")
-    with stand_in(service) as bucket:
+    with fake_aws(service) as bucket:
         moved = with_inputs_in(bucket, load_recipe("digits", {"data.train": str(images)}))
         assert moved.data.train == (f"{bucket}{images}",)
         assert moved.data.test == load_recipe("digits").data.test

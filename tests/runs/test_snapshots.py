@@ -21,7 +21,7 @@ def commit(store, tmp_path):
     return commit
 
 
-def test_torn_and_damaged_snapshots_are_passed_over(store, commit, caplog):
+def test_incomplete_and_damaged_snapshots_are_skipped(store, commit, caplog):
     snapshots = Snapshots(store)
     made = {step: commit(step) for step in range(1, 6)}
     (snapshots.folder(5) / "manifest.json").delete()
@@ -45,7 +45,7 @@ def test_pruning_keeps_the_last_and_the_best_and_clears_torn_ones(store, commit)
 
 
 @given(st.sets(st.integers(0, 30), min_size=1), st.integers(1, 5), st.data())
-def test_retention_never_removes_the_sound_snapshot_or_the_best(steps, keep, data):
+def test_retention_never_removes_the_verified_snapshot_or_the_best(steps, keep, data):
     newest, best = (data.draw(st.sampled_from(sorted(steps))) for _ in range(2))
     kept = steps - set(steps_to_remove(steps, newest, best, keep))
     up_to_newest = sorted(step for step in steps if step <= newest)
@@ -58,7 +58,7 @@ def test_a_writer_that_lost_the_lease_commits_nothing(store, commit):
     assert Snapshots(store).steps() == []
 
 
-def test_a_later_format_is_refused_rather_than_passed_over(store, commit):
+def test_a_later_format_is_refused_rather_than_skipped(store, commit):
     manifest = Snapshots(store).folder(1) / "manifest.json"
     manifest.write(json.dumps(commit(1).model_dump() | {"format": 99}).encode())
     with pytest.raises(InputError, match="Upgrade trainshed"):

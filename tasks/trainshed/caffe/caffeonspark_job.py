@@ -155,7 +155,7 @@ class CaffeJob:
 
 def _occupied_error(flag: str, place: Location) -> InputError:
     return InputError(
-        f"{flag} {place} exists and holds something else than this store's runs wrote there. "
+        f"{flag} {place} exists and holds something other than what this store's runs wrote there. "
         "Name another place, or remove it."
     )
 

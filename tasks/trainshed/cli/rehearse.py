@@ -41,7 +41,7 @@ def rehearse(
     ] = None,
     check_gpus: Annotated[bool, typer.Option("--check-gpus", help="Keep the workers' check for a GPU on.")] = False,
 ) -> None:
-    """Run the EMR DAG against a stand-in for AWS on this machine."""
+    """Run the EMR DAG against a fake of AWS on this machine."""
     loaded, where = load_recipe(recipe, parse_overrides(assignments or [])), load_target(target)
     for extra in ("rehearse", "airflow", "spark"):
         require_extra(extra, "A rehearsal")

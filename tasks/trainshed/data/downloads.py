@@ -13,7 +13,7 @@ from trainshed.store.records import Versioned, digest_of, write_record
 SOURCE = ".source.json"
 
 
-class Source(Versioned):
+class DownloadRecord(Versioned):
     """A record of where a download came from. Its digest names the folder, which shows that trainshed made it."""
 
     format: int = 1
@@ -29,7 +29,7 @@ def needs_copy(file: InputFile) -> bool:
 
 
 def copy_into_store(file: InputFile, store: Location, scratch: Path) -> InputFile:
-    source = Source(file=FileInfo(file.uri, file.size, file.version))
+    source = DownloadRecord(file=FileInfo(file.uri, file.size, file.version))
     copy = download_folder(store, source.file) / file.name
     if not copy.is_file():
         with tempfile.TemporaryDirectory(dir=scratch) as folder:

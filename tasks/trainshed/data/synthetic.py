@@ -18,7 +18,7 @@ from trainshed.data.readers.lmdb import KeyRange
 from trainshed.data.readers.parquet import row_groups
 from trainshed.data.readers.sequencefile import SequenceFile
 from trainshed.data.shards.arrow_io import tensor_column
-from trainshed.data.shards.prepared import DEVIATION, MEAN, VOCABULARY, Manifest, Prepared, write_array
+from trainshed.data.shards.prepared import MEAN, STD, VOCABULARY, Manifest, Prepared, write_array
 from trainshed.data.shards.writer import write_shard
 from trainshed.errors import TrainshedError
 from trainshed.spec import Column
@@ -94,7 +94,7 @@ def _table(recipe: Recipe, source: Source, place: Location, scratch: Path) -> tu
         num_classes=max(2, len(layout.class_names)) if layout.class_names else 1,
         class_names=layout.class_names,
         fields=layout.fields,
-        files=[write_array(place / MEAN, zeros), write_array(place / DEVIATION, zeros + 1)],
+        files=[write_array(place / MEAN, zeros), write_array(place / STD, zeros + 1)],
     )
     return manifest, layout.finish(parts[0]).slice(0, _RECORDS)
 

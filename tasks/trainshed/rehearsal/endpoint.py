@@ -52,7 +52,7 @@ class _Application:
 
 
 @contextmanager
-def stand_in(service: EmrService) -> Iterator[Location]:
+def fake_aws(service: EmrService) -> Iterator[Location]:
     """Starts the fake AWS and yields an empty bucket.
 
     Within the block, every AWS client of this process and its children talks to loopback.

@@ -13,7 +13,7 @@ from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
 from trainshed.errors import InputError, TrainshedError
 from trainshed.orchestration.local.embedded import run_on_embedded_airflow
-from trainshed.rehearsal.endpoint import stand_in
+from trainshed.rehearsal.endpoint import fake_aws
 from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.rehearsal.inputs import with_inputs_in
@@ -143,7 +143,7 @@ def rehearse_run(
         root = stack.enter_context(_scratch_root(scratch))
         spark: Spark = LocalCluster(root)
         service = EmrService(nodes := ScratchNodes(root, spark, check_gpus), injected)
-        bucket = stack.enter_context(stand_in(service))
+        bucket = stack.enter_context(fake_aws(service))
         moved = with_inputs_in(bucket / "inputs", recipe)
         run = run_folder(bucket / "store", run_id)
         uploaded = [copy.relative(file) for file in copy.walk()]

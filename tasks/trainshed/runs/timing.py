@@ -31,7 +31,7 @@ class WorkerTime(Record):
 
 
 class Interval(Record):
-    """A stretch of one worker's steps, with the seconds spent on each activity."""
+    """A span of one worker's steps, with the seconds spent on each activity."""
 
     start: float
     """Seconds since 1970, by the worker's clock."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from trainshed.data.downloads import SOURCE, Source, download_folder
+from trainshed.data.downloads import SOURCE, DownloadRecord, download_folder
 from trainshed.data.files.discovery import file_name
 from trainshed.data.shards.prepared import PREPARED_NAMES, Manifest
 from trainshed.errors import InputError, LeaseError
@@ -129,7 +129,7 @@ def _own_downloads(store: Location, attempts: Sequence[Attempt]) -> list[Leftove
     """Returns the folders that are named by the digest of a run's input, or of the source that they record."""
     present = (store / "downloads").matching(_DIGEST)
     files = [file for attempt in attempts for listed in attempt.inputs.values() for file in listed]
-    files += [source.file for folder in present if (source := _record_if_ours(folder / SOURCE, Source))]
+    files += [source.file for folder in present if (source := _record_if_ours(folder / SOURCE, DownloadRecord))]
     names = {download_folder(store, file): file_name(file.uri) for file in files}
     return [
         Leftover("downloads", folder, f"{re.escape(SOURCE)}|{re.escape(names[folder])}")

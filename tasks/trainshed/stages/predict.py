@@ -70,11 +70,11 @@ def _shards(job: PrepareJob, source: Source, manifest: Manifest, trained: Run) -
 
 def _as_trained(part: ImagePart, order: str, manifest: Manifest) -> pa.Table:
     table, stored = read_table(Location(part.uri)), manifest.columns["image"]
-    images = column_array(table, "image", part.look.shape)
+    images = column_array(table, "image", part.spec.shape)
     images = recolored(images, order, manifest.color or "raw") if images.shape[-1] in (1, 3) else images
     if images.shape[1:] != stored.shape or images.dtype != stored.dtype:
         raise InputError(
-            f"{part.look.origin} has the shape {part.look}, and the model was trained on "
+            f"{part.spec.origin} has the shape {part.spec}, and the model was trained on "
             f"{'x'.join(map(str, stored.shape))} ({stored.dtype}). Give it records of that kind."
         )
     labels = np.zeros(len(table)) if pa.types.is_string(table["label"].type) else table["label"]

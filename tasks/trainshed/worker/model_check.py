@@ -44,7 +44,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     stepper.take(0, batches, ControlFlags())
     # A model that cannot be saved would fail only once all the training has been paid for.
     built.parts.publish().save(scratch / "model.keras")
-    return f"{built.model.count_params():,} weights; it took a step on stand-in data of its input's shape"
+    return f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
 
 
 def main() -> None:

@@ -87,7 +87,7 @@ def test_resuming_from_caffes_state_then_testing_and_extracting_from_the_model(t
         ("-train --source elsewhere=here", "matches no path. The files name these: net.prototxt, ../data/"),
         ("-train --source ../data=/no/such/folder", "data.train: /no/such/folder/"),
         ("-train --set train.learning_rate=1", "a Caffe solver and its net decide this"),
-        ("-train -features score -output CASE", "exists and holds something else"),
+        ("-train -features score -output CASE", "exists and holds something other"),
         ("-train -model CASE", "is a folder"),
     ],
 )

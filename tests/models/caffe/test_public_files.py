@@ -32,7 +32,7 @@ def cases(solvers):
     return [pytest.param(name, marks=pytest.mark.acceptance if solvers or LARGE.search(name) else ()) for name in names]
 
 
-def stand_in(name, net):
+def fake_aws(name, net):
     data = data_layer(net)
     if data.shapes and not data.transform.crop_size:
         channels, height, width = data.shapes[0]
@@ -67,7 +67,7 @@ def test_a_net_builds_and_predicts(name, tmp_path):
     text = prototxt.read_text(Location.parse(PUBLIC / name))
     text += '\nstate { stage: "test-on-test" }' if "autoencoder" in name else ""
     net = parse_net(text, name)
-    data = stand_in(name, net.select("TRAIN"))
+    data = fake_aws(name, net.select("TRAIN"))
     assert wire(net.select("TRAIN"), data["image"].shape[1:]).weights
     weight_files.write_mean(Location.parse(tmp_path / "mean"), data["image"].mean(0).transpose(2, 0, 1))
     means = {data_layer(net.select("TEST")).transform.mean_file: str(tmp_path / "mean")}
@@ -78,7 +78,7 @@ def test_a_net_builds_and_predicts(name, tmp_path):
 
 @pytest.mark.parametrize("name", cases(solvers=True))
 def test_a_solver_takes_a_step(name, tmp_path):
-    data = stand_in(name, read_solver(Location.parse(PUBLIC / name), redirect_to(tmp_path)).train)
+    data = fake_aws(name, read_solver(Location.parse(PUBLIC / name), redirect_to(tmp_path)).train)
     weight_files.write_mean(Location.parse(tmp_path / "mean"), data["image"].mean(0).transpose(2, 0, 1))
     trainer = Trainer(PUBLIC / name, data, redirect_to(tmp_path))
     # Not the last bias: in a siamese net it cancels out.

@@ -40,7 +40,7 @@ def test_numbers_lists_and_categories_become_features(spark, tmp_path):
     assert (train["SampleID"].to_pylist(), train["label"].to_pylist()) == (["7", "8", "9", "10"], [2, 0, 1, 2])
     assert prepared.manifest.class_names == ("-1", "2", "10")
     np.testing.assert_allclose(prepared.mean, [4, 0, 0, 0, 0.5, 5, 1.5])
-    np.testing.assert_allclose(prepared.deviation, [5**0.5, 1, 1, 1, 1, 5**0.5, 1])
+    np.testing.assert_allclose(prepared.std, [5**0.5, 1, 1, 1, 1, 5**0.5, 1])
 
 
 @pytest.mark.parametrize(

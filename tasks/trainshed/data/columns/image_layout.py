@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.image_parts import ImagePart, Look
+from trainshed.data.columns.image_parts import ImagePart, ImageSpec
 from trainshed.data.readers.image_decoding import recolored
 from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
 from trainshed.errors import InputError
@@ -34,7 +34,7 @@ class ImageLayout:
 
     def finish(self, part: ImagePart, data_format: str) -> pa.Table:
         table = read_table(Location(part.uri))
-        images = recolored(column_array(table, "image", part.look.shape), channel_order(data_format), self.color)
+        images = recolored(column_array(table, "image", part.spec.shape), channel_order(data_format), self.color)
         labels = table["label"]
         if pa.types.is_string(labels.type):
             ids = {name: index for index, name in enumerate(self.class_names or ())}
@@ -48,15 +48,15 @@ def decide_layout(
     parts: Mapping[str, Sequence[ImagePart]], train_format: str, color: str, classes: int | str | None
 ) -> ImageLayout:
     every_part = [part for split in parts.values() for part in split]
-    look = reduce(Look.joined, (part.look for part in every_part))
-    channels = look.shape[2]
+    spec = reduce(ImageSpec.joined, (part.spec for part in every_part))
+    channels = spec.shape[2]
     if channels not in (1, 3) and not color.startswith("auto"):
-        raise InputError(f"{look.origin} has {channels} channels and cannot become {color}. Leave transform.color out.")
+        raise InputError(f"{spec.origin} has {channels} channels and cannot become {color}. Leave transform.color out.")
     if color.startswith("auto"):
         # The training data alone decides, so that another test set cannot change the model.
-        trained = max(part.look.shape[2] for part in parts["train"])
+        trained = max(part.spec.shape[2] for part in parts["train"])
         color = {1: "grey", 3: "bgr" if color == "auto_bgr" else channel_order(train_format)}.get(trained, "raw")
-    shape = (*look.shape[:2], {"grey": 1, "raw": channels}.get(color, 3))
+    shape = (*spec.shape[:2], {"grey": 1, "raw": channels}.get(color, 3))
     _check_folders(every_part)
     num_classes, names = _classes(parts["train"], classes if isinstance(classes, int) else None)
     for part in every_part:
@@ -65,7 +65,7 @@ def decide_layout(
         # Numbered training data with class folders beside it: the folders must be named by those numbers.
         named = any(isinstance(label, str) for part in every_part for label in part.labels)
         names = tuple(map(str, range(num_classes))) if named else None
-    return ImageLayout(shape, look.dtype, color, num_classes, names)
+    return ImageLayout(shape, spec.dtype, color, num_classes, names)
 
 
 def _classes(train: Sequence[ImagePart], stated: int | None) -> tuple[int, tuple[str, ...] | None]:

@@ -49,7 +49,7 @@ class ImagePiece(Protocol):
 
 
 @dataclass(frozen=True)
-class Look:
+class ImageSpec:
     """The shape and type of some images, and one of them to name in a message."""
 
     shape: tuple[int, ...]
@@ -57,11 +57,11 @@ class Look:
     origin: str
 
     @classmethod
-    def of(cls, picture: Picture) -> "Look":
+    def of(cls, picture: Picture) -> "ImageSpec":
         return cls(picture.pixels.shape, picture.pixels.dtype.name, picture.origin)
 
-    def joined(self, other: "Look") -> "Look":
-        """Returns the look that covers both. Grey images among colour ones become colour; other differences raise."""
+    def joined(self, other: "ImageSpec") -> "ImageSpec":
+        """Returns the spec that covers both. Grey images among colour ones become colour; other differences raise."""
         if self.shape[:2] != other.shape[:2]:
             remedy = "Set transform.resize to [height, width], or make the images one size"
         elif self.dtype != other.dtype or {self.shape[2], other.shape[2]} not in ({self.shape[2]}, {1, 3}):
@@ -78,7 +78,7 @@ class Look:
 class ImagePart(Part):
     """A part (a scratch file of the first pass) that holds decoded images."""
 
-    look: Look
+    spec: ImageSpec
     source: str
     """The archive, or what the recipe named."""
     labels: dict[int | str, str]
@@ -111,13 +111,13 @@ def write_image_parts(
 
 
 def _write_part(pictures: list[Picture], file: InputFile, id_prefix: str, location: Location) -> ImagePart:
-    look = Look.of(pictures[0])
+    spec = ImageSpec.of(pictures[0])
     first = pictures[0].pixels
     for picture in pictures:
         if picture.pixels.shape != first.shape or picture.pixels.dtype != first.dtype:
-            look = look.joined(Look.of(picture))
+            spec = spec.joined(ImageSpec.of(picture))
     images = np.stack(
-        [p.pixels if p.pixels.shape == look.shape else recolored(p.pixels, "rgb", "rgb") for p in pictures]
+        [p.pixels if p.pixels.shape == spec.shape else recolored(p.pixels, "rgb", "rgb") for p in pictures]
     )
     table = pa.table(
         {
@@ -129,4 +129,4 @@ def _write_part(pictures: list[Picture], file: InputFile, id_prefix: str, locati
     size = write_table(table, location).size
     labels = {picture.label: picture.origin for picture in reversed(pictures)}
     source = file.uri if is_tar(file) else file.source
-    return ImagePart(location.uri, len(pictures), size, look, source, labels)
+    return ImagePart(location.uri, len(pictures), size, spec, source, labels)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.image_parts import ImagePart, Look
+from trainshed.data.columns.image_parts import ImagePart, ImageSpec
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.local_copy import on_this_node
 from trainshed.data.readers.caffe_datum import raw_label, raw_prefix
@@ -82,8 +82,8 @@ def index_part(ranges: Sequence[KeyRange], location: Location, scratch: Path) ->
     write_table(pa.table({"SampleID": names, "offset": offsets, "label": pa.array(labels, pa.int32())}), location)
     firsts = dict(zip(reversed(labels), reversed(names), strict=True))
     origins: dict[int | str, str] = {label: f"{file.uri}, record '{name}'" for label, name in firsts.items()}
-    look = Look(indexes[0].shape, "uint8", f"{file.uri}, record '{names[0]}'")
-    return ImagePart(location.uri, len(names), len(names) * int(np.prod(look.shape)), look, file.source, origins)
+    spec = ImageSpec(indexes[0].shape, "uint8", f"{file.uri}, record '{names[0]}'")
+    return ImagePart(location.uri, len(names), len(names) * int(np.prod(spec.shape)), spec, file.source, origins)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from trainshed.store.records import MANIFEST, Damaged, Record, StoredFile, Versi
 
 VOCABULARY = "vocab.txt"
 MEAN = "mean.npy"
-DEVIATION = "deviation.npy"
+STD = "deviation.npy"
 DATA_PROFILE = "data.json"
 """A run's own copy of the manifest, which outlives the prepared data."""
 PREPARED_NAMES = r"manifest\.json|vocab\.txt|(mean|deviation)\.npy|(train|validation|test)-\d{5,}\.arrow"
@@ -143,6 +143,6 @@ class Prepared:
         return self._array(MEAN)
 
     @cached_property
-    def deviation(self) -> NDArray[Any]:
+    def std(self) -> NDArray[Any]:
         """The standard deviation of each table feature over the training split; 1 for constant or one-hot ones."""
-        return self._array(DEVIATION)
+        return self._array(STD)

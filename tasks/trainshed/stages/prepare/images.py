@@ -40,7 +40,7 @@ def prepare_images(job: PrepareJob, catalog: Catalog) -> Manifest:
     layout = decide_layout(parts, formats["train"], transform.color, job.recipe.data.classes)
     # Held-out images are drawn from all over, also in source order: files often come sorted by class.
     placement = job.placement(parts["train"], scattered=True)
-    loader = PixelLoader(catalog.splits["train"].files[0], parts["train"][0].look.shape, layout.color)
+    loader = PixelLoader(catalog.splits["train"].files[0], parts["train"][0].spec.shape, layout.color)
     is_indexed = bool(indexed)
 
     def finish(item: IndexedPart) -> pa.Table:
@@ -81,7 +81,7 @@ def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
     groups = [[ranges[n] for n in share(len(ranges), task, tasks)] for task in range(tasks)]
     work = job.spread(list(enumerate(groups)))
     parts = work.map(lambda item: index_part(item[1], scratch / f"index-{item[0]}.arrow", task_scratch())).collect()
-    alike = len({part and part.look.shape for part in parts}) == 1
+    alike = len({part and part.spec.shape for part in parts}) == 1
     return [part for part in parts if part and alike]
 
 

@@ -8,7 +8,7 @@ from trainshed.data.catalog import Catalog
 from trainshed.data.columns.table_layout import decide_table_layout
 from trainshed.data.columns.table_parts import TablePart, table_pieces
 from trainshed.data.formats import Source
-from trainshed.data.shards.prepared import DEVIATION, MEAN, Manifest, write_array
+from trainshed.data.shards.prepared import MEAN, STD, Manifest, write_array
 from trainshed.spark.session import task_scratch
 from trainshed.stages.prepare.passes import PrepareJob, splits_of
 
@@ -37,9 +37,9 @@ def prepare_table(job: PrepareJob, catalog: Catalog) -> Manifest:
     split_stats = job.second_pass(parts, placement, lambda item: layout.finish(item.part))
 
     mean = split_stats["train"].sums / placement.kept
-    deviation = np.sqrt(np.maximum(split_stats["train"].squares / placement.kept - mean**2, 0))
+    std = np.sqrt(np.maximum(split_stats["train"].squares / placement.kept - mean**2, 0))
     numeric = np.array([field.categories is None for field in layout.fields for _ in field.feature_names])
-    varies = numeric & (deviation > 1e-6 * np.maximum(np.abs(mean), 1))
+    varies = numeric & (std > 1e-6 * np.maximum(np.abs(mean), 1))
     return Manifest(
         order=job.order,
         columns=layout.columns,
@@ -49,6 +49,6 @@ def prepare_table(job: PrepareJob, catalog: Catalog) -> Manifest:
         fields=layout.fields,
         files=[
             write_array(job.folder / MEAN, np.where(numeric, mean, 0)),
-            write_array(job.folder / DEVIATION, np.where(varies, deviation, 1)),
+            write_array(job.folder / STD, np.where(varies, std, 1)),
         ],
     )

@@ -32,7 +32,7 @@ class SnapshotWriter:
         # Lines beyond the snapshot describe steps that are about to be taken again.
         self._metrics = [line for line in read_metrics(run_folder) if line["step"] <= from_step]
         self._metrics_written = time.monotonic()
-        self._thread = ThreadPoolExecutor(1, "saver")
+        self._thread = ThreadPoolExecutor(1, "snapshot-writer")
         self._pending: Future[None] | None = None
         self._failures = 0
 

@@ -20,7 +20,7 @@ class TableFeed:
     """Standardises each numeric feature to a mean of 0 and a standard deviation of 1 over the training split."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self._mean, self._std = prepared.mean, prepared.deviation
+        self._mean, self._std = prepared.mean, prepared.std
         self.shape = self.stored_shape = self._mean.shape
 
     def __call__(self, batch: Batch, training: bool) -> Batch:
