@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 # A run leaves a core idle while Spark or Airflow starts, so two at a time end sooner.
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
 
-.PHONY: install demo test test-all acceptance bench lint pins
+.PHONY: install demo test test-slow test-extended test-all acceptance bench lint pins
 
 install: $(INSTALLED)
 
@@ -21,10 +21,15 @@ demo: install
 	$(BIN)/trainshed run digits --airflow
 
 test: install
-	$(PYTEST) -m "not slow and not acceptance"
+	$(PYTEST) -m "not slow and not extended and not acceptance"
 
-test-all: test
-	$(PYTEST) --no-loadscope-reorder -m "slow and not acceptance"
+test-slow: install
+	$(PYTEST) -m "slow and not extended and not acceptance"
+
+test-extended: install
+	$(PYTEST) -m "extended and not acceptance"
+
+test-all: test test-slow test-extended
 
 acceptance: install
 	$(BIN)/pytest -m acceptance -rP

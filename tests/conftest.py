@@ -1,3 +1,5 @@
+import gc
+import logging
 import os
 import sys
 import uuid
@@ -32,6 +34,21 @@ LONGEST_FIRST = ["fault_matrix", "recovery", "installed", "rehearse", "scheduler
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}.py": place for place, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+def pytest_collection_finish():
+    # With TensorFlow loaded, each full collection searches millions of objects that are never freed.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def _plain_logging():
+    """A command that runs in this process sets up logging, which must not reach the next test."""
+    yield
+    logger = logging.getLogger("trainshed")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -103,6 +103,7 @@ def test_a_regression_on_s3_predicts_and_gives_features_without_labels(tmp_path,
     assert np.shape(pq.read_table(tmp_path / "features")["hidden2"].to_pylist()) == (101, 64)
 
 
+@pytest.mark.extended
 @needs_chromium
 @pytest.mark.parametrize("run_id", ["good", "bad"])
 def test_the_report_opens_offline_without_errors_and_text_stays_text(project, run_id, tmp_path):

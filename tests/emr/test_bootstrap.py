@@ -100,7 +100,9 @@ def test_the_package_is_uploaded_as_a_wheel_named_by_its_content(tmp_path):
     name, data = package_wheel()
     assert re.fullmatch(r"trainshed-[\d.]+\+h[0-9a-f]{20}-py3-none-any\.whl", name)
     (tmp_path / name).write_bytes(data)
-    assert {"trainshed/run.py", "trainshed/stages/driver.py"} <= set(zipfile.ZipFile(tmp_path / name).namelist())
+    assert {"trainshed/runs/run.py", "trainshed/stages/runner/spark_driver.py"} <= set(
+        zipfile.ZipFile(tmp_path / name).namelist()
+    )
     # A copy of the package, as an installed wheel has it, packs the same files again until one of them changes.
     zipfile.ZipFile(tmp_path / name).extractall(tmp_path / "site")
     code = "from trainshed.emr.node_files import package_wheel; print(package_wheel()[0])"

@@ -247,8 +247,7 @@ def test_the_sweeper_ends_our_expired_clusters_and_no_others(world):
     assert world.live() == spared
 
 
-def test_the_workers_new_lines_are_repeated_once(store, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("trainshed"), "propagate", True)
+def test_the_workers_new_lines_are_repeated_once(store, caplog):
     caplog.set_level(logging.INFO, "trainshed")
     file = store / "logs" / "worker-0.log"
     file.write(b"from an earlier stage\n")

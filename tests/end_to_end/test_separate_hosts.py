@@ -15,7 +15,7 @@ def python(hosts, code):
     return hosts.start(HUB, sys.executable, "-c", f"from trainshed.store import Location as L; {code}").finish().output
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.skipif(not can_make_hosts(), reason="needs root and iproute2")
 def test_workers_on_separate_hosts_train_together_and_recover_from_a_cut_link(tmp_path):
     project = FaultyProject(tmp_path, steps=60, recovery={"stall_seconds": 8})

@@ -83,4 +83,4 @@ def test_results_count_only_when_all_are_in():
         assert dog.results is None
         dog.note(rank, Done(result=WorkerResult(sums={"rank": rank})), 1)
         dog.note(rank, Exited(status=-9), 1)
-    assert dog.results == [{"rank": 0}, {"rank": 1}, {"rank": 2}]
+    assert [result.sums for result in dog.results] == [{"rank": 0}, {"rank": 1}, {"rank": 2}]

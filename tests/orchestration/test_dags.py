@@ -90,6 +90,7 @@ def test_a_refused_plan_gives_its_cause_and_leaves_the_users_airflow_alone(tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_failed_local_stage_fails_the_dag_run_and_is_collected(tmp_path):
     make_raw_lmdb(tmp_path / "damaged", [b"\xff not a Datum"] * 4)
     overrides = ["--set=data.train=damaged", "--set=data.test=null"]

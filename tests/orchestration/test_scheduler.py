@@ -21,7 +21,7 @@ from trainshed.rehearsal.fake_emr import EmrService
 from trainshed.rehearsal.faults import Faults
 from trainshed.runs.run import CLUSTER_STAGES, Run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(1800)]
 
 DAG_FILE = """
 from trainshed.orchestration.dag import recipe_dag, sweeper_dag

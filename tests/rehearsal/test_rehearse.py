@@ -12,7 +12,7 @@ from tests.support.data import make_raw_lmdb
 from trainshed.rehearsal.node_root import can_confine
 from trainshed.runs.run import CLUSTER_STAGES
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
 
 ALL_COMPLETED = [[stage, "COMPLETED"] for stage in CLUSTER_STAGES]
 

@@ -5,12 +5,28 @@ from types import SimpleNamespace
 
 from tests.support.commands import Project
 from trainshed.config.target import load_target
+from trainshed.data.shards.prepared import prepared_folder
 from trainshed.launch.protocol import Job
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.plan import make_plan
 from trainshed.stages.prepare.stage import prepare_data
 from trainshed.store.lease import hold_lease
+
+_PREPARED = {}
+"""The files of each fingerprint that this process has prepared. Most tests train on the same few."""
+
+
+def _prepared(spark, run):
+    fingerprint = run.attempt.fingerprint
+    folder = prepared_folder(run.store, fingerprint)
+    if not folder.children():
+        for name, data in _PREPARED.get(fingerprint, {}).items():
+            (folder / name).write(data)
+    prepared, reused = prepare_data(spark, run.recipe, run.store)
+    if not reused:
+        _PREPARED[fingerprint] = {name: (folder / name).read() for name in folder.children()}
+    return prepared
 
 
 class LocalProject(Project):
@@ -30,7 +46,7 @@ class LocalProject(Project):
                 kind="train",
                 run_uri=run.folder.uri,
                 lease=lease.number,
-                prepared_uri=prepare_data(spark, recipe, self.store)[0].folder.uri,
+                prepared_uri=_prepared(spark, run).folder.uri,
                 snapshot=newest and newest.step,
                 gpu="none",
                 peers=["alone"],

@@ -169,7 +169,7 @@ def test_what_only_the_worker_can_know_is_refused_as_input(spark, images, settin
         images.train(spark, "refused", settings)
 
 
-def test_a_worker_shows_that_it_waits_before_any_sum_can_block_it(spark, images, monkeypatch):
+def test_a_worker_shows_that_it_waits_before_any_all_reduce_can_block_it(spark, images, monkeypatch):
     import tensorflow as tf
 
     from trainshed.training.distributed.collectives import Collectives
@@ -185,14 +185,14 @@ def test_a_worker_shows_that_it_waits_before_any_sum_can_block_it(spark, images,
                 open_ends += [*operation.control_inputs, *(tensor.op for tensor in operation.inputs)]
         return found
 
-    def sum_alone(_, tensors):
+    def all_reduce_alone(_, tensors):
         marker = tf.compat.v1.get_default_graph().capture(steppers[0].marker.handle).op
         writes = [op for op in earlier(tensor.op for tensor in tensors) if op.type == "AssignVariableOp"]
         marked_first.append(any(write.inputs[0].op is marker for write in writes))
         return list(tensors)
 
     monkeypatch.setattr(Stepper, "take", lambda self, *arguments: steppers.append(self) or take(self, *arguments))
-    monkeypatch.setattr(Collectives, "sum", sum_alone)
+    monkeypatch.setattr(Collectives, "all_reduce", all_reduce_alone)
     images.train(spark, "marked", {"train.steps": 1})
     assert marked_first == [True, True]
 

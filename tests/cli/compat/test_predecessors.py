@@ -10,7 +10,7 @@ import pytest
 from tests.support.commands import trainshed
 from tests.support.data import make_text, sentences, unigram_perplexity
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 SMALL = "--embedding-size 6 --convolution-sizes 8,16,16 --feedforward-sizes 16 --recurrent-sizes 16 --max-word-length 8"
 

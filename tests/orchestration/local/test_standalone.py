@@ -13,7 +13,7 @@ from tests.support.browser import browser_page, needs_chromium
 from tests.support.commands import Command
 from trainshed.project.starter import write_starter
 
-pytestmark = [pytest.mark.slow, needs_chromium]
+pytestmark = [pytest.mark.extended, needs_chromium]
 DAG = "trainshed_shed"
 
 

@@ -78,7 +78,7 @@ def test_a_barrier_job_gets_one_gpu_on_each_node(cluster, version, tmp_path, mon
     assert first["greeting"] == 'a "b" $c `d` \\e'
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_killing_an_application_ends_its_driver(cluster):
     application, _ = start_hanging_driver(cluster)
 
@@ -116,7 +116,7 @@ def test_all_listens_on_loopback_and_dies_with_a_killed_owner(tmp_path):
     eventually(lambda: not processes_in(tmp_path), 60)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_daemon_that_fails_is_named_with_its_reason(tmp_path):
     with (
         pytest.raises(TrainshedError, match=r"(?s)format has ended.*dfs\.replication\.max"),

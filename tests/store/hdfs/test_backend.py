@@ -12,7 +12,7 @@ from trainshed.store.hdfs import client
 from trainshed.store.hdfs.client import WebHdfs
 from trainshed.store.lease import hold_lease
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 
 @pytest.fixture
