@@ -49,8 +49,8 @@ def test_a_bad_sweep_is_refused_before_any_work(values, others, message):
 def test_a_trial_is_weak_when_it_trails_the_median_at_the_same_step():
     settings = Sweep(values={"seed": [1]}, stop_weak_after=20)
     rivals = [{10: 3, 20: 2, 30: 0.1}, {10: 5, 20: 4, 30: 0.1}, {10: 0.1}]
-    assert is_weak({10: 5, 20: 3.5}, rivals, settings)
-    assert not is_weak({10: 2.5, 20: 9}, rivals, settings)
-    assert not is_weak({10: 99}, rivals, settings)
-    assert not is_weak({20: 99}, rivals[1:], settings)
-    assert not is_weak({20: 4.5}, rivals, settings.model_copy(update={"metric": "accuracy"}))
+    assert is_weak({10: 5, 20: 3.5}, rivals, settings, "min")
+    assert not is_weak({10: 2.5, 20: 9}, rivals, settings, "min")
+    assert not is_weak({10: 99}, rivals, settings, "min")
+    assert not is_weak({20: 99}, rivals[1:], settings, "min")
+    assert not is_weak({20: 4.5}, rivals, settings, "max")

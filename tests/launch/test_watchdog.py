@@ -81,6 +81,6 @@ def test_results_count_only_when_all_are_in():
     dog = watchdog()
     for rank in (2, 0, 1):
         assert dog.results is None
-        dog.note(rank, Done(result=WorkerResult(sums={"rank": rank})), 1)
+        dog.note(rank, Done(result=WorkerResult(test={"rank": rank})), 1)
         dog.note(rank, Exited(status=-9), 1)
-    assert [result.sums for result in dog.results] == [{"rank": 0}, {"rank": 1}, {"rank": 2}]
+    assert [result.test for result in dog.results] == [{"rank": 0}, {"rank": 1}, {"rank": 2}]

@@ -96,3 +96,22 @@ def test_a_warm_start_takes_the_last_published_model(pipeline):
     assert plan(pipeline, 2).open_run().recipe.train.init_from == f"{first.folder}/model/model.keras"
     assert plan(pipeline, 1).open_run().recipe.train.init_from is None
     assert plan(replace(pipeline, run_id="by-hand"), 2).open_run().recipe.train.init_from is None
+
+
+def test_a_dag_run_that_the_first_release_planned_keeps_its_attempt(pipeline):
+    first = plan(pipeline)
+    (first.open_run().attempt_folder / "dag-run.json").write(b'{"format": 1, "digest": "0"}')
+    assert plan(pipeline).attempt == 1
+    assert plan(pipeline, 2, resume=Location(first.run_uri).name).attempt == 2
+
+
+def test_a_resumed_run_keeps_its_epochs_unless_the_form_gives_steps(pipeline):
+    def by_epochs(epochs):
+        settings = {"data.train": pipeline.recipe.data.train, "train.epochs": epochs, "train.worker_batch_size": 4}
+        return replace(pipeline, recipe=load_recipe("python-docs", settings))
+
+    run_id = Location(plan(by_epochs(5)).run_uri).name
+    assert plan(by_epochs(5)).attempt == 1
+    assert plan(by_epochs(2), 2, resume=run_id).open_run().recipe.train.epochs == 5
+    train = plan(by_epochs(2), 3, resume=run_id, steps=70).open_run().recipe.train
+    assert (train.steps, train.epochs) == (70, None)

@@ -37,3 +37,11 @@ def test_the_synthetic_data_has_the_real_shape(tmp_path, make, column, shape, cl
 def test_a_dry_run_does_not_reach_for_s3(tmp_path):
     with pytest.raises(DataUnavailable):
         synthetic_data(load_recipe("digits", {"data.train": "s3://bucket/train_lmdb"}), tmp_path, False)
+
+
+@pytest.mark.slow
+def test_a_metric_that_does_not_suit_the_model_is_refused(tmp_path):
+    metrics = [{"name": "f1", "args": {"positive": 9}}, "F1Score"]
+    project = Project(tmp_path, **image_recipe(tmp_path, metrics=metrics))
+    with pytest.raises(InputError, match="'F1Score': it gives several numbers"):
+        check_model(load_recipe(project.recipe), use_network=False)

@@ -206,3 +206,12 @@ def test_a_large_gradient_is_a_mean_over_the_real_samples_alone():
     for factor in (1.0, 1.25, 0.0):
         scaled = tf.function(_scaled_and_dense, autograph=False)(gradient, tf.constant(factor))
         np.testing.assert_array_equal(scaled, gradient * factor)
+
+
+def test_early_stopping_goes_by_the_monitored_score_and_its_direction(spark, images):
+    settings = {"data.holdout": 40, "train.validate_every": 1, "train.patience": 2, "train.learning_rate": 0.1}
+    settings |= {"train.steps": 60, "train.metrics": "f1", "train.monitor": "f1"}
+    images.train(spark, "f1", settings)
+    scores, losses = ([line[name] for line in images.metrics("f1", "validation")] for name in ("f1", "loss"))
+    best = Snapshots(images.folder("f1")).newest_verified().early_stopping.best_step
+    assert best == np.argmax(scores) + 1 == len(scores) - 2 != np.argmin(losses) + 1

@@ -6,6 +6,7 @@ from trainshed.cli.summary import table_lines
 from trainshed.config.prices import estimate
 from trainshed.config.recipe import Recipe, Sync
 from trainshed.config.target import Target
+from trainshed.data.loader.epochs import last_step
 from trainshed.errors import InputError
 from trainshed.runs.forecast import Forecast, bits_per_second
 from trainshed.runs.result import succeeded_result
@@ -36,11 +37,10 @@ def forecast_lines(recipe: Recipe, target: Target, workers: int, measured: Run, 
         raise InputError(f"The run '{measured.id}' took too few steps to be timed. Name one of ten steps or more.")
     forecast, train = Forecast.of(times, bits_per_second(bandwidth), bool(target.gpus)), recipe.train
     rows_each = trained.recipe.train.batch_size * trained.recipe.train.accumulate / len(times.workers)
-    total = (
-        train.steps
-        * train.accumulate
-        * (train.worker_batch_size * workers if train.worker_batch_size else train.batch_size)
-    )
+    batch = train.worker_batch_size * workers if train.worker_batch_size else train.batch_size
+    # Epochs are counted on the measured run's data.
+    planned = last_step(measured, recipe.model_copy(update={"train": train.model_copy(update={"batch_size": batch})}))
+    total = (planned or 0) * train.accumulate * batch
     table = [["Workers", "Batch", "Steps", "Time", "Efficiency", "Cost", "Advised"]]
     for size in sorted({*_SIZES, workers}):
         steps = total / (rows_each * size)

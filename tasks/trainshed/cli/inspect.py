@@ -10,6 +10,7 @@ import typer
 from trainshed.cli.options import RunArgument, StoreOption, open_run
 from trainshed.cli.summary import print_table, result_lines
 from trainshed.config.settings import flatten
+from trainshed.data.loader.epochs import last_step
 from trainshed.errors import InputError
 from trainshed.launch.worker_logs import TENSORFLOW_NOISE
 from trainshed.runs.metrics_log import read_metrics, scores_in
@@ -69,7 +70,8 @@ def show(
     elif result:
         print(*result_lines(opened.folder, result), sep="\n")
     else:
-        print(f"Run {opened.id} is {_status(opened)}, at step {_step(opened):,} of {opened.recipe.train.steps:,}.")
+        goal = "" if (last := last_step(opened)) is None else f" of {last:,}"
+        print(f"Run {opened.id} is {_status(opened)}, at step {_step(opened):,}{goal}.")
         for split in ("train", "validation"):
             for line in read_metrics(opened.folder, split)[-1:]:
                 print(f"{split.title()} at step {line['step']:,}: {describe(scores_in(line))}")

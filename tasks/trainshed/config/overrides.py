@@ -22,6 +22,9 @@ def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: 
     for key, arguments in _ARGUMENTS_OF.items():
         if key in overrides and overrides[key] != value_at(document, key):
             set_key(document, arguments, {})
+    for given, replaced in (("train.steps", "train.epochs"), ("train.epochs", "train.steps")):
+        if overrides.get(given) is not None:
+            set_key(document, replaced, None)
     if "train.batch_size" in overrides:
         set_key(document, "train.worker_batch_size", None)
     if "data.validation" in overrides and overrides["data.validation"] is None:

@@ -4,15 +4,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeFloat, PositiveFloat, model_validator
 
+from trainshed.config.metric_names import MODES, Mode, guessed_mode
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
 
 SPLITS = ("train", "validation", "test")
+MOST_STEPS = 10**9
 
 
-def _whole(value: Any) -> Any:
+def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
-        raise ValueError(f"{str(value).lower()} is not a number. Write a whole number.")
+        raise ValueError(f"{str(value).lower()} is not a number. Write one in digits.")
     return value
 
 
@@ -28,8 +30,8 @@ def _as_pair(value: Any) -> Any:
     return (value, value) if isinstance(value, int) else value
 
 
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
-Positive = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Positive = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
 Word = Annotated[str, Field(pattern=r"^\S+$")]
 _Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
 Names = Annotated[_Names, BeforeValidator(_as_list, str | _Names)]
@@ -133,6 +135,24 @@ Function = Annotated[Named, BeforeValidator(_as_named, str | Named)]
 Functions = Annotated[tuple[Function, ...], BeforeValidator(_as_list, str | tuple[Function, ...])]
 
 
+class Metric(Named):
+    mode: Mode | None = None
+
+    @property
+    def is_own(self) -> bool:
+        return ":" in self.name
+
+    @property
+    def result_name(self) -> str:
+        """The name of its score. Keras's classes take another as an argument."""
+        given = self.args.get("name") if self.name[:1].isupper() and not self.is_own else None
+        return str(given or self.name.rpartition(":")[2])
+
+
+_Metric = Annotated[Metric, BeforeValidator(_as_named, str | Metric)]
+Metrics = Annotated[tuple[_Metric, ...], BeforeValidator(_as_list, str | tuple[_Metric, ...])]
+
+
 class Optimizer(Settings):
     name: str = "sgd"
     args: dict[str, JsonValue] = Field(default_factory=dict)
@@ -160,7 +180,8 @@ class RateSchedule(Settings):
 
 
 class Train(Settings):
-    steps: Annotated[Count, Field(lt=10**9)]
+    steps: Annotated[Count, Field(lt=MOST_STEPS)] | None = None
+    epochs: Annotated[PositiveFloat, BeforeValidator(_not_boolean)] | None = None
     batch_size: Positive = 64
     worker_batch_size: Positive | None = None
     scoring_batch_size: Positive | None = None
@@ -173,14 +194,36 @@ class Train(Settings):
     clip_norm: PositiveFloat | None = None
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
     log_every: Positive = 100
-    validate_every: Positive = 1000
+    validate_every: Positive | None = None
     validation_batches: Positive | None = None
     patience: Positive | None = None
+    monitor: str = "loss"
     init_from: str | None = None
     loss: Function | None = None
-    metrics: Functions = ()
+    metrics: Metrics = ()
     sampled_softmax: Positive | None = None
     callbacks: Functions = ()
+
+    @property
+    def last_step(self) -> int:
+        """For a recipe that has been through `data.loader.epochs.in_steps`, as a worker's has."""
+        assert self.steps is not None
+        return self.steps
+
+    def mode_of(self, score: str) -> Mode:
+        """Returns whether a score is better low or high."""
+        for metric in self.metrics:
+            if metric.result_name == score:
+                return metric.mode or MODES.get(metric.name) or guessed_mode(score)
+        return guessed_mode(score)
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.steps is None and self.epochs is None:
+            raise ValueError("nothing says how long to train. Add 'steps' or 'epochs'.")
+        if self.steps is not None and self.epochs is not None:
+            raise ValueError("'steps' and 'epochs' both say how long to train. Remove one.")
+        return self
 
     @model_validator(mode="after")
     def _has_one_loss(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from trainshed.runs.stage_results import ExportedModel
+from trainshed.runs.stage_results import Charts, ExportedModel, Scores
 from trainshed.runs.timing import Timeline
 from trainshed.store.records import Record, StoredFile, Versioned
 
@@ -99,8 +99,10 @@ class Failed(Record):
 class WorkerResult(Record):
     """One worker's share of a stage's result. After training it is empty: the snapshots hold that."""
 
-    sums: dict[str, float] = Field(default_factory=dict)
-    """Each score, summed over its test samples."""
+    test: Scores | None = None
+    """The scores of the whole test split. Only the first worker has these, and `charts`."""
+    charts: Charts = Charts()
+    true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
     files: list[StoredFile] = Field(default_factory=list)
     """The features or predictions that it wrote."""

@@ -17,14 +17,18 @@ from trainshed.project.recipe_file import recipe_from
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.run import Run, run_folder
 from trainshed.store import Location
-from trainshed.store.records import Versioned, digest_of, read_record, write_record
+from trainshed.store.records import Versioned, read_record, write_record
+
+_DAG_RUN = "dag-run.json"
 
 log = logging.getLogger(__name__)
 
 
 class _Planned(Versioned):
-    format: int = 1
-    digest: str
+    """Which DAG run opened an attempt. Format 1 does not say."""
+
+    format: int = 2
+    dag_run: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,9 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
     if earlier and form.resume:
         # Today's date would name other files than those that the run began with.
         changes = {f"data.{key}": getattr(earlier.recipe.data, key) for key in (*SPLITS, "vocab")}
-        changes["train.steps"] = max(earlier.recipe.train.steps, recipe.train.steps)
+        if form.steps is None:
+            key = "epochs" if earlier.recipe.train.epochs else "steps"
+            changes[f"train.{key}"] = max(getattr(each.train, key) or 0 for each in (earlier.recipe, recipe))
     if recipe.schedule.warm_start and pipeline.run_id is None:
         if earlier:
             changes["train.init_from"] = earlier.recipe.train.init_from
@@ -85,6 +91,23 @@ def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Locati
     return target.with_profile(region=connect(EmrAccess.of(target.profile)).region)
 
 
+def _is_planned(earlier: Run, dag_run_id: str, form: Form, recipe: Recipe, target: Target) -> bool:
+    """Returns whether this DAG run opened the newest attempt, with these settings."""
+    planned = read_record(earlier.attempt_folder / _DAG_RUN, _Planned)
+    if planned is None:
+        return False
+    # A run's id derives from the DAG run that began it.
+    began_it = planned.dag_run is None and form.resume is None and earlier.attempt.number == 1
+    # Where the batch is given for each worker, the frozen recipe holds their total.
+    derived = {"train": {"batch_size"}} if recipe.train.worker_batch_size else None
+    same = earlier.recipe.model_dump(exclude=derived) == recipe.model_dump(exclude=derived)
+    return (
+        (began_it or planned.dag_run == dag_run_id)
+        and same
+        and (earlier.target, earlier.workers) == (target, form.workers)
+    )
+
+
 def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_run_id: str) -> RunHandle:
     # Imported late, as are all that bring in boto3 or pyarrow: Airflow parses this module every few seconds.
     from trainshed.emr.planning import freeze_requests
@@ -99,8 +122,7 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
         target = _checked_on_emr(recipe, target, form.workers, run_folder(pipeline.store, run_id))
 
     # Clearing one stage also clears `plan`, its setup. A new attempt would know nothing of the stages before it.
-    planned = _Planned(digest=digest_of([dag_run_id, form.workers, recipe.model_dump_json(), target.model_dump_json()]))
-    if earlier and read_record(earlier.attempt_folder / "dag-run.json", _Planned) == planned:
+    if earlier and _is_planned(earlier, dag_run_id, form, recipe, target):
         run = earlier
     else:
         if target.kind == "emr":
@@ -109,7 +131,7 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
         run = plan_run(recipe, target, pipeline.store, run_id, form.workers)
         if target.kind == "emr":
             freeze_requests(run)
-        write_record(run.attempt_folder / "dag-run.json", planned)
+        write_record(run.attempt_folder / _DAG_RUN, _Planned(dag_run=dag_run_id))
     log.info("Planned %s on %s", run.folder, target.name)
     access = EmrAccess.of(target.emr) if target.emr else None
     return RunHandle(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)

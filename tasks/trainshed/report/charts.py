@@ -8,9 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from trainshed.runs.metrics_log import scores_in
+from trainshed.runs.stage_results import Charts
 from trainshed.runs.timing import ACTIVITIES, LaunchTime
 
-WIDTH, HEIGHT = 400.0, 160.0
+WIDTH, HEIGHT, PLOT_HEIGHT = 400.0, 160.0, 280.0
 _MOST_POINTS = 400
 _LARGEST_MATRIX = 20
 _LISTED_MISTAKES = 15
@@ -73,6 +74,38 @@ def curves(lines: Sequence[dict[str, Any]]) -> list[Curve]:
             if value is not None and math.isfinite(value):
                 series.setdefault(name, {}).setdefault(line["split"], []).append((line["step"], value))
     return [_curve(name, by_split) for name, by_split in series.items()]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A chart of the test data with the same range on both axes, in SVG coordinates."""
+
+    title: str
+    points: list[tuple[float, float]]
+    joined: bool
+    diagonal: bool
+    ticks: list[tuple[float, float, str]]
+    """A value's place on each axis, and its label."""
+
+
+def _plot(title: str, points: Sequence[tuple[float, float]], joined: bool, diagonal: bool) -> Plot:
+    values = [0.0, 1.0] if joined else [value for point in points for value in point]
+    low, span = min(values), max(values) - min(values) or max(abs(values[0]), 1.0)
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        return round(WIDTH * (x - low) / span, 1), round(PLOT_HEIGHT * (1 - (y - low) / span), 1)
+
+    ticks = [(*place(mark, mark), f"{mark:.4g}") for mark in _ticks(low, low + span)]
+    return Plot(title, [place(*point) for point in points], joined, diagonal, ticks)
+
+
+def plots(charts: Charts) -> list[Plot]:
+    kinds = [
+        ("ROC: true positive rate by false positive rate", charts.roc, True, True),
+        ("Precision by recall", charts.precision_recall, True, False),
+        ("Predicted by true value", charts.true_and_predicted, False, True),
+    ]
+    return [_plot(title, points, joined, diagonal) for title, points, joined, diagonal in kinds if points]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
+from trainshed.config.metric_names import Mode
 from trainshed.config.recipe import Gate
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.runs.scores import is_better, score_of
@@ -65,11 +66,11 @@ def publishing_lease(store: Location, recipe_name: str) -> Iterator[None]:
         yield
 
 
-def gate_failure(gate: Gate, candidate: Latest, current: Latest | None) -> str | None:
+def gate_failure(gate: Gate, mode: Mode, candidate: Latest, current: Latest | None) -> str | None:
     """Returns why the gate declines the model, or None if it passes."""
     score = score_of(candidate.scores[gate.split], gate.metric, "gate.metric")
     found = f"Its {gate.split} {gate.metric} of {score:.6g}"
-    if gate.threshold is not None and is_better(gate.metric, gate.threshold, score):
+    if gate.threshold is not None and is_better(mode, gate.threshold, score):
         return f"{found} misses the threshold of {gate.threshold:g}."
     # Collect may run twice, and must not decline a model for failing to beat itself.
     itself = current and (current.run_id, current.weights_sha256) == (candidate.run_id, candidate.weights_sha256)
@@ -78,6 +79,6 @@ def gate_failure(gate: Gate, candidate: Latest, current: Latest | None) -> str |
     known: Mapping[str, float] = current.scores.get(gate.split, {})
     if gate.metric not in known:
         return f"{found} cannot be compared: run {current.run_id} has no such score. Turn beat_latest off for one run."
-    if not is_better(gate.metric, score, known[gate.metric]):
+    if not is_better(mode, score, known[gate.metric]):
         return f"{found} does not beat the {known[gate.metric]:.6g} of run {current.run_id}."
     return None

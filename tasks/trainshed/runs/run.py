@@ -115,9 +115,13 @@ class Run:
         return self.folder.name
 
     @property
+    def owner_folder(self) -> Location:
+        """The folder of the run that a trial or a prediction belongs to, or else its own."""
+        return self.folder.parent.parent if self.folder.parent.name in (TRIALS, PREDICTIONS) else self.folder
+
+    @property
     def store(self) -> Location:
-        owner = self.folder.parent.parent if self.folder.parent.name in (TRIALS, PREDICTIONS) else self.folder
-        return owner.parent.parent
+        return self.owner_folder.parent.parent
 
     @property
     def scratch(self) -> Location:
@@ -153,6 +157,11 @@ class Run:
     @property
     def attempt_folder(self) -> Location:
         return self.folder / "attempts" / f"{self.attempt.number:04d}"
+
+    @property
+    def test_totals(self) -> Location:
+        """Where evaluating workers leave their totals for the first one."""
+        return self.attempt_folder / "test-totals"
 
     def outcome(self, stage: str) -> Outcome | None:
         return read_record(self.attempt_folder / f"{stage}.json", Outcome)

@@ -4,15 +4,14 @@ Workers report sums with a count, so that any split over workers gives the same 
 """
 
 import math
-import re
 from collections.abc import Mapping
 
+from trainshed.config.metric_names import Mode
 from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 
 COUNT = "samples"
 _FORMATS = {"accuracy": ".2%", "perplexity": ".2f"}
-_LOWER_IS_BETTER = re.compile(r"loss|perplexity|error|entropy|hinge|divergence|huber|cosh|poisson|^m(se|ae|ape)$")
 
 
 def means_of(sums: Mapping[str, float], is_text: bool) -> dict[str, float]:
@@ -23,8 +22,8 @@ def means_of(sums: Mapping[str, float], is_text: bool) -> dict[str, float]:
     return {COUNT: round(sums[COUNT]), **means}
 
 
-def is_better(metric: str, score: float, other: float) -> bool:
-    return score < other if _LOWER_IS_BETTER.search(metric) else score > other
+def is_better(mode: Mode, score: float, other: float) -> bool:
+    return score < other if mode == "min" else score > other
 
 
 def score_of(scores: Mapping[str, float], metric: str, key: str) -> float:

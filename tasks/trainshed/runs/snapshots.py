@@ -23,14 +23,15 @@ class EarlyStoppingState(Record):
     """The validation history that early stopping and `lr_schedule.on_rise` need."""
 
     best_step: int | None = None
-    best_loss: float | None = None
+    best_cost: float | None = Field(default=None, alias="best_loss")
+    """The best value of `train.monitor`, negated if higher is better."""
     validations_since_best: int = 0
     last_loss: float | None = None
     rate_factor: float = 1.0
 
-    def after(self, step: int, loss: float) -> "EarlyStoppingState":
-        if self.best_loss is None or loss < self.best_loss:
-            return self.model_copy(update={"best_step": step, "best_loss": loss, "validations_since_best": 0})
+    def after(self, step: int, cost: float) -> "EarlyStoppingState":
+        if self.best_cost is None or cost < self.best_cost:
+            return self.model_copy(update={"best_step": step, "best_cost": cost, "validations_since_best": 0})
         return self.model_copy(update={"validations_since_best": self.validations_since_best + 1})
 
     def lowered_on_rise(self, loss: float, factor: float) -> "EarlyStoppingState":

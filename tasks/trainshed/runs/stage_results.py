@@ -52,6 +52,15 @@ class ExportedModel(Record):
     """Whether a model with a single score ends in a sigmoid."""
 
 
+class Charts(Record):
+    """Points from the test data, for the report."""
+
+    roc: list[tuple[float, float]] = Field(default_factory=list)
+    precision_recall: list[tuple[float, float]] = Field(default_factory=list)
+    """Each recall, with its precision."""
+    true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
+
+
 class EvaluateResult(StageResult, ExportedModel):
     """The test scores and the exported model."""
 
@@ -60,6 +69,7 @@ class EvaluateResult(StageResult, ExportedModel):
     test: Scores | None = None
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
     """The commonest pairs of a label and a prediction, each with its count."""
+    charts: Charts = Charts()
 
 
 class PredictResult(StageResult):

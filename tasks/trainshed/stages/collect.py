@@ -92,7 +92,9 @@ def _publish_if_good(run: Run, scheduled: bool) -> str | None:
     with publishing_lease(run.store, name):
         # Read even without a gate: a file there that is no pointer of ours must not be replaced.
         current = read_latest(run.store, name)
-        if gate and (reason := gate_failure(gate, candidate, current)):
+        if gate and (
+            reason := gate_failure(gate, run.trained_by().recipe.train.mode_of(gate.metric), candidate, current)
+        ):
             return reason
         _publish(run, manifest)
         move_latest(run.store, name, candidate)

@@ -5,7 +5,6 @@ from collections import Counter
 from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import TrainshedError
 from trainshed.runs.result import FEATURES_MANIFEST, PART_NAMES, FeaturesManifest
-from trainshed.runs.scores import means_of
 from trainshed.runs.stage_results import EvaluateResult, PrepareResult, TrainResult
 from trainshed.stages.context import StageContext
 from trainshed.store import Location
@@ -20,18 +19,16 @@ def evaluate(context: StageContext) -> EvaluateResult:
     features = run.folder / "features"
     (features / FEATURES_MANIFEST).delete()
     features.delete_matching(PART_NAMES)
+    run.test_totals.delete()
     results = context.run_workers("evaluate", step, lambda: step, run.trained_by())
+    run.test_totals.delete()
     manifest = Prepared.open(Location(run.result_of(PrepareResult).prepared)).manifest
-    test = None
+    test = results[0].test
     if split := manifest.splits.get("test"):
-        sums: Counter[str] = Counter()
-        for result in results:
-            sums.update(result.sums)
-        test = means_of(sums, manifest.is_text)
         starts = split.rows if run.recipe.data.text.start else 0
         expected = split.tokens - starts if manifest.is_text else split.rows
-        if test["samples"] != expected:
-            raise TrainshedError(f"The workers scored {test['samples']} of the {expected} test samples.")
+        if (scored := test["samples"] if test else 0) != expected:
+            raise TrainshedError(f"The workers scored {scored} of the {expected} test samples.")
     if run.recipe.features:
         context.lease.check()
         files = [file for result in results for file in result.files]
@@ -40,5 +37,7 @@ def evaluate(context: StageContext) -> EvaluateResult:
     for result in results:
         confusion.update({(label, chosen): count for label, chosen, count in result.confusion})
     commonest = [(*pair, count) for pair, count in confusion.most_common(_MOST_CONFUSIONS)]
+    pairs = [pair for result in results for pair in result.true_and_predicted]
+    charts = results[0].charts.model_copy(update={"true_and_predicted": pairs})
     assert results[0].model is not None
-    return EvaluateResult(test=test, confusion=commonest, **dict(results[0].model))
+    return EvaluateResult(test=test, confusion=commonest, charts=charts, **dict(results[0].model))

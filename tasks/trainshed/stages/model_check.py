@@ -52,7 +52,11 @@ def _try(recipe: Recipe, scratch: str, use_network: bool) -> ModelVerdict:
         if (original.scheme and not use_network) or not original.is_file():
             return ModelVerdict(outcome="skipped", message=f"it needs {original}")
         original.copy_to(store / copy)
-    small = recipe_from(recipe.model_dump(mode="json"), {"train.batch_size": _ROWS}, recipe.name)
+    # The first records need not show the class that a metric names.
+    metrics = [metric.model_dump() for metric in recipe.train.metrics if "positive" not in metric.args]
+    small = recipe_from(
+        recipe.model_dump(mode="json"), {"train.batch_size": _ROWS, "train.metrics": metrics}, recipe.name
+    )
     attempt = Attempt(
         number=1,
         created="",

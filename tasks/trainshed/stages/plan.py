@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from trainshed.config.code_refs import check_code, pack_code
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.recipe import Recipe
-from trainshed.config.settings import suggestion
 from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.errors import InputError
@@ -16,6 +15,7 @@ from trainshed.runs.promotion import read_latest
 from trainshed.runs.result import REPORT, RESULT
 from trainshed.runs.run import Attempt, Run, run_folder
 from trainshed.runs.snapshots import Snapshots
+from trainshed.stages.metric_check import check_metrics
 from trainshed.stages.resume_check import check_resume
 from trainshed.store import Location
 from trainshed.store.lease import hold_lease
@@ -35,23 +35,9 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
         raise InputError(f"sweep.workers is {recipe.sweep.workers}, and the run has {workers}. Raise --workers.")
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
         _check_training(trained, target, recipe.sweep.workers if recipe.sweep else workers)
-        for key, judge in (("sweep", recipe.sweep), ("gate", gate)):
-            if judge:
-                _check_metric(f"{key}.metric", judge.metric, trained)
-    if recipe.sweep and not (data.validates and all(trial.train.steps for _, trial in trial_recipes(recipe))):
+    check_metrics(recipe)
+    if recipe.sweep and not (data.validates and all(trial.train.steps != 0 for _, trial in trial_recipes(recipe))):
         raise InputError("A sweep ranks trials by their validation score. Set data.validation or data.holdout.")
-
-
-def _check_metric(key: str, metric: str, recipe: Recipe) -> None:
-    known = {
-        "loss",
-        "accuracy",
-        "perplexity",
-        "mae",
-        *(named.name.rpartition(":")[2] for named in recipe.train.metrics),
-    }
-    if metric not in known and recipe.model.builder != "caffe":
-        raise InputError(f"{key}: the run will have no score '{metric}'. {suggestion(metric, known)}")
 
 
 def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
@@ -61,14 +47,15 @@ def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
             f"train.batch_size is {train.batch_size}, smaller than the {workers} workers that share each batch. "
             "Raise the batch size, or use fewer workers."
         )
-    for key, value in (("train.patience", train.patience), ("train.lr_schedule.on_rise", train.lr_schedule.on_rise)):
+    validated = {"train.patience": train.patience, "train.lr_schedule.on_rise": train.lr_schedule.on_rise}
+    for key, value in (validated | {"train.monitor": train.monitor != "loss"}).items():
         if value and not recipe.data.validates:
             raise InputError(f"{key} needs a validation score. Set data.validation or data.holdout.")
     if recipe.features and not recipe.data.test:
         raise InputError("Features are extracted from the test data. Set data.test.")
     check_code(recipe, fresh_nodes=target.kind == "emr")
     every = recipe.snapshots.every_steps
-    if every and every > train.steps:
+    if every and train.steps is not None and every > train.steps:
         log.warning(
             "snapshots.every_steps (%d) exceeds train.steps (%d). A final snapshot is taken.", every, train.steps
         )

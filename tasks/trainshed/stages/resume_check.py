@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 
 from trainshed.config.settings import flatten
+from trainshed.data.loader.epochs import last_step
 from trainshed.errors import InputError
 from trainshed.runs.run import Attempt, Run
 from trainshed.runs.snapshots import Snapshots
@@ -13,7 +14,8 @@ from trainshed.runs.snapshots import Snapshots
 _FREE_KEYS = (
     *("name", "description", "schedule", "requirements", "snapshots", "recovery", "model.folder", "model.files"),
     *("features", "train.worker_batch_size", "train.scoring_batch_size", "train.validation_batches"),
-    *("train.steps", "train.log_every", "train.validate_every", "train.patience", "train.init_from"),
+    *("train.steps", "train.epochs", "train.log_every", "train.validate_every", "train.patience"),
+    "train.init_from",
     *("gate", "mlflow", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
     *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
 )
@@ -33,11 +35,13 @@ def check_resume(earlier: Run, attempt: Attempt) -> None:
             f"The run '{earlier.id}' cannot be resumed, because it was trained with other settings or data:{listed}\n"
             "Undo the change, or use a new run id (train.init_from starts one from this run's model)."
         )
-    wanted = attempt.recipe.train.steps
+    wanted, key = last_step(earlier, attempt.recipe), "train.epochs" if attempt.recipe.train.epochs else "train.steps"
+    if wanted is None:
+        return
     if beyond := next((step for step in reversed(steps) if step > wanted and snapshots.verified(step)), None):
         raise InputError(
-            f"The run '{earlier.id}' stands at step {beyond}, beyond train.steps ({wanted}). "
-            "Raise train.steps, or use a new run id."
+            f"The run '{earlier.id}' stands at step {beyond}, beyond {key} ({wanted} steps). "
+            f"Raise {key}, or use a new run id."
         )
 
 

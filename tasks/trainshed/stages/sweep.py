@@ -11,7 +11,9 @@ from functools import reduce
 from statistics import median
 from typing import Any
 
+from trainshed.config.metric_names import Mode
 from trainshed.config.sweep import Sweep
+from trainshed.data.loader.epochs import last_step
 from trainshed.errors import Interrupted, StoreError, TrainshedError, error_for
 from trainshed.runs.metrics_log import read_metrics, scores_in
 from trainshed.runs.result import TRIAL_TABLE, Trial, Trials
@@ -32,7 +34,7 @@ Curve = Mapping[int, float]
 log = logging.getLogger(__name__)
 
 
-def is_weak(curve: Curve, rivals: Sequence[Curve], settings: Sweep) -> bool:
+def is_weak(curve: Curve, rivals: Sequence[Curve], settings: Sweep, mode: Mode) -> bool:
     """Returns whether the median stopping rule stops a trial.
 
     It does if the trial's best score so far is worse than the median of the others' best by the same step.
@@ -43,10 +45,10 @@ def is_weak(curve: Curve, rivals: Sequence[Curve], settings: Sweep) -> bool:
 
     def best(scores: Curve) -> float:
         so_far = (score for at, score in scores.items() if at <= step)
-        return reduce(lambda first, second: second if is_better(settings.metric, second, first) else first, so_far)
+        return reduce(lambda first, second: second if is_better(mode, second, first) else first, so_far)
 
     others = [best(rival) for rival in rivals if rival and min(rival) <= step <= max(rival)]
-    return len(others) >= _FEWEST_RIVALS and is_better(settings.metric, median(others), best(curve))
+    return len(others) >= _FEWEST_RIVALS and is_better(mode, median(others), best(curve))
 
 
 def sweep(context: StageContext) -> TrainResult:
@@ -67,7 +69,7 @@ def sweep(context: StageContext) -> TrainResult:
     if context.stop.is_set():
         raise Interrupted(f"The sweep was stopped, and its trials saved. Go on with --run-id {run.id}")
     rows = [_row(n, *row) for n, row in enumerate(zip(keys, trials, outcomes, strict=True), start=1)]
-    best = _best(rows, settings.metric)
+    best = _best(rows, settings.metric, trials[0].run.recipe.train.mode_of(settings.metric))
     rows = [row.model_copy(update={"status": "best"}) if row is best else row for row in rows]
     write_record(run.attempt_folder / TRIAL_TABLE, Trials(trials=rows))
     if best is None:
@@ -104,9 +106,10 @@ def _stop_some(context: StageContext, settings: Sweep, trials: Sequence[StageCon
         with suppress(StoreError):
             curves = [_curve(trial.run, settings.metric) for trial in trials]
             for index, trial in enumerate(trials):
-                unfinished = running[index] and max(curves[index], default=0) < trial.run.recipe.train.steps
+                unfinished = running[index] and max(curves[index], default=0) < (last_step(trial.run) or 0)
+                mode = trial.run.recipe.train.mode_of(settings.metric)
                 rivals = curves[:index] + curves[index + 1 :]
-                if unfinished and not trial.stop.is_set() and is_weak(curves[index], rivals, settings):
+                if unfinished and not trial.stop.is_set() and is_weak(curves[index], rivals, settings, mode):
                     log.info("Stopping trial %d, which lags behind the others.", index + 1)
                     trial.stop.set()
 
@@ -131,12 +134,12 @@ def _row(number: int, keys: dict[str, Any], trial: StageContext, outcome: Outcom
     )
 
 
-def _best(rows: Sequence[Trial], metric: str) -> Trial | None:
+def _best(rows: Sequence[Trial], metric: str, mode: Mode) -> Trial | None:
     def score(row: Trial) -> float:
         return score_of(row.validation or {}, metric, "sweep.metric")
 
     best = None
     for row in rows:
-        if row.status == "finished" and (best is None or is_better(metric, score(row), score(best))):
+        if row.status == "finished" and (best is None or is_better(mode, score(row), score(best))):
             best = row
     return best

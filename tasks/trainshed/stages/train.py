@@ -4,23 +4,27 @@ import logging
 from contextlib import suppress
 
 from trainshed.config.recipe import Train
+from trainshed.data.loader.epochs import in_steps
+from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import Interrupted, LeaseError, StoreError, TrainshedError
 from trainshed.runs.metrics_log import read_metrics, scores_in
 from trainshed.runs.scores import COUNT
 from trainshed.runs.snapshots import Snapshot, Snapshots
-from trainshed.runs.stage_results import TrainResult
+from trainshed.runs.stage_results import PrepareResult, TrainResult
 from trainshed.stages.context import StageContext
+from trainshed.store import Location
 
 log = logging.getLogger(__name__)
 
 
 def _finished(snapshot: Snapshot, settings: Train) -> bool:
-    return snapshot.step >= settings.steps or snapshot.early_stopping.exhausts(settings.patience)
+    return snapshot.step >= settings.last_step or snapshot.early_stopping.exhausts(settings.patience)
 
 
 def train(context: StageContext) -> TrainResult:
     run, snapshots = context.run, Snapshots(context.run.folder)
-    settings = run.recipe.train
+    manifest = Prepared.open(Location(run.result_of(PrepareResult).prepared)).manifest
+    settings = in_steps(run.recipe, manifest).train
 
     def newest_step() -> int | None:
         newest = snapshots.newest_verified()
@@ -30,7 +34,9 @@ def train(context: StageContext) -> TrainResult:
     if final is not None and _finished(final, settings):
         log.info("Training already stands at step %d.", final.step)
     else:
-        log.info("Training from step %d to %d on %d workers", final.step if final else 0, settings.steps, run.workers)
+        log.info(
+            "Training from step %d to %d on %d workers", final.step if final else 0, settings.last_step, run.workers
+        )
         try:
             context.run_workers("train", final.step if final else None, newest_step)
         finally:
@@ -50,6 +56,6 @@ def train(context: StageContext) -> TrainResult:
         model_step=model_step,
         validation={COUNT: scored[-1][COUNT]} | scores_in(scored[-1]) if scored else None,
         sync_every=final.sync_every,
-        stopped_early=final.step < settings.steps,
+        stopped_early=final.step < settings.last_step,
         samples_per_second=final.samples_per_second,
     )

@@ -1,7 +1,7 @@
 """Builds the model that a recipe names, and puts the loop's parts around it."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from trainshed.config.recipe import Recipe
+from trainshed.data.loader.epochs import in_steps
 from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError
 from trainshed.launch.protocol import Job
@@ -17,6 +18,7 @@ from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.cpu import speed_up_lstms
 from trainshed.training.interfaces import Parts
+from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.tasks.activations import layer_outputs
 from trainshed.training.tasks.optimizer import KerasUpdate
 from trainshed.training.tasks.preprocessing import ImageFeed, TableFeed, unchanged
@@ -32,7 +34,7 @@ class BuiltModel:
     """A Keras model with its run, its prepared data and the parts that train it."""
 
     run: Run
-    """The run that trains, or has trained, the model."""
+    """The run that trains, or has trained, the model. Its recipe counts in steps."""
     prepared: Prepared
     model: keras.Model
     parts: Parts
@@ -40,6 +42,7 @@ class BuiltModel:
 
 def build_model(job: Job) -> BuiltModel:
     run, prepared = Run.open(job.trained_uri or job.run_uri), Prepared.open(Location(job.prepared_uri))
+    run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
     unpack_code(run, Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
     return BuiltModel(run, prepared, *_model_and_parts(run.recipe, prepared, files))
@@ -70,6 +73,7 @@ def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str]) 
         start=partial(start_from, model, recipe.train.init_from),
         features=partial(layer_outputs, model, feed or unchanged, spec.input_name),
         set_rate_factor=update.rate_factor.assign,
+        accumulators=accumulators_for(recipe.train.metrics, spec),
     )
     return model, model.training_parts(recipe, spec, parts) if hasattr(model, "training_parts") else parts
 

@@ -1,7 +1,9 @@
-"""Scores a worker's share of a split."""
+"""Computes the loss and metrics of a validation or test split."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,32 +13,67 @@ from trainshed.data.loader.batches import Batches
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Phase
-from trainshed.runs.scores import COUNT
-from trainshed.training.interfaces import Batch, Parts, Tensor, signature_of
+from trainshed.runs.scores import COUNT, means_of
+from trainshed.runs.stage_results import Charts
+from trainshed.training.interfaces import Accumulator, Array, Batch, Outputs, Parts, Tensor, signature_of
+from trainshed.training.metrics.classification import Ranking
 
 
 class Evaluator:
-    """Computes the loss and metrics for validation and testing."""
+    """Each worker calls `totals` on its share. Those add up, and `scores` takes their sum.
 
-    def __init__(self, parts: Parts, batches: Batches, reporter: Reporter) -> None:
-        self._parts, self._batches, self._reporter = parts, batches, reporter
+    With `plot_every`, it also gathers what the report draws, and of a regression keeps one sample in that many.
+    """
+
+    def __init__(self, parts: Parts, batches: Batches, reporter: Reporter, plot_every: int | None = None) -> None:
+        self._parts, self._batches, self._reporter, self._plot_every = parts, batches, reporter, plot_every
+        self._accumulators = [each for each in parts.accumulators if each.names or plot_every]
         self._traced: Any = None
+        self._names: list[str] = []
+        self._sizes: list[int] = []
         self.confusion: Counter[tuple[int, int]] = Counter()
-        """How often each label got each prediction in the last call of `sums`."""
+        """How often each label got each prediction in the last call of `totals`."""
+        self.true_and_predicted: list[tuple[float, float]] = []
 
-    def _score(self, batch: Batch, state: list[Tensor]) -> tuple[dict[str, Tensor], Tensor, list[Tensor], Tensor]:
+    def _score(self, batch: Batch, state: list[Tensor]) -> tuple[Any, ...]:
         scores = self._parts.objective(self._parts.feed(batch, False), state, False)
-        return scores.means, scores.count, scores.state, scores.predictions
+        return scores.means, scores.count, scores.state, scores.predictions, scores.outputs
 
-    def sums(self, rank: int, workers: int, most: int | None = None) -> dict[str, float]:
-        """Returns the sample count and each metric's sum over this worker's share, or `most` batches of it."""
+    def totals(self, rank: int, workers: int, most: int | None = None) -> list[Array]:
+        """Scores this worker's share of the split, or of `most` batches of it."""
         with self._reporter.during(Phase.SCORING):
-            self.confusion = Counter()
-            sums = self._sums(self._batches.scoring(rank, workers, most), self.confusion)
-            # A worker whose share is empty still needs the scores' names, to add its zeros to the others' sums.
-            return sums or dict.fromkeys(self._sums(self._batches.scoring(0, 1, 1), Counter()), 0.0)
+            sums = self._sums(self._batches.scoring(rank, workers, most))
+            if not sums:
+                # A worker whose share is empty still needs the scores' names and shapes, to add its zeros.
+                sums = dict.fromkeys(self._sums(self._batches.scoring(0, 1, 1)), 0.0)
+                self._reset()
+        states = [accumulator.totals() for accumulator in self._accumulators]
+        self._names, self._sizes = list(sums), [len(state) for state in states]
+        return [np.array(list(sums.values())), *(array for state in states for array in state)]
 
-    def _sums(self, batches: Iterable[Columns], confusion: Counter[tuple[int, int]]) -> dict[str, float]:
+    def scores(self, totals: Sequence[Array], is_text: bool) -> dict[str, float]:
+        """Returns the number of samples and each score. After a loss that is not finite, only the means."""
+        scores = means_of(dict(zip(self._names, totals[0].tolist(), strict=True)), is_text)
+        if math.isfinite(scores["loss"]):
+            for accumulator, state in self._states(totals):
+                scores |= accumulator.results(state)
+        return scores
+
+    def charts(self, totals: Sequence[Array]) -> Charts:
+        rankings = (each.charts(state) for each, state in self._states(totals) if isinstance(each, Ranking))
+        return next(rankings, Charts())
+
+    def _states(self, totals: Sequence[Array]) -> list[tuple[Accumulator, list[Array]]]:
+        arrays = iter(totals[1:])
+        return [(each, list(islice(arrays, size))) for each, size in zip(self._accumulators, self._sizes, strict=True)]
+
+    def _reset(self) -> None:
+        self.confusion, self.true_and_predicted = Counter(), []
+        for accumulator in self._accumulators:
+            accumulator.reset()
+
+    def _sums(self, batches: Iterable[Columns]) -> dict[str, float]:
+        self._reset()
         sums: Counter[str] = Counter()
         state = None
         shapes = self._parts.objective.state_shapes
@@ -47,9 +84,18 @@ class Evaluator:
             # Only text carries state here: its rows go on from batch to batch, and records do not.
             if state is None or "tokens" not in batch:
                 state = [np.zeros((len(batch["label"]), *shape), np.float32) for shape in shapes]
-            means, count, state, predictions = self._traced(batch, state)
+            means, count, state, predictions, outputs = self._traced(batch, state)
             if predictions is not None:
-                confusion.update(zip(batch["label"].tolist(), predictions.numpy().tolist(), strict=True))
+                self.confusion.update(zip(batch["label"].tolist(), predictions.numpy().tolist(), strict=True))
+            if outputs is not None:
+                self._accumulate(batch["label"], outputs, seen=round(sums[COUNT]))
             sums.update({COUNT: float(count)} | {name: float(mean) * float(count) for name, mean in means.items()})
             self._reporter.note_progress()
         return dict(sums)
+
+    def _accumulate(self, labels: Array, outputs: Outputs, seen: int) -> None:
+        for accumulator in self._accumulators:
+            accumulator.update(labels, outputs)
+        if self._plot_every and outputs.logits is None:
+            rows = slice(-seen % self._plot_every, None, self._plot_every)
+            self.true_and_predicted += zip(labels[rows].tolist(), outputs.raw.numpy()[rows, 0].tolist(), strict=True)

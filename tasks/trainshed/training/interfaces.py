@@ -7,15 +7,25 @@ The feed, the objective and the update rule are traced into the step's graph, wi
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from trainshed.store import Location
 
 Tensor = Any
 Variable = Any
+Array = NDArray[Any]
 Batch = Mapping[str, Tensor]
+
+
+class Outputs(NamedTuple):
+    """What a model gave for a batch of records, as float32."""
+
+    raw: Tensor
+    logits: Tensor | None
+    """At least two for each record, whatever the model ends in. None for regression."""
 
 
 @dataclass
@@ -30,6 +40,8 @@ class Scores:
     """The state that each row carries into its next batch."""
     predictions: Tensor | None = None
     """The class chosen for each record, for the confusion matrix."""
+    outputs: Outputs | None = None
+    """For the accumulators."""
 
 
 class Feed(Protocol):
@@ -84,6 +96,42 @@ class Objective(Protocol):
         Returns:
             The mean loss and metrics, the number of samples in them, and the next state.
         """
+
+
+class Accumulator(Protocol):
+    """Computes scores that are no mean over samples, from totals that add up over batches and workers.
+
+    Example:
+        class MeanRatio:
+            names = ["ratio"]
+
+            def reset(self):
+                self.sums = np.zeros(2)
+
+            def update(self, labels, outputs):
+                self.sums += np.sum(outputs.raw), labels.sum()
+
+            def totals(self):
+                return [self.sums]
+
+            def results(self, totals):
+                return {"ratio": totals[0][0] / totals[0][1]}
+    """
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The scores that it gives."""
+
+    def reset(self) -> None: ...
+
+    def update(self, labels: Array, outputs: Outputs) -> None:
+        """Adds a batch of this worker's share."""
+
+    def totals(self) -> list[Array]:
+        """Returns float64 arrays of the same shapes on every worker."""
+
+    def results(self, totals: Sequence[Array]) -> dict[str, float]:
+        """Returns the scores, given the sum of all workers' totals."""
 
 
 class UpdateRule(Protocol):
@@ -143,6 +191,7 @@ class Parts:
         set_rate_factor: Sets the factor on the learning rate of later steps, for `train.lr_schedule.on_rise`.
         export: Writes the model to a folder in formats of its own. It gets the step of each regular or final
             snapshot, or None when the model is published.
+        accumulators: Compute further scores of validation and test data from the objective's `outputs`.
 
     Example:
         class Regressor(keras.Sequential):
@@ -158,6 +207,7 @@ class Parts:
     features: Callable[[Sequence[str]], Callable[[Batch], Mapping[str, Tensor]]]
     set_rate_factor: Callable[[float], object] | None = None
     export: Callable[[Location, int | None], None] = lambda folder, step: None
+    accumulators: Sequence[Accumulator] = ()
 
 
 def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from trainshed.data.loader.batches import open_batches
 from trainshed.data.loader.sample_order import share
 from trainshed.data.loader.shard_cache import Columns
-from trainshed.errors import TrainshedError
+from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, Timed
-from trainshed.runs.scores import means_of
+from trainshed.runs.scores import score_of
 from trainshed.runs.snapshots import EarlyStoppingState, Progress, Snapshots
 from trainshed.runs.timing import Payload
 from trainshed.store import Location
@@ -209,25 +209,25 @@ class Loop:
         self._timeline_sent = time.monotonic()
 
     def _validate(self) -> bool:
-        """Runs validation, and returns whether its loss is the best so far."""
+        """Runs validation, and returns whether `train.monitor` is the best so far."""
         assert self._evaluator is not None
-        began = time.monotonic()
-        own = self._evaluator.sums(
-            self._collectives.rank, self._collectives.size, self._recipe.train.validation_batches
-        )
+        began, train = time.monotonic(), self._recipe.train
+        own = self._evaluator.totals(self._collectives.rank, self._collectives.size, train.validation_batches)
         with self._reporter.during(Phase.WAITING):
-            (totals,) = self._collectives.all_reduce_now([np.array(list(own.values()))])
-        means = means_of(dict(zip(own, totals.tolist(), strict=True)), self._built.prepared.manifest.is_text)
+            totals = self._collectives.all_reduce_now(own)
+        means = self._evaluator.scores(totals, self._built.prepared.manifest.is_text)
         if not math.isfinite(means["loss"]):
             raise diverged(self.step, "the validation loss")
-        self._early_stopping = self._early_stopping.after(self.step, means["loss"])
+        sign = 1 if train.mode_of(train.monitor) == "min" else -1
+        cost = sign * score_of(means, train.monitor, "train.monitor")
+        if not math.isfinite(cost):
+            raise InputError(f"train.monitor: '{train.monitor}' is not finite at step {self.step}. Name another score.")
+        self._early_stopping = self._early_stopping.after(self.step, cost)
         if self._chief:
             self._chief.metrics.validated(self.step, means, time.monotonic() - began)
         if (factor := self._recipe.train.lr_schedule.on_rise) and self._planner.is_regular_validation(self.step):
-            before, self._early_stopping = (
-                self._early_stopping,
-                self._early_stopping.lowered_on_rise(means["loss"], factor),
-            )
+            before = self._early_stopping
+            self._early_stopping = before.lowered_on_rise(means["loss"], factor)
             self._set_rate_factor()
             if self._chief and self._early_stopping.rate_factor < before.rate_factor:
                 log.info("The validation loss rose, so the learning rate is multiplied by %g.", factor)

@@ -28,7 +28,9 @@ class StepPlanner:
     @classmethod
     def of(cls, recipe: Recipe, round_every: int | None, validates: bool) -> "StepPlanner":
         train = recipe.train
-        return cls(train.steps, round_every, train.validate_every if validates else None, recipe.snapshots.every_steps)
+        return cls(
+            train.last_step, round_every, train.validate_every if validates else None, recipe.snapshots.every_steps
+        )
 
     def block_steps(self, step_seconds: float, step_bytes: float) -> float:
         """Returns the most steps that a block should take."""

@@ -1,11 +1,9 @@
-"""A worker's part of the evaluate stage. Workers need no collectives here: the driver adds their sums."""
+"""A worker's part of the evaluate stage."""
 
-import math
 from pathlib import Path
 
 from trainshed.data.loader.batches import open_batches
 from trainshed.data.shards.prepared import VOCABULARY
-from trainshed.errors import TrainshedError
 from trainshed.inference.export import gives_probabilities, save_model, weights_sha256
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import saved_language_model
@@ -21,7 +19,7 @@ from trainshed.store.records import StoredFile
 from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.state import load_arrays, restore_model
 from trainshed.training.devices import configure_devices
-from trainshed.training.evaluator import Evaluator
+from trainshed.worker.scoring import score_test_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
 
@@ -34,26 +32,21 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
     restore_trained(built, job)
     reporter.started = True
     lease, workers = Lease(run.folder, job.lease), len(job.peers)
-    sums: dict[str, float] = {}
+    result = WorkerResult()
     features: list[StoredFile] = []
-    confusion: list[tuple[int, int, int]] = []
     if "test" in prepared.manifest.splits:
         batches = open_batches(prepared, "test", recipe, job.rank, workers, scratch)
-        evaluator = Evaluator(built.parts, batches, reporter)
-        sums = evaluator.sums(job.rank, workers)
-        confusion = [(*pair, count) for pair, count in evaluator.confusion.items()]
         if run.recipe.features:
             with reporter.during(Phase.SCORING):
                 share = batches.scoring(job.rank, workers, ids=True)
                 rows = extracted(built.parts, run.recipe.features, share, reporter.note_progress)
                 features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
-    if not all(map(math.isfinite, sums.values())):
-        raise TrainshedError(f"the test loss of step {job.snapshot} is not finite. Lower train.learning_rate.")
+        result = score_test_split(job, run, built, batches, reporter)
     model = None
     if job.rank == 0:
         with reporter.during(Phase.SAVING):
             model = _stage_model(built, run, lease, scratch / "model")
-    return WorkerResult(sums=sums, confusion=confusion, files=features, model=model)
+    return result.model_copy(update={"files": features, "model": model})
 
 
 def restore_trained(built: BuiltModel, job: Job) -> None:

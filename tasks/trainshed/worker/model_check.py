@@ -8,6 +8,8 @@ import sys
 import traceback
 from pathlib import Path
 
+import numpy as np
+
 from trainshed.data.loader.batches import open_batches
 from trainshed.data.synthetic import DataUnavailable, synthetic_data
 from trainshed.errors import InputError, StoreError
@@ -21,6 +23,8 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
     # Loaded late: importing TensorFlow is wasted if the data is unreachable.
     load_keras()
+    import tensorflow as tf
+
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback
     from trainshed.training.devices import configure_devices
@@ -36,12 +40,20 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         load_callback(callback)
     if recipe.features:
         built.parts.features([name for name in recipe.features.layers if name != recipe.features.label])
-    batches = open_batches(prepared, "train", recipe, 0, 1, scratch).training(range(recipe.train.accumulate))
+    split = open_batches(prepared, "train", recipe, 0, 1, scratch)
+    batches = split.training(range(recipe.train.accumulate))
     _ = built.parts.update.variables
     stepper = Stepper(
         collectives, built.model, built.parts, AllReduce(collectives, recipe.sync), recipe, recipe.train.batch_size
     )
     stepper.take(0, batches, ControlFlags())
+    for accumulator in (each for each in built.parts.accumulators if each.names):
+        batch, objective = next(split.scoring(0, 1)), built.parts.objective
+        state = [np.zeros((len(batch["label"]), *shape), np.float32) for shape in objective.state_shapes]
+        if outputs := objective(
+            built.parts.feed(tf.nest.map_structure(tf.constant, batch), False), state, False
+        ).outputs:
+            accumulator.update(batch["label"], outputs)
     # A model that cannot be saved would fail only once all the training has been paid for.
     built.parts.publish().save(scratch / "model.keras")
     return f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"

@@ -49,3 +49,18 @@ def test_in_an_epoch_each_worker_fetches_about_its_own_share_into_a_small_cache(
         np.testing.assert_array_equal(streamed.training(batches)["image"], expected["image"])
         assert sum(file.stat().st_size for file in scratch.rglob("*.arrow")) <= 40_000
     assert len(shards) / 4 <= len(fetched) <= len(shards) / 4 + 3
+
+
+@pytest.mark.parametrize("order", ["shuffled", "source"])
+def test_a_few_batches_sample_a_sorted_split_evenly_unless_its_order_is_to_be_kept(spark, tmp_path, order):
+    images, labels = pictures(200)
+    source = make_lmdb(tmp_path / "sorted", images, np.sort(labels))
+    settings = {"data.train": source, "data.validation": source, "data.order": order, "train.batch_size": 10}
+    batches = open_batches(prepare(spark, tmp_path, settings), "validation", recipe_of(settings), 0, 1, tmp_path)
+
+    def sampled(workers, column):
+        shares = (batches.scoring(rank, workers, most=2, ids=True) for rank in range(workers))
+        return [value for share in shares for batch in share for value in batch[column].tolist()]
+
+    assert np.bincount(sampled(1, "label")).tolist() == ([5] * 4 if order == "shuffled" else [20])
+    assert sampled(1, "SampleID") == sampled(3, "SampleID") == sorted(set(sampled(1, "SampleID")))

@@ -68,7 +68,7 @@ def test_kerass_cross_entropies_read_logits_as_logits(spark, local_project, tmp_
     ("settings", "message"),
     [
         ({"train.loss": "hubber"}, "Did you mean 'huber'"),
-        ({"train.metrics": "AUC"}, "not one of Keras's functions that score each sample"),
+        ({"train.loss": "AUC"}, "not one of Keras's functions that score each sample"),
         ({"train.loss": "listeners:one_number"}, "one value for each label"),
         ({"train.loss": {"name": "huber", "args": {"delt": 1}}}, "delt"),
         ({"train.sampled_softmax": 5}, "needs a functional language model"),

@@ -50,7 +50,7 @@ class Batches(Protocol):
         Args:
             rank: This worker's number, from 0.
             workers: How many workers share the pass.
-            most: How many batches to read from the start of the split, or None for all.
+            most: How many batches to sample from the split, or None for all.
             ids: Whether to add the `SampleID` column. Text has none.
 
         Returns:
@@ -94,10 +94,20 @@ class _Records:
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
         """Gives each worker whole batches, so a batch holds the same records however many workers there are."""
         total = sum(self.order.shard_rows)
-        starts = range(0, total, self.scoring_size)[:most]
+        count = min(total, most * self.scoring_size) if most else total
+        starts = range(0, count, self.scoring_size)
         for batch in share(len(starts), rank, workers):
-            records = np.arange(starts[batch], min(starts[batch] + self.scoring_size, total))
+            records = np.arange(starts[batch], min(starts[batch] + self.scoring_size, count))
+            # Files often come sorted by class. In `source` order the first records count, as they do in Caffe.
+            if self.order.shuffled and count < total:
+                records = _spread(records, count, total)
             yield self._gather(*locate(records, self.order.shard_rows), ids)
+
+
+def _spread(numbers: Integers, count: int, total: int) -> Integers:
+    """Cuts `total` records into `count` even ranges, and picks a fixed random record from each numbered range."""
+    first, end = numbers * total // count, (numbers + 1) * total // count
+    return np.minimum(first + (uniform(0, numbers, 0) * (end - first)).astype(np.int64), end - 1)
 
 
 class _Text:

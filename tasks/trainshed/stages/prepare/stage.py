@@ -17,6 +17,7 @@ from trainshed.runs.stage_results import PrepareResult
 from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark, task_scratch
 from trainshed.stages.context import StageContext
+from trainshed.stages.metric_check import check_metrics
 from trainshed.stages.prepare.images import prepare_images
 from trainshed.stages.prepare.passes import PrepareJob
 from trainshed.stages.prepare.table import prepare_table
@@ -34,6 +35,7 @@ def prepare(context: StageContext) -> PrepareResult:
     )
     write_record(run.folder / DATA_PROFILE, prepared.manifest)
     log.info("%s %s", "Reusing prepared data:" if reused else "Prepared", _describe(prepared.manifest))
+    check_metrics(run.recipe, prepared.manifest)
     return PrepareResult(prepared=prepared.folder.uri, reused=reused)
 
 

@@ -39,13 +39,13 @@ class MetricsLogger:
         self._clock = now
         for index, step in enumerate(steps):
             self._window.update({name: float(column[index]) for name, column in sums.items()})
-            if (step + 1) % self._settings.log_every == 0 or step + 1 == self._settings.steps:
+            if (step + 1) % self._settings.log_every == 0 or step + 1 == self._settings.last_step:
                 self._report(step + 1)
         if self._window and now - self._shown > (0.2 if wants_bars() else BETWEEN_LINES):
             self._show(steps.stop, BAR_ONLY if wants_bars() else "")
 
     def _show(self, step: int, prefix: str = "") -> None:
-        self._shown, last = time.monotonic(), self._settings.steps
+        self._shown, last = time.monotonic(), self._settings.last_step
         left = (last - step) * self._seconds / self._steps if self._steps else None
         means, unit = means_of(self._window, self._is_text), "tokens" if self._is_text else "samples"
         log.info("%s%s", prefix, progress_line(step, last, describe(means), self.samples_per_second, unit, left))

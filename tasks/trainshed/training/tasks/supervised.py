@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from trainshed.config.recipe import Named, Recipe
+from trainshed.config.recipe import Metric, Named, Recipe
 from trainshed.errors import InputError
 from trainshed.spec import DataSpec
 from trainshed.training.cpu import cross_entropy
-from trainshed.training.interfaces import Batch, Scores, Tensor
+from trainshed.training.interfaces import Batch, Outputs, Scores, Tensor
+from trainshed.training.metrics.selection import is_accumulated
 from trainshed.training.tasks.losses_and_metrics import measure
 
 
@@ -34,12 +35,12 @@ class Supervised:
         self.state_shapes = state_shapes_of(model)
         loss, metrics = recipe.train.loss, recipe.train.metrics
         if spec.is_regression:
-            loss, metrics = loss or Named(name="mse"), metrics or (Named(name="mae"),)
+            loss, metrics = loss or Named(name="mse"), metrics or (Metric(name="mae"),)
         self._loss = measure("train.loss", loss) if loss else None
         self._metrics = {
-            named.name.rpartition(":")[2]: measure("train.metrics", named)
+            named.result_name: measure("train.metrics", named)
             for named in metrics
-            if named.name != "accuracy"
+            if named.name != "accuracy" and not is_accumulated(named)
         }
 
     def __call__(self, batch: Batch, state: Sequence[Tensor], training: bool) -> Scores:
@@ -63,7 +64,8 @@ class Supervised:
         means = {name: tf.math.divide_no_nan(tf.reduce_sum(each * weights), count) for name, each in values.items()}
         if training:
             means["loss"] += penalty_of(self._model)
-        return Scores(means, count, [tf.cast(tensor, tf.float32) for tensor in next_state], predictions)
+        outputs = None if is_text else Outputs(tf.cast(output, tf.float32), None if predictions is None else logits)
+        return Scores(means, count, [tf.cast(tensor, tf.float32) for tensor in next_state], predictions, outputs)
 
     def _check(self, output: Tensor, labels: Tensor, states: int) -> None:
         classes, width = self._spec.num_classes, output.shape[-1]

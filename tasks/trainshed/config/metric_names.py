@@ -1,0 +1,43 @@
+"""The metrics that a recipe may name, and whether each is better low or high. `plan` needs no TensorFlow for this."""
+
+import re
+from typing import Literal
+
+Mode = Literal["min", "max"]
+
+RANKING = ("auc", "pr_auc")
+BY_CLASS = ("f1", "precision", "recall")
+
+# A test holds these against the names that Keras exports.
+_LOWER_IS_BETTER = """
+    loss cross_entropy perplexity rmse mse mae mape
+    binary_crossentropy binary_focal_crossentropy categorical_crossentropy categorical_focal_crossentropy
+    categorical_generalized_cross_entropy categorical_hinge circle cosine_similarity ctc dice hinge huber kl_divergence
+    log_cosh mean_absolute_error mean_absolute_percentage_error mean_squared_error mean_squared_logarithmic_error
+    poisson sparse_categorical_crossentropy sparse_categorical_focal_crossentropy squared_hinge tversky
+    BinaryCrossentropy CategoricalCrossentropy CategoricalHinge FalseNegatives FalsePositives Hinge KLDivergence
+    LogCoshError MeanAbsoluteError MeanAbsolutePercentageError MeanSquaredError MeanSquaredLogarithmicError Poisson
+    RootMeanSquaredError SparseCategoricalCrossentropy SquaredHinge
+"""
+_HIGHER_IS_BETTER = """
+    accuracy auc pr_auc f1 precision recall
+    binary_accuracy categorical_accuracy concordance_correlation pearson_correlation sparse_categorical_accuracy
+    sparse_top_k_categorical_accuracy top_k_categorical_accuracy
+    AUC Accuracy BinaryAccuracy BinaryIoU CategoricalAccuracy ConcordanceCorrelation CosineSimilarity F1Score FBetaScore
+    IoU MeanIoU OneHotIoU OneHotMeanIoU PearsonCorrelation Precision PrecisionAtRecall R2Score Recall RecallAtPrecision
+    SensitivityAtSpecificity SparseCategoricalAccuracy SparseTopKCategoricalAccuracy SpecificityAtSensitivity
+    TopKCategoricalAccuracy TrueNegatives TruePositives
+"""
+MODES: dict[str, Mode] = dict.fromkeys(_LOWER_IS_BETTER.split(), "min")
+MODES |= dict.fromkeys(_HIGHER_IS_BETTER.split(), "max")
+METRIC_NAMES = MODES.keys() - {"loss", "cross_entropy", "perplexity"}
+"""What `train.metrics` takes, beside `module:name`."""
+
+_SOUNDS_LIKE_AN_ERROR = re.compile(
+    r"loss|perplexity|error|entropy|hinge|divergence|huber|cosh|poisson|^(r?ms|rmsl|msl|ma|map)e$|^(wer|cer|nll|brier)$"
+)
+
+
+def guessed_mode(name: str) -> Mode:
+    """For a user's metric without a `mode`, and for a Caffe net's outputs."""
+    return "min" if _SOUNDS_LIKE_AN_ERROR.search(name) else "max"
