@@ -17,6 +17,8 @@ from trainshed.rehearsal.faults import Faults
 from trainshed.runs.run import CLUSTER_STAGES, Outcome
 
 pytestmark = pytest.mark.slow
+# The quick tests of the lifecycle have these faults too, and other rows take the same path through the DAG.
+repeated = pytest.mark.extended
 
 
 class Row:
@@ -74,7 +76,7 @@ def row(recorded, tmp_path):
     "faults",
     [
         ["lost-create-reply", "lost-step-reply"],
-        ["throttling"],
+        pytest.param(["throttling"], marks=repeated),
         # More often than one call is repeated, so that the task itself fails and is tried again.
         ["failed-termination"] * 9,
     ],
@@ -89,6 +91,7 @@ def test_a_lost_cluster_is_replaced(row):
     assert row.result["restarts"] == 1
 
 
+@repeated
 def test_too_many_lost_clusters_end_red(row):
     row.start("lost-cluster", replacements=0).finish(1, "there is no Spot capacity")
     assert row.steps == [["prepare", "train"]]
@@ -98,7 +101,9 @@ def test_a_failed_bootstrap_ends_red(row):
     assert row.start("failed-bootstrap").finish(1, "made this bootstrap action fail").steps == [[]]
 
 
-@pytest.mark.parametrize(("stage", "status"), [("prepare", 2), ("train", 1), ("evaluate", 1)])
+@pytest.mark.parametrize(
+    ("stage", "status"), [("prepare", 2), ("train", 1), pytest.param("evaluate", 1, marks=repeated)]
+)
 def test_a_failed_stage_ends_red_and_no_later_one_starts(row, stage, status):
     row.nodes.outcomes[stage] = Outcome(exit_status=status, error=f"What {stage} tripped over")
     row.start().finish(status, f"What {stage} tripped over")
@@ -115,10 +120,12 @@ def test_a_failed_collect_ends_red(row):
     row.start().finish(1, "The model could not be published")
 
 
+@repeated
 def test_a_cancelled_step_ends_red(row):
     row.start("cancelled-train").finish(1, "ended as CANCELLED")
 
 
+@repeated
 def test_a_hung_step_ends_red(row):
     row.start("hung-prepare", step_hours=0.0005).finish(1, "emr.limits.step_hours")
 
