@@ -89,6 +89,7 @@ def test_predict_scores_loose_images_of_any_size_as_the_published_model_does(pro
     assert "never overwritten" in in_process("predict", project.folder("good"), "x", "--output", tmp_path, status=2)
 
 
+@pytest.mark.slow
 def test_a_regression_on_s3_predicts_and_gives_features_without_labels(tmp_path, s3):
     project = Project(tmp_path, s3 / "store", **table_recipe(tmp_path) | {"model": {"builder": "mlp"}})
     project.run("prices", {"train.learning_rate": 0.05})

@@ -9,9 +9,10 @@ from tests.support.projects import FaultyProject
     ("fault", "settings", "rank", "bottleneck", "words"),
     [
         ("slow-reader", {}, 0, "data_wait", "reads its data slowly"),
-        pytest.param("slow", {"sync.shared_memory": False}, 1, "compute", "computes slowly", marks=pytest.mark.slow),
+        ("slow", {"sync.shared_memory": False}, 1, "compute", "computes slowly"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_straggler_is_named(tmp_path, fault, settings, rank, bottleneck, words):
     project = FaultyProject(tmp_path, steps=16, snapshots={})
     project.ask(f"{fault}-{rank}", 0.3)

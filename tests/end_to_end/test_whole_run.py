@@ -91,6 +91,7 @@ def test_text_is_scored_as_the_published_model_scores_it(tmp_path):
     assert result["test"]["perplexity"] < 0.8 * len(ids)
 
 
+@pytest.mark.slow
 def test_a_damaged_record_is_refused_and_the_repaired_data_then_trains(tmp_path):
     images, labels = pictures(20)
     records = [encode_datum(image, int(label)) for image, label in zip(images, labels, strict=True)]

@@ -40,6 +40,7 @@ def test_more_workers_reach_the_same_weights_and_count_each_test_sample_once(pro
     assert (result["test"]["samples"], result["workers"], result["data"]["reused"]) == (expected, workers, True)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_other_workers(project):
     for workers, steps in ((2, 7), (3, 14), (1, 20)):
         project.run("elastic", {"train.steps": steps}, workers=workers)

@@ -67,6 +67,7 @@ def test_kept_runs_resume_and_live_ones_are_untouched(spark, project):
     assert len((project.store / "prepared").children()) == 3
 
 
+@pytest.mark.slow
 def test_what_a_run_needs_that_started_after_the_listing_stays(project):
     nothing = Retention(newest=0)
     leftovers = survey(project.store, nothing).leftovers

@@ -54,6 +54,7 @@ def test_a_run_by_hand_without_a_gate_leaves_latest_alone(finish):
     assert read_latest(run.store, "recipe") is None
 
 
+@pytest.mark.slow
 def test_mlflow_gets_parameters_metrics_and_the_model_once(finish, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -47,6 +47,7 @@ def test_accumulating_two_batches_is_one_batch_of_twice_the_size(spark, images):
     np.testing.assert_allclose(images.weights("halves"), images.weights("large"), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_text_carries_its_state_across_accumulated_batches_and_a_resume(spark, local_project, tmp_path):
     # With a rate of zero, any way of cutting the same tokens into batches must give the same mean loss.
     project = local_project(**text_recipe(tmp_path, learning_rate=0))

@@ -122,6 +122,7 @@ def test_the_plain_rnn_practises_starting_from_zeros_but_scores_with_its_state()
     assert fresh_rows(False) == 0
 
 
+@pytest.mark.slow
 def test_a_large_sample_estimates_the_full_softmax_and_resumes_exactly(spark, text):
     text.train(spark, "full", {"train.steps": 6})
     text.train(spark, "whole", {"train.steps": 6, "train.sampled_softmax": 20_000})
@@ -172,6 +173,7 @@ def test_the_rate_halves_whenever_the_validation_loss_rises_and_a_resume_remembe
     np.testing.assert_array_equal(project.weights("parts"), project.weights("whole"))
 
 
+@pytest.mark.slow
 def test_measuring_the_interval_leaves_no_trace_and_is_done_once(spark, text, monkeypatch):
     choices = iter([5, 2])
     monkeypatch.setattr("trainshed.training.distributed.sync_interval.interval_for", lambda *_: next(choices))
