@@ -135,6 +135,23 @@ Resources:
           - {Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: sts:AssumeRole}
       ManagedPolicyArns: [!Ref StoreAccess]
       Policies:
+        # For a split that is a query.
+        - PolicyName: read-the-catalog
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - glue:GetDatabase
+                  - glue:GetDatabases
+                  - glue:GetTable
+                  - glue:GetTables
+                  - glue:GetPartition
+                  - glue:GetPartitions
+                  - glue:BatchGetPartition
+                  - glue:GetUserDefinedFunction
+                  - glue:GetUserDefinedFunctions
+                Resource: !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:*
         # One run's model code must not be able to change what a later cluster installs, or is asked to be.
         - PolicyName: leave-code-alone
           PolicyDocument:

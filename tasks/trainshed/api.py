@@ -1,7 +1,7 @@
-"""Trains, tests and extracts features from Python, on the caller's own SparkSession."""
+"""Trains, tests, predicts and extracts features from Python, on the caller's own SparkSession."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
 from trainshed.config.overrides import recipe_from
@@ -18,11 +19,14 @@ from trainshed.launch.spark_barrier import SparkLauncher
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.result import FEATURES_MANIFEST, RESULT, FeaturesManifest, Result
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, Run, new_run_id, run_folder
+from trainshed.spark.session import using_session
 from trainshed.stages.context import StageContext, run_stage
 from trainshed.stages.runner.direct_run import run_directly
+from trainshed.stages.runner.live_objects import LiveObjects
+from trainshed.stages.runner.prediction_run import run_prediction
 from trainshed.stages.runner.spark_driver import STAGES
 from trainshed.store import Location
-from trainshed.store.lease import Lease
+from trainshed.store.lease import Lease, held_or_new
 from trainshed.store.records import read_record
 
 __all__ = ["Result", "Training"]
@@ -34,7 +38,8 @@ class Training:
     Args:
         spark: A session with a slot for each worker and dynamic allocation off. Its executors need trainshed with
             the extra `train`.
-        recipe: The path of a recipe or a Caffe solver, or the name of a bundled recipe.
+        recipe: The path of a recipe or a Caffe solver, the name of a bundled recipe, or a recipe as a dict. In a dict
+            and in `overrides`, a split may be a Spark or pandas DataFrame, and `model.builder` a function.
         store: The folder, `s3://` or `hdfs://` URI that holds runs and prepared data.
         workers: The number of training processes.
         run_id: The run to create or resume. By default, a new id is generated.
@@ -42,16 +47,16 @@ class Training:
         sources: For a Caffe solver, the paths to redirect: `--source OLD=NEW` as a mapping.
 
     Example:
-        training = Training(spark, "digits", workers=2, overrides={"train.steps": 300})
-        training.train()
-        accuracy = training.test()["accuracy"]
-        features = training.features(["ip1"])
+        recipe = {"data": {"train": customers, "label": "churn", "holdout": 0.1}, "train": {"epochs": 5}}
+        training = Training(spark, recipe)
+        accuracy = training.train().validation["accuracy"]
+        predictions = training.predict(new_customers)
     """
 
     def __init__(
         self,
         spark: SparkSession,
-        recipe: str | Path,
+        recipe: str | Path | Mapping[str, Any],
         *,
         store: str | Path = DEFAULT_STORE,
         workers: int = DEFAULT_WORKERS,
@@ -60,7 +65,17 @@ class Training:
         sources: Mapping[str, str] | None = None,
     ) -> None:
         self._spark, self._store, self._workers = spark, Location.parse(store), workers
-        self._recipe = load_recipe(recipe, overrides, sources)
+        self._objects = LiveObjects(spark)
+        settings = self._objects.replaced(dict(overrides or {}))
+        if not isinstance(recipe, Mapping):
+            self._recipe = load_recipe(recipe, settings, sources)
+        elif sources:
+            raise InputError("A recipe that is a dict has no sources to redirect. Set its data keys instead.")
+        else:
+            self._recipe = recipe_from(
+                {"name": "notebook"} | self._objects.replaced(dict(recipe)), settings, "the recipe"
+            )
+        self._recipe = self._objects.with_builder(self._recipe)
         self.run_id = run_id or new_run_id(self._recipe.name)
         self._folder = run_folder(self._store, self.run_id)
         self._result: Result | None = None
@@ -105,29 +120,59 @@ class Training:
         # Held by Spark, since the next call replaces the files.
         return self._spark.createDataFrame(rows, schema).localCheckpoint()
 
-    def _run(self, overrides: Mapping[str, Any]) -> Result:
+    def predict(self, rows: Any) -> DataFrame:
+        """Scores new data with the model and its own preprocessing. Trains first if needed.
+
+        Args:
+            rows: A Spark or pandas DataFrame, or paths as in `data.test`.
+
+        Returns:
+            The rows that `trainshed predict` writes, in the order of the input.
+        """
+        self.train()
+        objects = LiveObjects(self._spark)
+        source = objects.replaced({"data.test": rows})["data.test"]
+        with objects.registered():
+            folder, predicted = run_prediction(
+                Run.open(self._folder), source, [], None, "parquet", self._target(), self._workers, self._execute
+            )
+        files = [folder / file.name for file in predicted.files]
+        schema = from_arrow_schema(_read(files[0]).schema)
+
+        def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for number in (number for batch in numbers for number in batch["id"].to_pylist()):
+                yield from _read(files[number]).to_batches()
+
+        return self._spark.range(0, len(files), 1, len(files)).mapInArrow(read, schema)
+
+    def _target(self) -> Target:
         context = self._spark.sparkContext
-        settings = context.getConf()
-        target = Target(
+        return Target(
             name="session",
             kind="local" if str(context.master).startswith("local") else "yarn",
-            gpus=settings.get("spark.task.resource.gpu.amount") is not None,
+            gpus=context.getConf().get("spark.task.resource.gpu.amount") is not None,
         )
 
-        def execute(run: Run, stages: Sequence[str], lease: Lease) -> None:
+    def _execute(self, run: Run, stages: Sequence[str], lease: Lease | None = None) -> None:
+        launcher = SparkLauncher(self._spark.sparkContext, run)
+        with held_or_new(run.folder, lease) as held, using_session(self._spark):
             for stage in stages:
-                run_stage(
-                    stage, STAGES[stage], StageContext(SparkLauncher(context, run), run, lease, threading.Event())
-                )
+                run_stage(stage, STAGES[stage], StageContext(launcher, run, held, threading.Event()))
 
+    def _run(self, overrides: Mapping[str, Any]) -> Result:
         recipe = recipe_from(self._recipe.model_dump(mode="json"), overrides, self._recipe.name)
-        run_directly(recipe, target, self._store, self.run_id, self._workers, execute)
+        with self._objects.registered():
+            run_directly(recipe, self._target(), self._store, self.run_id, self._workers, self._execute)
         self._result = read_record(self._folder / RESULT, Result)
         assert self._result is not None
         return self._result
 
 
-def _rows(file: Location, layers: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+def _read(file: Location) -> pa.Table:
     # Through our store and not Spark's reader, which cannot open S3 without extra jars.
-    for row in pq.read_table(pa.BufferReader(file.read())).to_pylist():
+    return pq.read_table(pa.BufferReader(file.read()))
+
+
+def _rows(file: Location, layers: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    for row in _read(file).to_pylist():
         yield (row["SampleID"], *(Vectors.dense(row[name]) for name in layers), row["label"][0])

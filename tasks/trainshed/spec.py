@@ -11,6 +11,12 @@ class Column:
     shape: tuple[int | None, ...]
     """The shape of one sample, without the batch axis. Images are height, width, channels."""
     dtype: str
+    type: str = ""
+    """As in the recipe, such as `number` or `text`; for a label `class`, `number`, `classes` or `next_word`."""
+    size: int | None = None
+    """For indices, how many there are: the rows of their embedding. For a label, the width of its output."""
+    names: tuple[str, ...] | None = None
+    """A label's classes in index order, if they have names."""
 
 
 @dataclass(frozen=True)
@@ -20,14 +26,17 @@ class DataSpec:
     The builder is called as `build(spec, **model.args)` and returns a Keras model.
 
     Attributes:
-        columns: The columns as the model receives them, after the transforms: `label`, and `image`, `tokens` or
-            `features`. `input` is the one that is not `label`.
-        num_classes: The width of the model's output: the classes, the words of the vocabulary, or 1 for regression.
-        class_names: The names of the classes in label order, if they have names.
-        vocabulary: The words in id order, for text.
-        labels: The labels that occur in any split, for images.
+        inputs: The model's inputs by column name, as it receives them. Without `data.inputs` there is one, `image`,
+            `tokens` or `features`, which `input` also gives.
+        extras: Further inputs that the model may take, named `COLUMN:mask`, `COLUMN:bin` and the like.
+        targets: The labels by column name.
+        columns: `inputs` and `targets` together.
+        num_classes: The width of the first label's output: its classes, the words of the vocabulary, or 1.
+        class_names: The names of the first label's classes in index order, if they have names.
+        vocabulary: The words in id order, for a language model.
+        labels: The classes of the first label that occur in any split.
         files: The local path of each file in the recipe's `model.files`.
-        feature_names: For a table, the name of each of its `features`.
+        feature_names: For a table without `data.inputs`, the name of each of its `features`.
 
     Example:
         def build(spec, units=128):
@@ -43,10 +52,20 @@ class DataSpec:
     labels: tuple[int, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     feature_names: tuple[str, ...] | None = None
+    extras: Mapping[str, Column] = field(default_factory=dict)
+    target_names: tuple[str, ...] = ("label",)
+
+    @property
+    def inputs(self) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if name not in self.target_names}
+
+    @property
+    def targets(self) -> dict[str, Column]:
+        return {name: self.columns[name] for name in self.target_names}
 
     @property
     def input_name(self) -> str:
-        return next(name for name in self.columns if name != "label")
+        return next(iter(self.inputs))
 
     @property
     def input(self) -> Column:
@@ -54,4 +73,5 @@ class DataSpec:
 
     @property
     def is_regression(self) -> bool:
-        return self.columns["label"].dtype == "float32"
+        label = self.columns[self.target_names[0]]
+        return label.dtype == "float32" and not label.shape

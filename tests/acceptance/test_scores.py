@@ -13,7 +13,7 @@ from benchmarks.inputs import zipf_text
 from tests.support.commands import Command, trainshed
 from tests.support.data import SHARED, make_text, needs_shared, unigram_perplexity
 from trainshed.bundled import bundled_path
-from trainshed.data.columns.tokenizer import sentences_in
+from trainshed.data.corpus.tokenizer import sentences_in
 from trainshed.rehearsal.hadoop import mini_cluster
 from trainshed.store import Location
 

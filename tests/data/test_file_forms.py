@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from tests.caffe import probes
 from tests.support.data import make_idx, make_lmdb, pictures
 from trainshed.caffe.graph.solver import read_solver
-from trainshed.config.recipe import Text
+from trainshed.config.data import Text
 from trainshed.config.yaml_io import read_yaml
 from trainshed.data.catalog import catalog_inputs
-from trainshed.data.columns.text_parts import split_sentences
-from trainshed.data.columns.vocabulary import from_file
+from trainshed.data.corpus.parts import split_sentences
+from trainshed.data.corpus.vocabulary import from_file
 from trainshed.data.files.discovery import find_files
 from trainshed.data.formats import find_source
 from trainshed.data.readers.idx import IdxPair

@@ -10,7 +10,7 @@ import trainshed
 from tests.support.data import make_lmdb, make_text, pictures
 from tests.support.preparing import recipe_of
 from tests.support.projects import table_recipe
-from trainshed.config.recipe import Csv, Data, Table, Text
+from trainshed.config.data import Csv, Data, Table, Text
 from trainshed.data.catalog import catalog_inputs
 from trainshed.errors import InputError
 from trainshed.runs.result import Trials

@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from tests.support.data import make_idx, pictures
-from trainshed.config.recipe import Data
+from trainshed.config.data import Data
 from trainshed.data.catalog import catalog_inputs
 from trainshed.data.downloads import copy_into_store
 from trainshed.errors import InputError, StoreError

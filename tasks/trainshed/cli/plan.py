@@ -66,7 +66,8 @@ def plan(
     else:
         command = shlex.join(["spark-submit", *submit_arguments(where, workers, folder.uri, CLUSTER_STAGES)])
         text = f"Target {where.name} needs no new cluster. The run starts as:\n{command}"
-    log.info("Model: %s.", check_model(loaded, use_network=False))
+    found, *inferred = check_model(loaded, use_network=False).split("\n")
+    log.info("%s", "\n".join([f"Model: {found}.", *inferred]))
     print(text)
     if forecast:
         print(*forecast, sep="\n", file=sys.stderr if as_json else sys.stdout)

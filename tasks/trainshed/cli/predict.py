@@ -9,7 +9,7 @@ import typer
 
 from trainshed.cli.options import RunArgument, StoreOption, WorkersOption, open_run
 from trainshed.config.target import load_target
-from trainshed.data.shards.prepared import VOCABULARY
+from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.worker_logs import TENSORFLOW_NOISE
 from trainshed.runs.result import succeeded_result
@@ -24,7 +24,8 @@ from trainshed.system.worker_environment import worker_environment
 
 def predict(
     run: RunArgument,
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT...", help="Files, folders or globs.")] = None,
+    sql: Annotated[str | None, typer.Option(metavar="QUERY", help="Score a query's rows instead.")] = None,
     output: Annotated[str | None, typer.Option(metavar="URI", help="A new folder; by default one in the run.")] = None,
     layers: Annotated[str, typer.Option(metavar="A,B", help="Write these layers' outputs instead.")] = "",
     output_format: Annotated[Literal["json", "parquet"], typer.Option("--format")] = "json",
@@ -35,10 +36,18 @@ def predict(
     """Score new data with a run's model and its own preprocessing, on Spark."""
     names = [name.strip() for name in layers.split(",") if name.strip()]
     destination = Location.parse(output) if output else None
-    folder, rows = run_prediction(
-        open_run(run, store), inputs, names, destination, output_format, load_target(target), workers
+    if bool(inputs) == bool(sql):
+        raise InputError("predict takes either files or --sql QUERY. Give one of them.")
+    folder, predicted = run_prediction(
+        open_run(run, store),
+        inputs or {"sql": sql or ""},
+        names,
+        destination,
+        output_format,
+        load_target(target),
+        workers,
     )
-    print(f"Wrote {rows:,} rows to {folder}")
+    print(f"Wrote {predicted.rows:,} rows to {folder}")
 
 
 def generate(
@@ -53,7 +62,7 @@ def generate(
     """Sample sentences from a run's language model."""
     opened = open_run(run, store)
     succeeded_result(opened)
-    if not (opened.model_folder / VOCABULARY).is_file():
+    if trained_schema(opened.folder).label.type != "next_word":
         raise InputError(f"The run '{opened.id}' did not train a language model. Use `trainshed predict` on it.")
     require_extra("train", "Sampling text")
     arguments = map(str, (opened.folder, prompt, count, temperature, seed, max_words))

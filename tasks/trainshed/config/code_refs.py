@@ -1,8 +1,10 @@
 """Finds the functions that a recipe names, and packs the user's code, all without importing it."""
 
 import ast
+import hashlib
 import io
 import os
+import secrets
 import zipfile
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -22,6 +24,10 @@ BUILT_IN = {
     "char_cnn_gru": "trainshed.models.char_cnn:char_cnn_gru",
     "mlp": "trainshed.models.tables:mlp",
 }
+INSTALLED_CODE = "installed:"
+DEFAULT_BUILDER = "trainshed.models.default:build"
+PICKLED_BUILDER, PICKLED_FILE = "trainshed.models.pickled:build", "builder.pickle"
+"""A builder that was given as a function travels as this file of `model.files`."""
 
 
 def module_and_function(key: str, name: str) -> tuple[str, str]:
@@ -36,13 +42,25 @@ def module_and_function(key: str, name: str) -> tuple[str, str]:
     return module, function
 
 
-def _modules(recipe: Recipe) -> Iterator[tuple[str, str]]:
-    """Yields each recipe key that names code, with its module."""
+def builder_of(model: Model) -> str:
+    return model.builder or DEFAULT_BUILDER
+
+
+def data_modules(recipe: Recipe) -> list[tuple[str, str]]:
+    """Returns each recipe key that names code for the prepare stage, with its module."""
+    names = [("data.inputs", typed.type) for typed in recipe.data.declared_inputs.values() if ":" in typed.type]
+    names += [("data.prepare", recipe.data.prepare)] if recipe.data.prepare else []
+    return [(key, module_and_function(key, name)[0]) for key, name in names]
+
+
+def _modules(recipe: Recipe) -> list[tuple[str, str]]:
+    """Returns each recipe key that names code, with its module."""
     train = recipe.train
-    names = [("model.builder", recipe.model.builder), *(("train.callbacks", named.name) for named in train.callbacks)]
-    for key, functions in (("train.loss", [train.loss] if train.loss else []), ("train.metrics", train.metrics)):
+    losses = list(train.loss.values()) if isinstance(train.loss, dict) else [train.loss] if train.loss else []
+    names = [("model.builder", builder_of(recipe.model)), *(("train.callbacks", each.name) for each in train.callbacks)]
+    for key, functions in (("train.loss", losses), ("train.metrics", train.metrics)):
         names += [(key, named.name) for named in functions if ":" in named.name]
-    return ((key, module_and_function(key, name)[0]) for key, name in names)
+    return [(key, module_and_function(key, name)[0]) for key, name in names] + data_modules(recipe)
 
 
 def _module_file(root: Path, module: str) -> Path | None:
@@ -80,7 +98,7 @@ def check_code(recipe: Recipe, fresh_nodes: bool = False) -> None:
 
 
 def _check_arguments(model: Model, file: Path) -> None:
-    _, function = module_and_function("model.builder", model.builder)
+    _, function = module_and_function("model.builder", builder_of(model))
     for node in _parse(file).body:
         if (
             isinstance(node, ast.FunctionDef)
@@ -91,7 +109,7 @@ def _check_arguments(model: Model, file: Path) -> None:
             names = [argument.arg for argument in node.args.args[1:] + node.args.kwonlyargs]
             for name in model.args.keys() - names:
                 advice = suggestion(name, names) if names else "Remove it."
-                raise InputError(f"model.args: '{model.builder}' takes no argument '{name}'. {advice}")
+                raise InputError(f"model.args: '{builder_of(model)}' takes no argument '{name}'. {advice}")
 
 
 def _imported_names(file: Path, package: list[str]) -> Iterator[str]:
@@ -119,9 +137,24 @@ def _local_files(root: Path, module: str) -> dict[str, Path]:
 
 def pack_code(recipe: Recipe) -> bytes | None:
     """Zips the modules that the recipe names and the local ones that they import. Equal code gives equal bytes."""
+    return _zipped(recipe.model, [module for _, module in _modules(recipe)])
+
+
+def data_code_digest(recipe: Recipe) -> str | None:
+    """Returns a hash of the code that shapes the prepared data, if there is any.
+
+    Code that is not among the recipe's own files may change unseen, so its hash is never the same twice.
+    """
+    modules = [module for _, module in data_modules(recipe)]
+    if not all(_code_root(recipe.model, module) for module in modules):
+        return f"{INSTALLED_CODE}{secrets.token_hex(8)}"
+    return hashlib.sha256(_zipped(recipe.model, modules) or b"").hexdigest() if modules else None
+
+
+def _zipped(model: Model, modules: list[str]) -> bytes | None:
     files: dict[str, Path] = {}
-    for _, module in _modules(recipe):
-        if root := _code_root(recipe.model, module):
+    for module in modules:
+        if root := _code_root(model, module):
             files = _local_files(root, module) | files
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.recipe import SPLITS, Recipe
+from trainshed.config.data import SPLITS
+from trainshed.config.recipe import Recipe
 from trainshed.config.secret_check import refuse_secrets
 from trainshed.config.settings import set_key, validate
 from trainshed.store import absolute_uri
@@ -15,6 +16,7 @@ from trainshed.store import absolute_uri
 # Arguments mean nothing to another builder or optimizer, so they go when it is replaced.
 _ARGUMENTS_OF = {"model.builder": "model.args", "train.optimizer.name": "train.optimizer.args"}
 _PATH_KEYS = (*(f"data.{split}" for split in SPLITS), "data.vocab", "model.folder", "model.files", "train.init_from")
+_PATH_OPTIONS = {"text": "tokenizer", "image": "root"}
 
 
 def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: str) -> Recipe:
@@ -71,5 +73,10 @@ def anchor_paths(document: dict[str, Any], folder: Path) -> None:
         return absolute_uri(value, folder) if isinstance(value, str) and value else value
 
     for key in _PATH_KEYS:
-        if value := value_at(document, key):
+        # A split that is a mapping is a query.
+        if (value := value_at(document, key)) and not (key.startswith("data.") and isinstance(value, dict)):
             set_key(document, key, anchored(value))
+    inputs = value_at(document, "data.inputs")
+    for column in inputs.values() if isinstance(inputs, dict) else ():
+        if isinstance(column, dict) and (option := _PATH_OPTIONS.get(str(column.get("type")), "")) in column:
+            column[option] = anchored(column[option])

@@ -4,110 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeFloat, PositiveFloat, model_validator
 
+from trainshed.config.data import Data
 from trainshed.config.metric_names import MODES, Mode, guessed_mode
+from trainshed.config.metrics import ClassWeight, Function, Functions, Metrics, Named
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
+from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt, not_boolean
 
-SPLITS = ("train", "validation", "test")
 MOST_STEPS = 10**9
+# What the default model trains with, unless the recipe names an optimizer.
+_DEFAULT_MODELS_OPTIMIZER = {"optimizer": {"name": "adam"}, "learning_rate": 0.001}
 
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"{str(value).lower()} is not a number. Write one in digits.")
-    return value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _as_named(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
-
-
-def _as_pair(value: Any) -> Any:
-    return (value, value) if isinstance(value, int) else value
-
-
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
-Positive = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
-Word = Annotated[str, Field(pattern=r"^\S+$")]
-_Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
-Names = Annotated[_Names, BeforeValidator(_as_list, str | _Names)]
-HeightWidth = Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair, Positive | tuple[Positive, Positive])]
-DataFormat = Literal["auto", "text", "csv", "lmdb", "idx", "images", "parquet", "sequencefile"]
-Order = Literal["shuffled", "source"]
 Color = Literal["auto", "auto_bgr", "grey", "rgb", "bgr"]
-
-
-class Text(Settings):
-    unknown: Word = "<unk>"
-    start: Word | None = None
-    end: Word = "<eos>"
-    lowercase: bool = False
-    tokenize: bool = False
-
-    @property
-    def special_tokens(self) -> list[str]:
-        return [token for token in (self.unknown, self.start, self.end) if token is not None]
-
-    @model_validator(mode="after")
-    def _tokens_differ(self) -> Self:
-        if len(set(self.special_tokens)) < len(self.special_tokens):
-            raise ValueError("unknown, start and end must differ. Give each its own token.")
-        return self
-
-
-class Csv(Settings):
-    column: Count | str | None = None
-    header: bool = True
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-
-
-class Table(Settings):
-    columns: dict[Literal["id", "label", "data", "channels", "height", "width", "encoded"], str] = Field(
-        default_factory=dict
-    )
-    raw_shape: tuple[Positive, Positive, Positive] | None = None
-
-
-class Data(Settings):
-    format: DataFormat = "auto"
-    train: Names
-    validation: Names | None = None
-    test: Names | None = None
-    holdout: NonNegativeFloat | None = None
-    order: Order | None = None
-    classes: Positive | Literal["any"] | None = None
-    table: Table = Table()
-    vocab: str | None = None
-    vocab_size: Positive | None = None
-    text: Text = Text()
-    csv: Csv = Csv()
-    label: str | None = None
-    features: Names | None = None
-    task: Literal["auto", "classification", "regression"] = "auto"
-    cache_gib: PositiveFloat = 8.0
-
-    @property
-    def validates(self) -> bool:
-        return bool(self.validation or self.holdout)
-
-    @property
-    def splits(self) -> dict[str, tuple[str, ...]]:
-        return {split: sources for split in SPLITS if (sources := getattr(self, split))}
-
-    @model_validator(mode="after")
-    def _sizes_make_sense(self) -> Self:
-        if self.holdout and self.holdout > 1 and not self.holdout.is_integer():
-            raise ValueError(f"holdout is {self.holdout}. Give a fraction below 1 or a whole number of records.")
-        if self.features and self.label in (None, *self.features):
-            raise ValueError("features need a label that is not among them. Name its column in data.label.")
-        specials = len(self.text.special_tokens)
-        if self.vocab_size is not None and self.vocab_size <= specials:
-            raise ValueError(f"vocab_size {self.vocab_size} leaves no room beside {specials} special tokens. Raise it.")
-        return self
 
 
 class Transform(Settings):
@@ -120,37 +28,10 @@ class Transform(Settings):
 
 
 class Model(Settings):
-    builder: str
+    builder: str | None = None
     args: dict[str, JsonValue] = Field(default_factory=dict)
     folder: str | None = None
     files: dict[str, str] = Field(default_factory=dict)
-
-
-class Named(Settings):
-    name: str
-    args: dict[str, JsonValue] = Field(default_factory=dict)
-
-
-Function = Annotated[Named, BeforeValidator(_as_named, str | Named)]
-Functions = Annotated[tuple[Function, ...], BeforeValidator(_as_list, str | tuple[Function, ...])]
-
-
-class Metric(Named):
-    mode: Mode | None = None
-
-    @property
-    def is_own(self) -> bool:
-        return ":" in self.name
-
-    @property
-    def result_name(self) -> str:
-        """The name of its score. Keras's classes take another as an argument."""
-        given = self.args.get("name") if self.name[:1].isupper() and not self.is_own else None
-        return str(given or self.name.rpartition(":")[2])
-
-
-_Metric = Annotated[Metric, BeforeValidator(_as_named, str | Metric)]
-Metrics = Annotated[tuple[_Metric, ...], BeforeValidator(_as_list, str | tuple[_Metric, ...])]
 
 
 class Optimizer(Settings):
@@ -181,7 +62,7 @@ class RateSchedule(Settings):
 
 class Train(Settings):
     steps: Annotated[Count, Field(lt=MOST_STEPS)] | None = None
-    epochs: Annotated[PositiveFloat, BeforeValidator(_not_boolean)] | None = None
+    epochs: Annotated[PositiveFloat, BeforeValidator(not_boolean)] | None = None
     batch_size: Positive = 64
     worker_batch_size: Positive | None = None
     scoring_batch_size: Positive | None = None
@@ -199,7 +80,8 @@ class Train(Settings):
     patience: Positive | None = None
     monitor: str = "loss"
     init_from: str | None = None
-    loss: Function | None = None
+    loss: Function | dict[Spelt, Function] | None = None
+    class_weight: ClassWeight | dict[Spelt, ClassWeight] | None = None
     metrics: Metrics = ()
     sampled_softmax: Positive | None = None
     callbacks: Functions = ()
@@ -212,10 +94,24 @@ class Train(Settings):
 
     def mode_of(self, score: str) -> Mode:
         """Returns whether a score is better low or high."""
+        label, _, name = score.rpartition("/")
         for metric in self.metrics:
-            if metric.result_name == score:
-                return metric.mode or MODES.get(metric.name) or guessed_mode(score)
-        return guessed_mode(score)
+            if metric.result_name == name and (not label or metric.label in (None, label)):
+                return metric.mode or MODES.get(metric.name) or guessed_mode(name)
+        return guessed_mode(name)
+
+    def loss_of(self, label: str) -> Named | None:
+        return self.loss.get(label) if isinstance(self.loss, dict) else self.loss
+
+    @property
+    def class_weights_by_label(self) -> dict[str, Any] | None:
+        given = self.class_weight
+        return given if isinstance(given, dict) and any(not isinstance(v, float) for v in given.values()) else None
+
+    def class_weight_of(self, label: str) -> Any:
+        """Returns `balanced`, a mapping from classes to weights, or None."""
+        by_label = self.class_weights_by_label
+        return by_label.get(label) if by_label else self.class_weight
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
@@ -295,7 +191,7 @@ class Recipe(Settings):
     seed: Annotated[Count, Field(lt=2**32)] = 0
     data: Data
     transform: Transform = Transform()
-    model: Model
+    model: Model = Model()
     train: Train
     sync: Sync = Sync()
     snapshots: Snapshots = Snapshots()
@@ -306,3 +202,18 @@ class Recipe(Settings):
     mlflow: Mlflow | None = None
     schedule: Schedule = Schedule()
     requirements: tuple[str, ...] = ()
+
+    @property
+    def names_inputs(self) -> bool:
+        """Whether the model gets a dict by column name. A builder without `data.inputs` gets one tensor."""
+        return self.data.inputs is not None or self.model.builder is None or isinstance(self.data.label, dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_default_models_optimizer(cls, document: Any) -> Any:
+        if not isinstance(document, dict) or not isinstance(train := document.get("train"), dict):
+            return document
+        model = document.get("model", {})
+        if not isinstance(model, dict) or model.get("builder") or "optimizer" in train:
+            return document
+        return document | {"train": _DEFAULT_MODELS_OPTIMIZER | train}

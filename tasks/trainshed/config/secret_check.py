@@ -33,7 +33,9 @@ def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
 
 def refuse_secrets(document: Any, origin: str) -> None:
     for key, text in _texts(document, ""):
-        if _SECRET_KEY.search(key) or _SECRET_VALUE.search(_VARIABLE.sub("://", text)):
+        # A column may well be called `has_password`.
+        is_column = key.startswith(("data.inputs.", "data.label.", "train.metrics.")) and key.count(".") == 2
+        if (_SECRET_KEY.search(key) and not is_column) or _SECRET_VALUE.search(_VARIABLE.sub("://", text)):
             raise InputError(
                 f"{origin}: '{key}' holds a password, a key or a signed address, which would be stored with the run. "
                 "Remove it, and give access through the nodes' role, the environment or a .netrc file."

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from trainshed.config.recipe import Data, Recipe
+from trainshed.config.data import Data
+from trainshed.config.recipe import Recipe
 from trainshed.data.files.archives import is_tar
-from trainshed.data.files.discovery import HASH_MARK, InputFile, find_files, known_by_content
-from trainshed.data.formats import Source, find_source
+from trainshed.data.files.discovery import HASH_MARK, InputFile, find_files, known_by_content, partition_values
+from trainshed.data.formats import IMAGE_FORMATS, TABLE_FORMATS, TEXT_FORMATS, Source, find_source
+from trainshed.data.shards.schema import Schema
 from trainshed.errors import InputError
 from trainshed.store import FileInfo
 from trainshed.store.records import digest_of
@@ -21,6 +23,10 @@ _ALWAYS_HASHED = {
     "csv": {"column", "header", "delimiter"},
     "table": {"columns", "raw_shape"},
 }
+_TABLE_KEYS = ("prepare", "exclude", "id", "weight")
+
+Kind = Literal["table", "images", "text"]
+FORMATS: dict[Kind, tuple[str, ...]] = {"table": TABLE_FORMATS, "images": IMAGE_FORMATS, "text": TEXT_FORMATS}
 
 
 @dataclass(frozen=True)
@@ -29,10 +35,7 @@ class Catalog:
 
     splits: dict[str, Source]
     vocab: InputFile | None
-
-    @property
-    def is_text(self) -> bool:
-        return self.splits["train"].is_text
+    kind: Kind
 
     def _by_key(self) -> Iterator[tuple[str, list[InputFile]]]:
         for split, source in self.splits.items():
@@ -55,7 +58,8 @@ class Catalog:
             place = file.uri if not file.version.startswith(HASH_MARK) else file.uri.split("/")[-2:] if named else None
             return [place, file.size, file.version, file.members, file.listed]
 
-        return digest_of({key: [identity(key, file) for file in files] for key, files in self._by_key()})
+        queries = {split: source.query for split, source in self.splits.items() if source.query}
+        return digest_of({key: [identity(key, file) for file in files] for key, files in self._by_key()} | queries)
 
     def listing(self) -> dict[str, list[FileInfo]]:
         return {
@@ -68,20 +72,37 @@ class Catalog:
 
         Text keeps its order by default, because a language model carries its state from one sentence into the next.
         """
-        return data.order or ("source" if self.is_text else "shuffled")
+        return data.order or ("source" if self.kind == "text" else "shuffled")
 
     def fingerprint(self, recipe: Recipe) -> str:
         data = recipe.data
-        if self.is_text:
+        if self.kind == "text":
             settings = _hashed_settings(data, "vocab_size", "text", "csv")
-        elif data.label:
-            settings = _hashed_settings(data, "label", "features", "task", "table")
+        elif self.kind == "table":
+            settings = _hashed_settings(data, "label", "features", "task", "table") | self._table_settings(recipe)
         else:
             settings = recipe.transform.model_dump(mode="json", include={"resize", "color"})
             settings |= _hashed_settings(data, "classes", "table")
+            settings |= {"inputs": data.model_dump(mode="json")["inputs"]} if recipe.names_inputs else {}
         holdout = None if data.validation else data.holdout or None
         formats = {split: source.format for split, source in self.splits.items()}
         return digest_of([_FINGERPRINT_VERSION, self.digest, formats, self.order(data), holdout, settings])[:32]
+
+    def _table_settings(self, recipe: Recipe) -> dict[str, Any]:
+        """Empty for an unpartitioned Parquet table with a builder, as version 1 has it."""
+        data = recipe.data
+        settings = data.model_dump(mode="json", include={*_TABLE_KEYS, "csv"}, exclude_defaults=True)
+        places = [file.below_source for source in self.splits.values() for file in source.files]
+        if recipe.names_inputs or any(map(partition_values, places)):
+            settings["places"] = places
+        if recipe.names_inputs:
+            # As lists, since their order counts.
+            typed = (data.declared_inputs, data.labels)
+            settings["columns"] = [[(name, each.model_dump()) for name, each in some.items()] for some in typed]
+            settings |= recipe.transform.model_dump(mode="json", include={"resize", "color"})
+            # A partition's own name is a column if the recipe asks for it.
+            settings["above"] = [partition_values(f"{path}/") for paths in data.paths.values() for path in paths]
+        return settings
 
 
 def _hashed_settings(data: Data, *keys: str) -> dict[str, Any]:
@@ -92,22 +113,51 @@ def _hashed_settings(data: Data, *keys: str) -> dict[str, Any]:
     return settings
 
 
+def kind_of(train: Source, data: Data) -> Kind:
+    if data.label and train.format in TABLE_FORMATS:
+        return "table"
+    if train.format not in (*TEXT_FORMATS, *IMAGE_FORMATS):
+        raise InputError(f"data.train ({train.name}) is a table. Name the column to predict in data.label.")
+    kind: Kind = "text" if train.format in TEXT_FORMATS else "images"
+    if data.label and (kind == "text" or data.labels.keys() != {"label"} or data.task == "regression"):
+        raise InputError(
+            f"data.label names a column, but data.train ({train.name}) holds {train.format}. "
+            "Give a table, or remove data.label."
+        )
+    for key in (key for key in (*_TABLE_KEYS, *["inputs"] * (kind == "text")) if getattr(data, key)):
+        raise InputError(
+            f"data.{key} is for tables, and data.train ({train.name}) is read as {kind}. "
+            f"For a table, name the column to predict in data.label. Otherwise remove data.{key}."
+        )
+    types = {name: typed.type for name, typed in (data.declared_inputs | data.labels).items()}
+    if any(types[name] not in ({"image": "image", "label": "class"}.get(name), "auto") for name in types) or any(
+        name != "image" for name in data.declared_inputs
+    ):
+        raise InputError(f"{train.name} has the input 'image', an image, and 'label', a class. Correct data.inputs.")
+    return kind
+
+
 def catalog_inputs(data: Data) -> Catalog:
-    splits = {split: find_source(f"data.{split}", sources, data.format) for split, sources in data.splits.items()}
+    splits = {split: find_source(f"data.{split}", each, data, bool(data.label)) for split, each in data.splits.items()}
+    kind = kind_of(splits["train"], data)
     for split, source in splits.items():
-        if data.label and source.format != "parquet":
+        if source.format not in FORMATS[kind]:
             raise InputError(
-                f"data.label names a column, but data.{split} ({source.files[0].uri}) holds {source.format}. "
-                "Write the table as Parquet, or remove data.label."
-            )
-        if source.is_text != splits["train"].is_text:
-            raise InputError(
-                f"data.train holds {splits['train'].format} but data.{split} ({source.files[0].uri}) holds "
+                f"data.train holds {splits['train'].format} but data.{split} ({source.name}) holds "
                 f"{source.format}. Give data.{split} the same kind of data, or set it to null."
             )
     if not data.vocab:
-        return Catalog(splits, None)
+        return Catalog(splits, None, kind)
     vocab = known_by_content(find_files("data.vocab", [data.vocab]))
     if len(vocab) > 1:
         raise InputError(f"data.vocab: {data.vocab} names {len(vocab)} files. Name the one vocabulary file.")
-    return Catalog(splits, vocab[0])
+    return Catalog(splits, vocab[0], kind)
+
+
+def prediction_source(data: Data, schema: Schema) -> Source:
+    """Finds `data.test`, which a prediction takes as its input."""
+    source = find_source("INPUT", data.test or (), data, schema.source == "table")
+    if source.format not in FORMATS[schema.source]:
+        wanted = {"text": "text or CSV", "images": "images", "table": "a table"}[schema.source]
+        raise InputError(f"{source.name} holds {source.format}, and this model takes {wanted}. Name that.")
+    return source

@@ -5,13 +5,28 @@ import re
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from trainshed.config.data import Data, Query
 from trainshed.data.files.archives import is_tar, open_input, tar_members
 from trainshed.data.files.discovery import IMAGE_ENDINGS, NOTE_ENDINGS, InputFile, find_files, known_by_content
+from trainshed.data.readers.csv.pieces import names_column
 from trainshed.data.readers.label_lists import is_label_list, listed_images
+from trainshed.data.readers.text import TextPiece
+from trainshed.data.readers.tfrecord import is_record_header
 from trainshed.errors import InputError
 from trainshed.store import Location
 
+TEXT_FORMATS = ("text", "csv")
+IMAGE_FORMATS = ("lmdb", "idx", "images", "parquet", "sequencefile")
+_TABLE_ENDINGS = {
+    "parquet": "parquet|pq",
+    "orc": "orc",
+    "tfrecord": "tfrecords?|tfrec",
+    "csv": "[ct]sv",
+    "jsonl": "jsonl|ndjson|json",
+}
+TABLE_FORMATS = (*_TABLE_ENDINGS, "sql")
 _BY_FIRST_BYTES = {b"PAR1": "parquet", b"SEQ\x06": "sequencefile"}
+_NOT_ROWS = (*IMAGE_ENDINGS, ".txt", ".md", ".yaml", ".html", "readme", "license")
 _LMDB_MARK = b"\xde\xc0\xef\xbe"
 
 log = logging.getLogger(__name__)
@@ -19,28 +34,32 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Source:
-    """The files of one split, and their format."""
+    """The files of one split and their format, or its query."""
 
     format: str
     files: list[InputFile]
+    query: str | None = None
 
     @property
-    def is_text(self) -> bool:
-        return self.format in ("text", "csv")
+    def name(self) -> str:
+        return self.files[0].uri if self.files else "the query"
 
 
-def find_source(key: str, sources: tuple[str, ...], stated_format: str) -> Source:
+def find_source(key: str, sources: tuple[str, ...] | Query, data: Data, is_table: bool) -> Source:
+    """With `is_table`, a file of text is CSV or JSON lines whatever its name, and images beside a table are its own."""
+    if isinstance(sources, Query):
+        return Source("sql", [], sources.sql)
     files = find_files(key, sources)
-    found = _detect_format(files) if stated_format == "auto" else stated_format
+    found = _detect_format(files, data, is_table) if data.format == "auto" else data.format
     if found == "lmdb" and len(files) > 1:
         files = _without(key, files, [file for file in files if not file.name.endswith(".mdb")])
     elif found == "images" and (lists := _label_lists(files)):
         files = [image for listing in lists for image in listed_images(listing)]
     elif found == "images":
         files = _without(key, files, [file for file in files if file.name.lower().endswith(NOTE_ENDINGS)])
-    elif found == "csv" and any(map(_is_csv, files)):
-        files = _without(key, files, [file for file in files if not _is_csv(file)])
-    elif found == "text" and stated_format == "auto" and (table := next(filter(_is_csv, files), None)):
+    elif found in _TABLE_ENDINGS and any(_is_named(found, file) for file in files):
+        files = _without(key, files, [file for file in files if _is_stray(found, file)])
+    elif found == "text" and data.format == "auto" and (table := next(filter(_is_csv, files), None)):
         raise InputError(f"{key} names both plain text and {table.uri}. Name one kind, by a glob such as *.csv.")
     elif found == "idx":
         files = _with_idx_labels(key, files)
@@ -50,8 +69,17 @@ def find_source(key: str, sources: tuple[str, ...], stated_format: str) -> Sourc
     return Source(found, known_by_content(files))
 
 
+def _is_named(kind: str, file: InputFile) -> bool:
+    return re.search(rf"\.({_TABLE_ENDINGS[kind]})(\.(gz|bz2|xz|zst))?$", file.name.lower()) is not None
+
+
+def _is_stray(kind: str, file: InputFile) -> bool:
+    """Hive gives its files no ending, so one without belongs to a binary table, and is refused if it is none."""
+    return not _is_named(kind, file) and (kind in ("csv", "jsonl") or file.name.lower().endswith(_NOT_ROWS))
+
+
 def _is_csv(file: InputFile) -> bool:
-    return re.search(r"\.[ct]sv(\.(gz|bz2|xz))?$", file.name.lower()) is not None
+    return _is_named("csv", file)
 
 
 def _label_lists(files: list[InputFile]) -> list[InputFile]:
@@ -64,13 +92,28 @@ def _label_lists(files: list[InputFile]) -> list[InputFile]:
 
 
 def _without(key: str, files: list[InputFile], others: list[InputFile]) -> list[InputFile]:
-    if others:
+    # A table may name the images that lie beside it.
+    if others and not all(file.name.lower().endswith(IMAGE_ENDINGS) for file in others):
         log.warning("%s: skipping %d files of another kind, such as %s", key, len(others), others[0].uri)
     skipped = set(others)
     return [file for file in files if file not in skipped]
 
 
-def _detect_format(files: list[InputFile]) -> str:
+def _detect_format(files: list[InputFile], data: Data, is_table: bool) -> str:
+    named = [kind for kind in _TABLE_ENDINGS if any(_is_named(kind, file) for file in files)] if is_table else []
+    # A .json file beside other data is more often a note than rows.
+    if len(kinds := [kind for kind in named if kind != "jsonl"]) > 1:
+        raise InputError(f"{files[0].source} holds both {kinds[0]} and {kinds[1]}. Name one kind, by a glob.")
+    found = kinds[0] if kinds else _by_content(files)
+    if found == "text" and (is_table or isinstance(data.csv.column, str)) and not is_tar(files[0]):
+        head = b"" if files[0].location.scheme == "bundled" else next(TextPiece(files[0]).blocks(), b"")[: 2**16]
+        if is_table:
+            return "jsonl" if named or head.lstrip().startswith(b"{") else "csv"
+        return "csv" if names_column(head, str(data.csv.column)) else "text"
+    return found
+
+
+def _by_content(files: list[InputFile]) -> str:
     names = [file.name.lower() for file in files]
     if any(name.endswith(".mdb") for name in names):
         return "lmdb"
@@ -94,6 +137,12 @@ def _detect_format(files: list[InputFile]) -> str:
         head = stream.read(20)
     if head[:4] in _BY_FIRST_BYTES:
         return _BY_FIRST_BYTES[head[:4]]
+    if is_record_header(head):
+        return "tfrecord"
+    if head.startswith(b"ORC") and b"\0" in head:
+        return "orc"
+    if head.startswith(b"PK\x03\x04") and first.name.lower().endswith((".xlsx", ".ods")):
+        raise InputError(f"{first.uri} is a spreadsheet's own file, which cannot be read. Save it as CSV.")
     if head.startswith(b"PK\x03\x04"):
         raise InputError(f"{first.uri} is a zip archive, which cannot be read. Unpack it, or pack it as a tar.")
     if head[16:20] == _LMDB_MARK:

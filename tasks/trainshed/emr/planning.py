@@ -22,7 +22,13 @@ log = logging.getLogger(__name__)
 def inputs_of(recipe: Recipe) -> dict[str, tuple[str, ...]]:
     """Returns the URIs that the nodes must read, by recipe key."""
     single = {"data.vocab": recipe.data.vocab, "train.init_from": recipe.train.init_from}
-    splits = {f"data.{split}": sources for split, sources in recipe.data.splits.items()}
+    splits = {f"data.{split}": sources for split, sources in recipe.data.paths.items()}
+    for name, typed in recipe.data.declared_inputs.items():
+        single |= {
+            f"data.inputs.{name}.{option}": path
+            for option in ("tokenizer", "root")
+            if ":" not in typed.type and (path := typed.options.get(option)) and not path.startswith("hf://")
+        }
     return splits | {key: (uri,) for key, uri in single.items() if uri}
 
 
@@ -51,7 +57,7 @@ def checked_requests(
     store = run_folder.parent.parent
     _check_reachable(recipe, store)
     files = NodeFiles.gather(recipe, target.profile)
-    requests = build_requests(target, workers, run_folder, attempt, files.folder(store))
+    requests = build_requests(target, workers, run_folder, attempt, files.folder(store), bool(recipe.data.queries))
     problems = problems_in("RunJobFlow", requests.job_flow)
     problems += problems_in("AddJobFlowSteps", {"JobFlowId": "j-0", "Steps": requests.steps})
     if problems:

@@ -46,6 +46,17 @@ _GPU_SCHEDULING = (
 )
 # Releases from emr-spark-8.2.0 then upload a driver's log when it ends, not up to five minutes later.
 _PROMPT_LOGS = Configuration(Classification="yarn-site", Properties={"yarn.emr.logpush.notify.enabled": "true"})
+_GLUE_CATALOG = (
+    Configuration(
+        Classification="spark-hive-site",
+        Properties={
+            "hive.metastore.client.factory.class": (
+                "com.amazonaws.glue.catalog.metastore.AWSGlueDataCatalogHiveClientFactory"
+            )
+        },
+    ),
+    Configuration(Classification="spark-defaults", Properties={"spark.sql.catalogImplementation": "hive"}),
+)
 
 
 class Requests(Versioned):
@@ -170,7 +181,9 @@ def _bootstrap_actions(target: Target, run_folder: Location, files: Location) ->
     return [*actions, action("trainshed: environment", files / "node.sh", *options)]
 
 
-def job_flow(target: Target, workers: int, run_folder: Location, attempt: int, files: Location) -> Document:
+def job_flow(
+    target: Target, workers: int, run_folder: Location, attempt: int, files: Location, queries: bool
+) -> Document:
     profile = target.profile
     ours = [*(_GPU_SCHEDULING if target.gpus else ()), *([] if profile.spark_version == "3.5" else [_PROMPT_LOGS])]
     tags = profile.tags | {
@@ -189,7 +202,7 @@ def job_flow(target: Target, workers: int, run_folder: Location, attempt: int, f
         "Instances": _instances(profile, lay_out(target, workers).nodes),
         "EbsRootVolumeSize": profile.root_volume_gib,
         "BootstrapActions": _bootstrap_actions(target, run_folder, files),
-        "Configurations": _configurations([*ours, *profile.configurations]),
+        "Configurations": _configurations([*ours, *(_GLUE_CATALOG if queries else ()), *profile.configurations]),
         "AutoTerminationPolicy": {"IdleTimeout": profile.limits.idle_minutes * 60},
         "StepConcurrencyLevel": 1,
         "VisibleToAllUsers": True,
@@ -212,8 +225,10 @@ def step(target: Target, workers: int, run_folder: Location, stage: str) -> Docu
     }
 
 
-def build_requests(target: Target, workers: int, run_folder: Location, attempt: int, files: Location) -> Requests:
+def build_requests(
+    target: Target, workers: int, run_folder: Location, attempt: int, files: Location, queries: bool
+) -> Requests:
     return Requests(
-        job_flow=job_flow(target, workers, run_folder, attempt, files),
+        job_flow=job_flow(target, workers, run_folder, attempt, files, queries),
         steps=[step(target, workers, run_folder, stage) for stage in CLUSTER_STAGES],
     )

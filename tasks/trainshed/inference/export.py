@@ -1,6 +1,8 @@
 """Saves, loads and inspects the published model."""
 
 import hashlib
+import keyword
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,22 +11,46 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from trainshed.data.shards.prepared import Prepared
+from trainshed.data.shards.schema import Schema
 
-def gives_probabilities(model: keras.Model) -> bool:
-    """Returns whether a published model with a single score ends in a sigmoid. Its output alone cannot show that."""
-    if model.outputs[0].shape[-1] != 1:
-        return False
-    zeros = np.zeros((1, *(size or 1 for size in model.inputs[0].shape[1:])), model.inputs[0].dtype)
-    return hasattr(model(zeros), "_keras_logits")
+SCHEMA = "schema.json"
 
 
-def load_saved_model(folder: Path) -> tuple[Any, tf.TensorSpec]:
-    """Returns the SavedModel, which needs none of the user's code, and the spec of its input."""
+def by_label(outputs: Any, schema: Schema) -> list[Any]:
+    """A published model gives a dict if it has several labels. A Caffe net may give further blobs."""
+    if len(schema.labels) > 1:
+        return [outputs[label.name] for label in schema.labels]
+    return list(tf.nest.flatten(outputs)[:1])
+
+
+def gives_probabilities(model: keras.Model, schema: Schema) -> list[bool]:
+    """Returns whether each label's output is the result of a sigmoid or a softmax. Its values cannot show that."""
+    # Those of several classes do, since they add up to 1.
+    if len(schema.labels) == 1 and schema.label.type != "classes" and model.outputs[0].shape[-1] != 1:
+        return [False]
+    structure = model.input if schema.model_takes == "dict" else model.inputs[0]
+    zeros = tf.nest.map_structure(lambda t: np.zeros((1, *(size or 1 for size in t.shape[1:])), t.dtype), structure)
+    return [hasattr(output, "_keras_logits") for output in by_label(model(zeros), schema)]
+
+
+def save_schema(prepared: Prepared, folder: Path) -> None:
+    """Writes what is needed to turn raw values into the model's inputs, and its outputs into classes."""
+    schema = prepared.schema
+    (folder / SCHEMA).write_text(schema.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    for name in filter(None, (each.file for each in schema.fields)):
+        (folder / name).write_bytes(prepared.read(name))
+    if names := schema.label.column.names:
+        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
+
+
+def load_saved_model(folder: Path) -> tuple[Any, Any]:
+    """Returns the SavedModel, which needs none of the user's code, and the spec of its input, or a dict of them."""
     # TensorFlow reads the path as a glob, and so misses one with brackets.
     with tempfile.TemporaryDirectory() as plain:
         (link := Path(plain) / "saved_model").symlink_to(folder / "saved_model")
         saved = tf.saved_model.load(str(link))
-    return saved, tf.nest.flatten(saved.signatures["serve"].structured_input_signature)[0]
+    return saved, saved.serve.concrete_functions[0].structured_input_signature[0][0]
 
 
 def weights_sha256(model: keras.Model) -> str:
@@ -37,4 +63,17 @@ def weights_sha256(model: keras.Model) -> str:
 def save_model(model: keras.Model, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model.save(folder / "model.keras")
-    model.export(str(folder / "saved_model"), format="tf_saved_model", verbose=False)
+    by_name = isinstance(getattr(model, "input", None), dict)
+    signature = [_signature(model.input)] if by_name else None
+    model.export(str(folder / "saved_model"), format="tf_saved_model", verbose=False, input_signature=signature)
+
+
+def _signature(inputs: dict[str, Any]) -> dict[str, tf.TensorSpec]:
+    """A signature's names must be such as Python's arguments, and differ in more than their case."""
+    specs: dict[str, tf.TensorSpec] = {}
+    for name, tensor in inputs.items():
+        plain = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
+        while keyword.iskeyword(plain) or plain.lower() in (spec.name.lower() for spec in specs.values()):
+            plain += "_"
+        specs[name] = tf.TensorSpec(tensor.shape, tensor.dtype, plain)
+    return specs

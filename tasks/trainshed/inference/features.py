@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from trainshed.config.recipe import Features
-from trainshed.data.loader.shard_cache import SAMPLE_ID, Columns
-from trainshed.training.interfaces import Parts
+from trainshed.data.loader.shard_cache import Columns
+from trainshed.data.shards.schema import LABEL, SAMPLE_ID
+from trainshed.training.build import BuiltModel
 
 
 def extracted(
-    parts: Parts, settings: Features, batches: Iterable[Columns], note_progress: Callable[[], None]
+    built: BuiltModel, settings: Features, batches: Iterable[Columns], note_progress: Callable[[], None]
 ) -> Iterator[Columns]:
-    extract = parts.features([name for name in settings.layers if name != settings.label])
+    scaling = built.prepared.schema.label.fitted or {"mean": 0, "std": 1}
+    extract = built.parts.features([name for name in settings.layers if name != settings.label])
     for batch in batches:
         ids = batch.pop(SAMPLE_ID)
         values = {name: np.asarray(tensor, np.float32) for name, tensor in extract(batch).items()}
-        labels = {settings.label: batch["label"][:, None].astype(np.float32)} if settings.label else {}
+        first_label = batch[LABEL].reshape(len(ids), -1) * scaling["std"] + scaling["mean"]
+        labels = {settings.label: first_label.astype(np.float32)} if settings.label else {}
         note_progress()
         yield {SAMPLE_ID: ids} | {name: values[name] for name in settings.layers if name in values} | labels

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.config.recipe import Text
+from trainshed.config.data import Text
 from trainshed.inference.export import load_saved_model
 
 _MOST_LOGITS = 2**25

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from trainshed.data.loader.shard_cache import SAMPLE_ID, Columns
+from trainshed.data.loader.shard_cache import Columns
+from trainshed.data.shards.schema import SAMPLE_ID
 from trainshed.errors import TrainshedError
 from trainshed.store import Location
 from trainshed.store.lease import Lease
@@ -53,8 +54,14 @@ def _json_lines(columns: Columns) -> bytes:
     return "".join(map(line, range(len(columns[SAMPLE_ID])))).encode()
 
 
+def _as_arrow(column: NDArray[Any]) -> pa.Array:
+    # Stated, since a file in which every list is empty would get another type than the rest.
+    is_set = column.dtype == object and isinstance(column[0], list)
+    return pa.array(list(column) if column.ndim > 1 else column, pa.list_(pa.string()) if is_set else None)
+
+
 def _parquet(columns: Columns) -> bytes:
-    arrays = {name: pa.array(list(column) if column.ndim > 1 else column) for name, column in columns.items()}
+    arrays = {name: _as_arrow(column) for name, column in columns.items()}
     buffer = io.BytesIO()
     pq.write_table(pa.table(arrays), buffer)
     return buffer.getvalue()

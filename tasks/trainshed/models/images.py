@@ -8,7 +8,7 @@ from trainshed.spec import DataSpec
 
 
 def _image_input(spec: DataSpec, model: str, smallest: int) -> keras.KerasTensor:
-    if "image" not in spec.columns:
+    if spec.input.type != "image":
         raise InputError(
             f"The model '{model}' takes images. Set model.builder to word_lstm for text, or mlp for a table."
         )

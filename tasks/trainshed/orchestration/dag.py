@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import DAG, Asset, AssetAlias, Param, TriggerRule, chain
 
 from trainshed.bundled import bundled_names
-from trainshed.config.recipe import SPLITS
+from trainshed.config.data import SPLITS
 from trainshed.config.target import Target, load_target, target_names
 from trainshed.errors import InputError
 from trainshed.orchestration import operators

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from trainshed.config.recipe import SPLITS, Recipe
+from trainshed.config.data import SPLITS
+from trainshed.config.recipe import Recipe
 from trainshed.config.settings import suggestion
 from trainshed.config.target import Target
 from trainshed.errors import InputError
@@ -67,7 +68,8 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
     changes = dated_paths(recipe, dates)
     if earlier and form.resume:
         # Today's date would name other files than those that the run began with.
-        changes = {f"data.{key}": getattr(earlier.recipe.data, key) for key in (*SPLITS, "vocab")}
+        began_with = earlier.recipe.data.model_dump(mode="json")
+        changes = {f"data.{key}": began_with[key] for key in (*SPLITS, "vocab")}
         if form.steps is None:
             key = "epochs" if earlier.recipe.train.epochs else "steps"
             changes[f"train.{key}"] = max(getattr(each.train, key) or 0 for each in (earlier.recipe, recipe))

@@ -6,8 +6,10 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from trainshed.config.recipe import SPLITS, Count, Positive, Recipe
+from trainshed.config.data import SPLITS
+from trainshed.config.recipe import Recipe
 from trainshed.config.settings import Settings, validate
+from trainshed.config.values import Count, Positive
 from trainshed.errors import InputError
 
 
@@ -46,7 +48,7 @@ def data_in_event(extra: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dated_paths(recipe: Recipe, dates: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the recipe's data paths with their templates filled in. Form values never pass through here."""
+    """Returns the recipe's data paths and queries, with templates filled in. Form values never come here."""
     jinja = SandboxedEnvironment(undefined=StrictUndefined)
 
     def filled(key: str, path: str) -> str:
@@ -57,6 +59,9 @@ def dated_paths(recipe: Recipe, dates: Mapping[str, Any]) -> dict[str, Any]:
 
     paths: dict[str, Any] = {
         f"data.{split}": [filled(f"data.{split}", path) for path in sources]
-        for split, sources in recipe.data.splits.items()
+        for split, sources in recipe.data.paths.items()
+    }
+    paths |= {
+        f"data.{split}": {"sql": filled(f"data.{split}", each.sql)} for split, each in recipe.data.queries.items()
     }
     return paths | ({"data.vocab": filled("data.vocab", recipe.data.vocab)} if recipe.data.vocab else {})

@@ -16,6 +16,8 @@ from trainshed.store import Location
 
 __all__ = ["load_recipe", "recipe_from"]
 
+_CODE_KEYS = ("model.builder", "train.loss", "train.metrics", "train.callbacks", "data.prepare", "data.inputs", "sweep")
+
 
 def load_recipe(
     name_or_path: str | Path, overrides: Mapping[str, Any] | None = None, sources: Mapping[str, str] | None = None
@@ -36,8 +38,8 @@ def load_recipe(
         raise InputError(f"{path} is no Caffe solver, so it has no sources to redirect. Set its data keys instead.")
     document = read_yaml(path)
     document.setdefault("name", name_from(path))
-    code = [value_at(document, key) for key in ("model.builder", "train.loss", "train.metrics", "train.callbacks")]
-    if isinstance(document.get("model"), dict) and re.search(r"\w:\w", str([code, document.get("sweep")])):
+    code = [value_at(document, key) for key in _CODE_KEYS]
+    if re.search(r"\w:\w", str(code)) and isinstance(document.setdefault("model", {}), dict):
         document["model"].setdefault("folder", ".")
     anchor_paths(document, path.parent)
     return recipe_from(document, overrides or {}, str(path))

@@ -59,11 +59,14 @@ def report_page(run: Run, result: Result) -> str:
         plots=charts.plots(evaluated.charts) if evaluated else [],
         curves=charts.curves(read_metrics(trained.folder)),
         lanes=charts.lanes(trained.launch_times()),
-        confusion=charts.confusion(evaluated.confusion if evaluated else (), data.class_names if data else None),
+        confusion=charts.confusion(
+            evaluated.confusion if evaluated else (), data.data_schema.label.column.names if data else None
+        ),
         sampled_text=evaluated.sampled_text if evaluated else None,
         restarts=run.restart_causes(),
         cost=_cost(run),
         data=data,
+        schema=data.data_schema if data else None,
         command=reproducing_command(run),
         recipe=dump_yaml(run.recipe.model_dump(mode="json", exclude_defaults=True)),
     )

@@ -26,6 +26,8 @@ class FeaturesManifest(Versioned):
     format: int = 1
     step: int
     files: list[StoredFile]
+    unseen: dict[str, float] = Field(default_factory=dict)
+    """For predictions, the share of each input's values that the model does not know."""
 
 
 class ModelManifest(Versioned):

@@ -14,6 +14,7 @@ from trainshed.config.settings import Settings, validate
 from trainshed.config.target import Target
 from trainshed.config.yaml_io import dump_yaml, parse_yaml
 from trainshed.errors import InputError
+from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import StageResult, TrainResult
 from trainshed.runs.timing import LaunchTime
 from trainshed.store import FileInfo, Location
@@ -50,6 +51,8 @@ class Attempt(Settings):
     inputs: dict[str, list[FileInfo]] = Field(default_factory=dict)
     """By recipe key, the first of the files that it named, to show what changed when a resume is refused."""
     inputs_digest: str = ""
+    data_code: str | None = None
+    """A hash of the code that prepares the data."""
     fingerprint: str = ""
     """The fingerprint of the prepared data that the attempt needs."""
 
@@ -122,6 +125,12 @@ class Run:
     @property
     def store(self) -> Location:
         return self.owner_folder.parent.parent
+
+    def code(self) -> bytes | None:
+        return (self.store / self.attempt.code).read() if self.attempt.code else None
+
+    def has_snapshots(self) -> bool:
+        return any(Snapshots(owner).committed_steps() for owner in (self.folder, *self.trial_folders()))
 
     @property
     def scratch(self) -> Location:

@@ -14,9 +14,10 @@ COUNT = "samples"
 _FORMATS = {"accuracy": ".2%", "perplexity": ".2f"}
 
 
-def means_of(sums: Mapping[str, float], is_text: bool) -> dict[str, float]:
+def means_of(sums: Mapping[str, float], unit: str) -> dict[str, float]:
+    """A loss over `tokens` also gives a perplexity."""
     means = {name: total / sums[COUNT] for name, total in sums.items() if name != COUNT}
-    if is_text:
+    if unit == "tokens":
         # Capped where exp would overflow, since JSON has no infinity.
         means["perplexity"] = math.exp(min(means.get("cross_entropy", means["loss"]), 700))
     return {COUNT: round(sums[COUNT]), **means}
@@ -33,7 +34,7 @@ def score_of(scores: Mapping[str, float], metric: str, key: str) -> float:
 
 
 def shown(name: str, value: float) -> str:
-    return f"{value:{_FORMATS.get(name, '.4f') if abs(value) < 1e9 else '.3g'}}"
+    return f"{value:{_FORMATS.get(name.rpartition('/')[2], '.4f') if abs(value) < 1e9 else '.3g'}}"
 
 
 def describe(means: Mapping[str, float]) -> str:

@@ -1,8 +1,8 @@
 """What each stage returns. It is stored as `details` in the attempt's `<stage>.json`, so fields keep their names."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from trainshed.store.records import Record, StoredFile
 
@@ -42,14 +42,18 @@ class TrainResult(StageResult):
     """For a sweep, the trial that the other fields describe."""
 
 
+def _for_each_label(value: object) -> object:
+    return [value] if isinstance(value, bool) else value
+
+
 class ExportedModel(Record):
     """The model that the first worker left in the attempt's folder, for collect to publish."""
 
     weights_sha256: str
     model_files: list[StoredFile]
     sampled_text: list[str] = Field(default_factory=list)
-    gives_probabilities: bool = False
-    """Whether a model with a single score ends in a sigmoid."""
+    gives_probabilities: Annotated[tuple[bool, ...], BeforeValidator(_for_each_label)] = (False,)
+    """For each label, whether the model's output is the result of a sigmoid or a softmax."""
 
 
 class Charts(Record):
@@ -80,3 +84,5 @@ class PredictResult(StageResult):
     step: int
     rows: int
     files: list[StoredFile]
+    unseen: dict[str, float] = Field(default_factory=dict)
+    """By input, the share of its values that the model does not know."""

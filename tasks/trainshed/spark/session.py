@@ -2,14 +2,38 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+_CALLERS_SESSION: ContextVar[SparkSession | None] = ContextVar("session", default=None)
 
 
 def start_spark() -> SparkContext:
     """Returns the context that is running, or a new one with every setting from spark-submit's arguments."""
     return SparkContext.getOrCreate()
+
+
+@contextmanager
+def using_session(session: SparkSession) -> Iterator[None]:
+    """Has queries run in the caller's own session, with its views and settings."""
+    token = _CALLERS_SESSION.set(session)
+    try:
+        yield
+    finally:
+        _CALLERS_SESSION.reset(token)
+
+
+def sql_session() -> SparkSession:
+    """A new session uses the tables that an earlier Spark saved in the current folder, if there are any."""
+    if session := _CALLERS_SESSION.get():
+        return session
+    builder = SparkSession.builder
+    return (builder.enableHiveSupport() if Path("metastore_db").is_dir() else builder).getOrCreate()
 
 
 def slots(spark: SparkContext) -> int:

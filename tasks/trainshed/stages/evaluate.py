@@ -25,8 +25,8 @@ def evaluate(context: StageContext) -> EvaluateResult:
     manifest = Prepared.open(Location(run.result_of(PrepareResult).prepared)).manifest
     test = results[0].test
     if split := manifest.splits.get("test"):
-        starts = split.rows if run.recipe.data.text.start else 0
-        expected = split.tokens - starts if manifest.is_text else split.rows
+        # Start tokens are not scored.
+        expected = split.tokens - split.rows * bool(run.recipe.data.text.start) if split.tokens else split.rows
         if (scored := test["samples"] if test else 0) != expected:
             raise TrainshedError(f"The workers scored {scored} of the {expected} test samples.")
     if run.recipe.features:

@@ -1,36 +1,55 @@
 """Refuses metrics that a run will not have, before its training is paid for."""
 
+from collections.abc import Collection, Sequence
+
 from trainshed.config.metric_names import METRIC_NAMES, RANKING
+from trainshed.config.metrics import Metric
 from trainshed.config.overrides import trial_recipes
-from trainshed.config.recipe import Metric, Recipe
+from trainshed.config.recipe import Recipe
 from trainshed.config.settings import suggestion
+from trainshed.data.catalog import Kind
+from trainshed.data.scores import class_weights, metrics_of, score_names
 from trainshed.data.shards.prepared import Manifest
 from trainshed.errors import InputError
 from trainshed.runs.metrics_log import NOT_SCORES
 
 
-def check_metrics(recipe: Recipe, manifest: Manifest | None = None) -> None:
+def check_metrics(recipe: Recipe, manifest: Manifest | None = None, kind: Kind | None = None) -> None:
     """Checks the names in `train.metrics`, and those that the gate, a sweep and early stopping go by.
 
-    Without the manifest of the prepared data, it allows the scores of any kind of label.
+    Without the manifest of the prepared data, it allows the scores of any label that this `kind` of data may have.
     """
     if recipe.model.builder == "caffe":
         return
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
-        names = _listed_names(trained.train.metrics) | _default_names(trained, manifest)
+        _check_labels(trained)
+        possible = _possible_names(trained, kind)
+        names = score_names(trained.train, manifest) if manifest else possible
         judged = {"gate.metric": recipe.gate, "sweep.metric": recipe.sweep}
         wanted = {key: judge.metric for key, judge in judged.items() if judge} | {
             "train.monitor": trained.train.monitor
         }
         for key, name in wanted.items():
             if name not in names:
-                advice = "Add it to train.metrics." if name in METRIC_NAMES - {"accuracy"} else suggestion(name, names)
+                can_add = name in METRIC_NAMES - {"accuracy"} and len(recipe.data.labels) < 2
+                advice = "Add it to train.metrics." if can_add else suggestion(name, names)
                 raise InputError(f"{key}: the run will have no score '{name}'. {advice}")
         if manifest:
             _check_classes(trained, manifest)
 
 
-def _listed_names(metrics: tuple[Metric, ...]) -> set[str]:
+def _check_labels(recipe: Recipe) -> None:
+    train, labels = recipe.train, list(recipe.data.labels) or ["label"]
+    by_key: dict[str, Collection[str]] = {
+        "train.metrics": [metric.label for metric in train.metrics if metric.label],
+        "train.loss": train.loss if isinstance(train.loss, dict) else (),
+        "train.class_weight": train.class_weights_by_label or (),
+    }
+    for key, name in ((key, name) for key, names in by_key.items() for name in names if name not in labels):
+        raise InputError(f"{key}: there is no label '{name}'. {suggestion(name, labels)}")
+
+
+def _listed_names(metrics: Sequence[Metric]) -> set[str]:
     listed: dict[str, Metric] = {}
     for metric in metrics:
         name = metric.result_name
@@ -45,20 +64,27 @@ def _listed_names(metrics: tuple[Metric, ...]) -> set[str]:
     return listed.keys() - {"accuracy"}
 
 
-def _default_names(recipe: Recipe, manifest: Manifest | None) -> set[str]:
-    text, classes, numbers = {"perplexity"}, {"accuracy"}, set() if recipe.train.metrics else {"mae"}
-    if manifest is None:
-        return {"loss"} | text | classes | (numbers if recipe.data.label else set())
-    if manifest.is_text:
-        return {"loss"} | text
-    return {"loss"} | (numbers if manifest.columns["label"].dtype == "float32" else classes)
+def _possible_names(recipe: Recipe, kind: Kind | None) -> set[str]:
+    labels, names = list(recipe.data.labels) or ["label"], {"loss"}
+    for label in labels:
+        own = _listed_names([metric for metric in recipe.train.metrics if metric.label in (None, label)])
+        defaults = {"mae"} if recipe.data.label else set()
+        defaults |= {"rmse", "auc", "f1"} if recipe.names_inputs else set()
+        always = {"perplexity"} if kind == "text" else {"accuracy"} if kind else {"accuracy", "perplexity"}
+        names |= {f"{label}/{name}" if len(labels) > 1 else name for name in (own or defaults) | always | {"loss"}}
+    return names
 
 
 def _check_classes(recipe: Recipe, manifest: Manifest) -> None:
-    ranked = [metric.name for metric in recipe.train.metrics if metric.name in RANKING]
-    for name, split in manifest.splits.items():
-        if ranked and name != "train" and len(split.class_counts or ()) == 1:
-            raise InputError(
-                f"train.metrics '{ranked[0]}' needs two classes, and the {name} data has only one. "
-                "Give it records of the others, or remove the metric."
-            )
+    labels = manifest.data_schema.labels
+    weighted = [class_weights(recipe.train, manifest, label) is not None for label in labels]
+    if recipe.train.class_weight and not any(weighted):
+        raise InputError("train.class_weight needs a label that is a class. Remove it, or weigh rows with data.weight.")
+    for label in labels:
+        ranked = [metric.name for metric in metrics_of(recipe.train, manifest, label) if metric.name in RANKING]
+        for name, split in manifest.splits.items():
+            if ranked and name != "train" and len(split.class_counts.get(label.key, ())) == 1:
+                raise InputError(
+                    f"train.metrics '{ranked[0]}' needs two classes, and the {name} data has only one. "
+                    "Give it records of the others, or remove the metric."
+                )

@@ -4,12 +4,15 @@ import hashlib
 import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
-from trainshed.config.code_refs import check_code, pack_code
+from trainshed.config.code_refs import check_code, data_code_digest, pack_code
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs
+from trainshed.data.columns.registry import check_types
+from trainshed.data.reuse import fingerprint_for
 from trainshed.errors import InputError
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.result import REPORT, RESULT
@@ -35,6 +38,7 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
         raise InputError(f"sweep.workers is {recipe.sweep.workers}, and the run has {workers}. Raise --workers.")
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
         _check_training(trained, target, recipe.sweep.workers if recipe.sweep else workers)
+    check_types(data)
     check_metrics(recipe)
     if recipe.sweep and not (data.validates and all(trial.train.steps != 0 for _, trial in trial_recipes(recipe))):
         raise InputError("A sweep ranks trials by their validation score. Set data.validation or data.holdout.")
@@ -75,10 +79,17 @@ class Plan:
         """Opens a new attempt. The caller holds the lease."""
         earlier = _existing(self.folder)
         number = earlier.attempt.number + 1 if earlier else 1
-        run = self._attempt(self.folder, self.recipe, self.workers, number)
+        data_code = data_code_digest(self.recipe)
+        # A run that has trained goes on with the very data that it began with.
+        if earlier and earlier.has_snapshots():
+            fingerprint = earlier.attempt.fingerprint
+        else:
+            fingerprint = fingerprint_for(self.catalog, self.recipe, data_code, self.folder.parent.parent)
+        shared = {"number": number, "data_code": data_code, "fingerprint": fingerprint}
+        run = self._attempt(self.folder, self.recipe, self.workers, shared)
         trial_workers = self.recipe.sweep.workers if self.recipe.sweep else 0
         trials = [
-            self._attempt(run.trial_folder(index), recipe, trial_workers, number)
+            self._attempt(run.trial_folder(index), recipe, trial_workers, shared)
             for index, (_, recipe) in enumerate(trial_recipes(self.recipe), start=1)
         ]
         if earlier and bool(earlier.recipe.sweep) != bool(trials) and Snapshots(earlier.trained_by().folder).steps():
@@ -95,10 +106,10 @@ class Plan:
             planned.save()
         return run
 
-    def _attempt(self, folder: Location, recipe: Recipe, workers: int, number: int) -> Run:
+    def _attempt(self, folder: Location, recipe: Recipe, workers: int, shared: dict[str, Any]) -> Run:
         earlier, code = _existing(folder), pack_code(recipe)
         attempt = Attempt(
-            number=number,
+            **shared,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             workers=workers,
             recipe=_with_global_batch(recipe, workers, earlier),
@@ -107,7 +118,6 @@ class Plan:
             files={name: f"code/{Location(uri).sha256()}" for name, uri in recipe.model.files.items()},
             inputs=self.catalog.listing(),
             inputs_digest=self.catalog.digest,
-            fingerprint=self.catalog.fingerprint(recipe),
         )
         if earlier:
             check_resume(earlier, attempt)
@@ -133,6 +143,19 @@ def _with_global_batch(recipe: Recipe, workers: int, earlier: Run | None) -> Rec
     return recipe.model_copy(update={"train": recipe.train.model_copy(update={"batch_size": total})})
 
 
+def _check_kind(recipe: Recipe, catalog: Catalog) -> None:
+    train = catalog.splits["train"]
+    if catalog.kind == "text" and recipe.features:
+        raise InputError("Features are extracted from images and tables, and the data is text. Remove `features`.")
+    is_table = train.format == "csv" or train.name.lower().endswith((".json", ".jsonl"))
+    if catalog.kind == "text" and is_table and recipe.model.builder is None:
+        raise InputError(
+            f"Name the column of {train.name} to predict in data.label. "
+            "To learn the language of one of its columns instead, set model.builder to word_lstm."
+        )
+    check_metrics(recipe, kind=catalog.kind)
+
+
 def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, workers: int) -> Plan:
     folder = run_folder(store, run_id)
     check_plan(recipe, target, workers)
@@ -148,11 +171,7 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
     if recipe.mlflow:
         require_extra("mlflow", "The recipe's `mlflow` section")
     catalog = catalog_inputs(recipe.data)
-    if recipe.features and catalog.is_text:
-        raise InputError("Features are extracted from images and tables, and the data is text. Remove `features`.")
-    for key, judge in (("sweep", recipe.sweep), ("gate", recipe.gate)):
-        if judge and judge.metric == ("accuracy" if catalog.is_text else "perplexity"):
-            raise InputError(f"{key}.metric: this kind of data has no {judge.metric}. Use loss.")
+    _check_kind(recipe, catalog)
     single_files = {"train.init_from": recipe.train.init_from} | {
         f"model.files.{k}": v for k, v in recipe.model.files.items()
     }

@@ -3,11 +3,15 @@
 import difflib
 from collections.abc import Iterator
 
+from trainshed.config.code_refs import INSTALLED_CODE, PICKLED_FILE
 from trainshed.config.settings import flatten
 from trainshed.data.loader.epochs import last_step
+from trainshed.data.loader.packing import feature_names
+from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
 from trainshed.errors import InputError
 from trainshed.runs.run import Attempt, Run
 from trainshed.runs.snapshots import Snapshots
+from trainshed.store.records import read_record
 
 # Keys that may change on a resume, since they leave the arithmetic alone.
 # Inputs are compared by their files, so their paths may change.
@@ -51,8 +55,11 @@ def _setting_changes(earlier: Attempt, later: Attempt) -> Iterator[str]:
         if before.get(key) != after.get(key) and not any(f"{key}.".startswith(f"{free}.") for free in _FREE_KEYS):
             yield f"{key}: {_change(before.get(key), after.get(key))}"
     for name in earlier.files | later.files:
-        if earlier.files.get(name) != later.files.get(name):
+        # A function pickles to other bytes in each new Python.
+        if earlier.files.get(name) != later.files.get(name) and name != PICKLED_FILE:
             yield f"model.files: '{name}' was changed, added or removed"
+    if earlier.data_code != later.data_code and not (later.data_code or "").startswith(INSTALLED_CODE):
+        yield "the code of data.prepare, or of a column type, has changed"
 
 
 def _change(before: object, after: object) -> str:
@@ -73,4 +80,22 @@ def _input_changes(earlier: Attempt, later: Attempt) -> list[str]:
                 changes.append(f"{key}: {uri} was {'added' if uri in after else 'removed'}")
             elif before[uri] != after[uri]:
                 changes.append(f"{key}: {uri} has changed ({before[uri].size:,} -> {after[uri].size:,} bytes)")
-    return changes or ["data: files were added, removed or changed"]
+    return changes or [
+        "data: the query has changed" if later.recipe.data.queries else "data: files were added, removed or changed"
+    ]
+
+
+def check_rebuilt(run: Run, rebuilt: Manifest) -> None:
+    """A run's prepared data may be lost after it has trained. A query, above all, need not give the same rows again."""
+    trained = read_record(run.folder / DATA_PROFILE, Manifest)
+    if trained is None:
+        return
+    if run.recipe.data.queries or run.attempt.data_code or trained.data_schema.reads_other_files:
+        same = trained.splits == rebuilt.splits
+    else:
+        same = feature_names(trained.data_schema) == feature_names(rebuilt.data_schema)
+    if not same:
+        raise InputError(
+            f"The prepared data of the run '{run.id}' was lost, and its sources no longer give the same rows. "
+            "Use a new run id (train.init_from starts one from this run's model)."
+        )

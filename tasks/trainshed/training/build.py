@@ -1,6 +1,7 @@
 """Builds the model that a recipe names, and puts the loop's parts around it."""
 
 import inspect
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,14 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from trainshed.config.code_refs import builder_of
 from trainshed.config.recipe import Recipe
+from trainshed.config.user_code import find_function, unpack_code
 from trainshed.data.loader.epochs import in_steps
+from trainshed.data.loader.packing import feature_names
+from trainshed.data.scores import metrics_of
 from trainshed.data.shards.prepared import Prepared
+from trainshed.data.shards.schema import LABEL, VOCABULARY, Field
 from trainshed.errors import InputError
 from trainshed.launch.protocol import Job
 from trainshed.runs.run import Run
@@ -21,12 +27,14 @@ from trainshed.training.interfaces import Parts
 from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.tasks.activations import layer_outputs
 from trainshed.training.tasks.optimizer import KerasUpdate
-from trainshed.training.tasks.preprocessing import ImageFeed, TableFeed, unchanged
+from trainshed.training.tasks.preprocessing import Preprocessing
 from trainshed.training.tasks.published_model import published_model
 from trainshed.training.tasks.sampled_softmax import SampledSoftmax
 from trainshed.training.tasks.supervised import Supervised
 from trainshed.training.tasks.warm_start import start_from
-from trainshed.training.user_code import find_function, unpack_code
+from trainshed.training.tasks.wiring import Wiring
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,43 +51,68 @@ class BuiltModel:
 def build_model(job: Job) -> BuiltModel:
     run, prepared = Run.open(job.trained_uri or job.run_uri), Prepared.open(Location(job.prepared_uri))
     run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
-    unpack_code(run, Path(job.scratch))
+    unpack_code(run.code(), Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
-    return BuiltModel(run, prepared, *_model_and_parts(run.recipe, prepared, files))
+    return BuiltModel(run, prepared, *_model_and_parts(run.recipe, prepared, files, job.rank))
 
 
-def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str]) -> tuple[keras.Model, Parts]:
-    manifest = prepared.manifest
-    feed: ImageFeed | TableFeed | None = None
-    if manifest.is_text:
-        columns = dict.fromkeys(("tokens", "label"), Column((recipe.train.sequence_length,), "int32"))
-    else:
-        feed = TableFeed(prepared) if manifest.fields else ImageFeed(recipe.transform, prepared)
-        columns = {manifest.input_name: Column(feed.shape, "float32"), "label": manifest.columns["label"]}
-    labels = tuple(sorted({label for split in manifest.splits.values() for label in split.class_counts or ()}))
-    vocabulary = None if feed else prepared.vocabulary
-    names = tuple(name for field in manifest.fields for name in field.feature_names) or None
-    spec = DataSpec(columns, manifest.num_classes, manifest.class_names, vocabulary, labels, files, names)
-    keras.config.set_dtype_policy(recipe.train.precision)
+def _target(label: Field, sequence_length: int) -> Column:
+    """Returns a label as a loss gets it."""
+    if label.type == "classes":
+        return replace(label.column, shape=(label.column.size,), dtype="float32")
+    return replace(label.column, shape=tuple(size or sequence_length for size in label.column.shape))
+
+
+def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[str, str]) -> DataSpec:
+    schema, splits = prepared.schema, prepared.manifest.splits.values()
+    given = {name: feed.column(key) for name, key in schema.input_keys.items()}
+    extras = {each.input_name(extra) for each in schema.inputs for extra in each.extras}
+    by_name = schema.model_takes == "dict"
+    targets = {each.name if by_name else LABEL: _target(each, recipe.train.sequence_length) for each in schema.labels}
+    return DataSpec(
+        columns={name: column for name, column in given.items() if name not in extras} | targets,
+        num_classes=schema.label.column.size or 1,
+        class_names=schema.label.column.names,
+        vocabulary=prepared.vocabulary if schema.inputs[0].file == VOCABULARY else None,
+        labels=tuple(sorted({index for split in splits for index in split.class_counts.get(LABEL, ())})),
+        files=files,
+        feature_names=feature_names(schema),
+        extras={name: column for name, column in given.items() if name in extras},
+        target_names=tuple(targets),
+    )
+
+
+def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str], rank: int) -> tuple[keras.Model, Parts]:
+    manifest, schema, train = prepared.manifest, prepared.schema, recipe.train
+    feed = Preprocessing(recipe, prepared)
+    spec = _spec(recipe, prepared, feed, files)
+    keras.config.set_dtype_policy(train.precision)
     keras.utils.set_random_seed(recipe.seed)
     model = _build(recipe, spec)
+    wiring = Wiring(model, schema)
+    if not model.built:
+        columns = {key: feed.column(key) for key in wiring.keys.values()}
+        model(wiring.inputs({key: np.zeros((1, *filter(None, c.shape)), c.dtype) for key, c in columns.items()}))
+    if wiring.unused and rank == 0:
+        log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
-    update = KerasUpdate(model, recipe.train)
+    update = KerasUpdate(model, train)
+    sampled = train.sampled_softmax
     parts = Parts(
-        feed=feed or unchanged,
-        objective=(SampledSoftmax if recipe.train.sampled_softmax else Supervised)(model, spec, recipe),
+        feed=feed,
+        objective=SampledSoftmax(model, spec, recipe) if sampled else Supervised(model, wiring, train, manifest),
         update=update,
-        publish=partial(published_model, model, spec, feed),
-        start=partial(start_from, model, recipe.train.init_from),
-        features=partial(layer_outputs, model, feed or unchanged, spec.input_name),
+        publish=partial(published_model, model, wiring, feed, schema),
+        start=partial(start_from, model, train.init_from),
+        features=partial(layer_outputs, model, feed, wiring),
         set_rate_factor=update.rate_factor.assign,
-        accumulators=accumulators_for(recipe.train.metrics, spec),
+        accumulators=[accumulators_for(metrics_of(train, manifest, each), each.column) for each in schema.labels],
     )
     return model, model.training_parts(recipe, spec, parts) if hasattr(model, "training_parts") else parts
 
 
 def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:
-    name, arguments = recipe.model.builder, recipe.model.args
+    name, arguments = builder_of(recipe.model), recipe.model.args
     builder = find_function("model.builder", name)
     try:
         inspect.signature(builder).bind(spec, **arguments)
@@ -88,6 +121,4 @@ def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:
     model = builder(spec, **arguments)
     if not isinstance(model, keras.Model):
         raise InputError(f"model.builder '{name}' returned {type(model).__name__}. Return a keras.Model.")
-    if not model.built:
-        model(np.zeros((1, *(size or 1 for size in spec.input.shape)), spec.input.dtype))
     return model

@@ -8,14 +8,14 @@ from typing import Any, Literal, cast
 import tensorflow as tf
 
 from trainshed.callbacks import Event
-from trainshed.config.recipe import Named
+from trainshed.config.metrics import Named
+from trainshed.config.user_code import find_function
 from trainshed.errors import InputError
 from trainshed.launch.protocol import Job
 from trainshed.store.lease import Lease
 from trainshed.training.build import BuiltModel
 from trainshed.training.checkpoint.async_writer import SnapshotWriter
 from trainshed.training.monitoring.metrics_logger import MetricsLogger
-from trainshed.training.user_code import find_function
 
 
 class Chief:
@@ -29,7 +29,7 @@ class Chief:
         )
         self.metrics = MetricsLogger(
             run.recipe.train,
-            built.prepared.manifest.is_text,
+            built.prepared.schema.unit,
             lambda step: float(built.parts.update.learning_rate(tf.constant(step, tf.int64))),
             self._record,
         )

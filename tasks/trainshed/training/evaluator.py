@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from trainshed.data.loader.batches import Batches
 from trainshed.data.loader.shard_cache import Columns
+from trainshed.data.shards.schema import Schema
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Phase
 from trainshed.runs.scores import COUNT, means_of
@@ -25,9 +26,15 @@ class Evaluator:
     With `plot_every`, it also gathers what the report draws, and of a regression keeps one sample in that many.
     """
 
-    def __init__(self, parts: Parts, batches: Batches, reporter: Reporter, plot_every: int | None = None) -> None:
+    def __init__(
+        self, parts: Parts, schema: Schema, batches: Batches, reporter: Reporter, plot_every: int | None = None
+    ) -> None:
         self._parts, self._batches, self._reporter, self._plot_every = parts, batches, reporter, plot_every
-        self._accumulators = [each for each in parts.accumulators if each.names or plot_every]
+        self._schema = schema
+        owned = [
+            (label, each) for label, some in enumerate(parts.accumulators) for each in some if each.names or plot_every
+        ]
+        self._labels, self._accumulators = [label for label, _ in owned], [each for _, each in owned]
         self._traced: Any = None
         self._names: list[str] = []
         self._sizes: list[int] = []
@@ -51,12 +58,13 @@ class Evaluator:
         self._names, self._sizes = list(sums), [len(state) for state in states]
         return [np.array(list(sums.values())), *(array for state in states for array in state)]
 
-    def scores(self, totals: Sequence[Array], is_text: bool) -> dict[str, float]:
+    def scores(self, totals: Sequence[Array]) -> dict[str, float]:
         """Returns the number of samples and each score. After a loss that is not finite, only the means."""
-        scores = means_of(dict(zip(self._names, totals[0].tolist(), strict=True)), is_text)
+        scores = means_of(dict(zip(self._names, totals[0].tolist(), strict=True)), self._schema.unit)
         if math.isfinite(scores["loss"]):
-            for accumulator, state in self._states(totals):
-                scores |= accumulator.results(state)
+            for label, (accumulator, state) in zip(self._labels, self._states(totals), strict=True):
+                results = accumulator.results(state).items()
+                scores |= {self._schema.score_name(self._schema.labels[label], name): each for name, each in results}
         return scores
 
     def charts(self, totals: Sequence[Array]) -> Charts:
@@ -81,21 +89,22 @@ class Evaluator:
             if self._traced is None:
                 signature = [signature_of(batch), [tf.TensorSpec((None, *shape)) for shape in shapes]]
                 self._traced = tf.function(self._score, input_signature=signature, autograph=False)
-            # Only text carries state here: its rows go on from batch to batch, and records do not.
-            if state is None or "tokens" not in batch:
+            if state is None or not self._batches.rows_continue:
                 state = [np.zeros((len(batch["label"]), *shape), np.float32) for shape in shapes]
             means, count, state, predictions, outputs = self._traced(batch, state)
             if predictions is not None:
                 self.confusion.update(zip(batch["label"].tolist(), predictions.numpy().tolist(), strict=True))
-            if outputs is not None:
-                self._accumulate(batch["label"], outputs, seen=round(sums[COUNT]))
+            if outputs:
+                self._accumulate(outputs, seen=round(sums[COUNT]))
             sums.update({COUNT: float(count)} | {name: float(mean) * float(count) for name, mean in means.items()})
             self._reporter.note_progress()
         return dict(sums)
 
-    def _accumulate(self, labels: Array, outputs: Outputs, seen: int) -> None:
-        for accumulator in self._accumulators:
-            accumulator.update(labels, outputs)
-        if self._plot_every and outputs.logits is None:
+    def _accumulate(self, outputs: Sequence[Outputs], seen: int) -> None:
+        for label, accumulator in zip(self._labels, self._accumulators, strict=True):
+            accumulator.update(outputs[label])
+        numbers = next((each for each in outputs if each.logits is None), None)
+        if self._plot_every and numbers:
             rows = slice(-seen % self._plot_every, None, self._plot_every)
-            self.true_and_predicted += zip(labels[rows].tolist(), outputs.raw.numpy()[rows, 0].tolist(), strict=True)
+            true, predicted = numbers.labels.numpy()[rows], numbers.raw.numpy()[rows, 0]
+            self.true_and_predicted += zip(true.tolist(), predicted.tolist(), strict=True)

@@ -21,11 +21,13 @@ Batch = Mapping[str, Tensor]
 
 
 class Outputs(NamedTuple):
-    """What a model gave for a batch of records, as float32."""
+    """What a model gave for one label of a batch of records, as float32. A number is in the label's own units."""
 
+    labels: Tensor
+    """A class, a number or, for a set of classes, zeros and ones."""
     raw: Tensor
     logits: Tensor | None
-    """At least two for each record, whatever the model ends in. None for regression."""
+    """One for each class, whatever the model ends in. None for regression."""
 
 
 @dataclass
@@ -40,8 +42,8 @@ class Scores:
     """The state that each row carries into its next batch."""
     predictions: Tensor | None = None
     """The class chosen for each record, for the confusion matrix."""
-    outputs: Outputs | None = None
-    """For the accumulators."""
+    outputs: Sequence[Outputs] = ()
+    """One for each label, for the accumulators."""
 
 
 class Feed(Protocol):
@@ -108,8 +110,8 @@ class Accumulator(Protocol):
             def reset(self):
                 self.sums = np.zeros(2)
 
-            def update(self, labels, outputs):
-                self.sums += np.sum(outputs.raw), labels.sum()
+            def update(self, outputs):
+                self.sums += np.sum(outputs.raw), np.sum(outputs.labels)
 
             def totals(self):
                 return [self.sums]
@@ -124,7 +126,7 @@ class Accumulator(Protocol):
 
     def reset(self) -> None: ...
 
-    def update(self, labels: Array, outputs: Outputs) -> None:
+    def update(self, outputs: Outputs) -> None:
         """Adds a batch of this worker's share."""
 
     def totals(self) -> list[Array]:
@@ -191,7 +193,7 @@ class Parts:
         set_rate_factor: Sets the factor on the learning rate of later steps, for `train.lr_schedule.on_rise`.
         export: Writes the model to a folder in formats of its own. It gets the step of each regular or final
             snapshot, or None when the model is published.
-        accumulators: Compute further scores of validation and test data from the objective's `outputs`.
+        accumulators: For each label, what computes further scores of validation and test data from its `outputs`.
 
     Example:
         class Regressor(keras.Sequential):
@@ -207,7 +209,7 @@ class Parts:
     features: Callable[[Sequence[str]], Callable[[Batch], Mapping[str, Tensor]]]
     set_rate_factor: Callable[[float], object] | None = None
     export: Callable[[Location, int | None], None] = lambda folder, step: None
-    accumulators: Sequence[Accumulator] = ()
+    accumulators: Sequence[Sequence[Accumulator]] = ()
 
 
 def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:

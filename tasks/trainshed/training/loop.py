@@ -71,7 +71,7 @@ class Loop:
             rows,
         )
         validation = self._batches.get("validation")
-        self._evaluator = Evaluator(parts, validation, reporter) if validation else None
+        self._evaluator = Evaluator(parts, prepared.schema, validation, reporter) if validation else None
         self._timer = StepTimer(collectives.bytes_sent)
         self._chief = Chief(job, built) if collectives.is_chief else None
         self.step = job.snapshot or 0
@@ -215,7 +215,7 @@ class Loop:
         own = self._evaluator.totals(self._collectives.rank, self._collectives.size, train.validation_batches)
         with self._reporter.during(Phase.WAITING):
             totals = self._collectives.all_reduce_now(own)
-        means = self._evaluator.scores(totals, self._built.prepared.manifest.is_text)
+        means = self._evaluator.scores(totals)
         if not math.isfinite(means["loss"]):
             raise diverged(self.step, "the validation loss")
         sign = 1 if train.mode_of(train.monitor) == "min" else -1

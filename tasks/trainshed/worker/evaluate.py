@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from trainshed.data.loader.batches import open_batches
-from trainshed.data.shards.prepared import VOCABULARY
-from trainshed.inference.export import gives_probabilities, save_model, weights_sha256
+from trainshed.inference.export import gives_probabilities, save_model, save_schema, weights_sha256
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import saved_language_model
 from trainshed.inference.row_writer import write_rows
@@ -39,7 +38,7 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
         if run.recipe.features:
             with reporter.during(Phase.SCORING):
                 share = batches.scoring(job.rank, workers, ids=True)
-                rows = extracted(built.parts, run.recipe.features, share, reporter.note_progress)
+                rows = extracted(built, run.recipe.features, share, reporter.note_progress)
                 features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
         result = score_test_split(job, run, built, batches, reporter)
     model = None
@@ -59,16 +58,14 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
 
 def _stage_model(built: BuiltModel, run: Run, lease: Lease, folder: Path) -> ExportedModel:
     """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
-    model, manifest = built.parts.publish(), built.prepared.manifest
+    model, prepared = built.parts.publish(), built.prepared
     save_model(model, folder)
     built.parts.export(Location(str(folder)), None)
+    save_schema(prepared, folder)
     sampled = []
-    if manifest.is_text:
-        language = saved_language_model(folder, built.prepared.vocabulary, run.recipe.data.text)
+    if prepared.schema.label.type == "next_word":
+        language = saved_language_model(folder, prepared.vocabulary, run.recipe.data.text)
         sampled = language.sample([], _SAMPLED_SENTENCES, 1.0, run.recipe.seed, _SAMPLED_WORDS)
-        (built.prepared.folder / VOCABULARY).download(folder / VOCABULARY)
-    elif manifest.class_names:
-        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in manifest.class_names), encoding="utf-8")
     lease.check()
     files = []
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
@@ -79,5 +76,5 @@ def _stage_model(built: BuiltModel, run: Run, lease: Lease, folder: Path) -> Exp
         weights_sha256=weights_sha256(model),
         model_files=files,
         sampled_text=sampled,
-        gives_probabilities=gives_probabilities(model),
+        gives_probabilities=gives_probabilities(model, prepared.schema),
     )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from trainshed.data.columns.text_parts import split_sentences
-from trainshed.data.columns.tokenizer import tokenized
+from trainshed.data.corpus.parts import split_sentences
+from trainshed.data.corpus.tokenizer import tokenized
 from trainshed.runs.run import Run
 from trainshed.system.text_encoding import clean_utf8
 from trainshed.worker.predict import load_language_model

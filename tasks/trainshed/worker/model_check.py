@@ -6,10 +6,12 @@ Run as `python -m trainshed.worker.model_check RUN NETWORK`.
 import os
 import sys
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
-import numpy as np
-
+from trainshed.data.describe import inferred_inputs
 from trainshed.data.loader.batches import open_batches
 from trainshed.data.synthetic import DataUnavailable, synthetic_data
 from trainshed.errors import InputError, StoreError
@@ -23,13 +25,12 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
     # Loaded late: importing TensorFlow is wasted if the data is unreachable.
     load_keras()
-    import tensorflow as tf
-
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback
     from trainshed.training.devices import configure_devices
     from trainshed.training.distributed.collectives import Collectives
     from trainshed.training.distributed.sync import AllReduce
+    from trainshed.training.evaluator import Evaluator
     from trainshed.training.step import ControlFlags, Stepper
 
     where = {"run_uri": run.folder.uri, "prepared_uri": prepared.folder.uri, "scratch": str(scratch)}
@@ -47,16 +48,13 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         collectives, built.model, built.parts, AllReduce(collectives, recipe.sync), recipe, recipe.train.batch_size
     )
     stepper.take(0, batches, ControlFlags())
-    for accumulator in (each for each in built.parts.accumulators if each.names):
-        batch, objective = next(split.scoring(0, 1)), built.parts.objective
-        state = [np.zeros((len(batch["label"]), *shape), np.float32) for shape in objective.state_shapes]
-        if outputs := objective(
-            built.parts.feed(tf.nest.map_structure(tf.constant, batch), False), state, False
-        ).outputs:
-            accumulator.update(batch["label"], outputs)
+    if any(each.names for some in built.parts.accumulators for each in some):
+        silent: Any = SimpleNamespace(during=lambda phase: nullcontext(), note_progress=lambda: None)
+        Evaluator(built.parts, prepared.schema, split, silent).totals(0, 1, most=1)
     # A model that cannot be saved would fail only once all the training has been paid for.
     built.parts.publish().save(scratch / "model.keras")
-    return f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
+    found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
+    return "\n".join(filter(None, [found, inferred_inputs(prepared.schema)]))
 
 
 def main() -> None:

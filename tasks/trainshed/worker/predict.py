@@ -1,21 +1,21 @@
 """A worker's part of the predict stage."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
-from trainshed.config.recipe import Text
+from trainshed.config.data import Text
 from trainshed.data.loader.batches import open_batches
 from trainshed.data.loader.sample_order import share
-from trainshed.data.loader.shard_cache import SAMPLE_ID, Columns
+from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.arrow_io import read_table
-from trainshed.data.shards.prepared import VOCABULARY, Manifest, Prepared
+from trainshed.data.shards.prepared import Prepared, vocabulary_in
+from trainshed.data.shards.schema import SAMPLE_ID, VOCABULARY
 from trainshed.errors import InputError
-from trainshed.inference.export import load_saved_model
 from trainshed.inference.features import extracted
-from trainshed.inference.language_model import LanguageModel, log_probabilities, saved_language_model
+from trainshed.inference.language_model import LanguageModel, saved_language_model
+from trainshed.inference.predictions import predictions
 from trainshed.inference.row_writer import write_rows
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, WorkerResult
@@ -37,7 +37,7 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
     run, trained, scratch = Run.open(job.run_uri), Run.open(job.trained_uri or ""), Path(job.scratch)
     inputs, settings, workers = Prepared.open(Location(job.prepared_uri)), run.recipe.features, len(job.peers)
     assert settings is not None
-    if inputs.manifest.is_text:
+    if inputs.schema.label.type == "next_word":
         if settings.layers != (PREDICTION,):
             raise InputError("Features are extracted from images and tables, and this is text. Leave --layers out.")
         language = load_language_model(trained, run.recipe.data.text, scratch)
@@ -48,8 +48,8 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
         )
         if settings.layers == (PREDICTION,):
             folder = trained.model_folder.local_folder(scratch)
-            ends_in_sigmoid = trained.result_of(EvaluateResult).gives_probabilities
-            rows = _predictions(folder, ends_in_sigmoid, inputs.manifest, batches, reporter.note_progress)
+            are_probabilities = trained.result_of(EvaluateResult).gives_probabilities
+            rows = predictions(folder, are_probabilities, inputs.schema, batches, reporter.note_progress)
         else:
             # Only the builder knows the layers, and it needs what the run was trained from.
             places = {
@@ -58,7 +58,7 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
             }
             built = build_model(job.model_copy(update=places))
             restore_trained(built, job)
-            rows = extracted(built.parts, settings, batches, reporter.note_progress)
+            rows = extracted(built, settings, batches, reporter.note_progress)
     reporter.started = True
     with reporter.during(Phase.SCORING):
         files = write_rows(rows, run.folder / "output", settings.format, job.rank, Lease(run.folder, job.lease))
@@ -67,34 +67,7 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
 
 def load_language_model(trained: Run, text: Text, scratch: Path) -> LanguageModel:
     folder = trained.model_folder.local_folder(scratch)
-    return saved_language_model(folder, (folder / VOCABULARY).read_bytes().decode().split("\n")[:-1], text)
-
-
-def _predictions(
-    folder: Path,
-    ends_in_sigmoid: bool,
-    manifest: Manifest,
-    batches: Iterable[Columns],
-    note_progress: Callable[[], None],
-) -> Iterator[Columns]:
-    saved, wanted = load_saved_model(folder)
-    for batch in batches:
-        output = tf.nest.flatten(saved.serve(tf.cast(batch[manifest.input_name], wanted.dtype)))[0]
-        scores = np.asarray(output, np.float32).reshape(len(output), -1)
-        note_progress()
-        if manifest.columns["label"].dtype == "float32":
-            yield {SAMPLE_ID: batch[SAMPLE_ID], PREDICTION: scores[:, 0]}
-            continue
-        if scores.shape[1] == 1:
-            # One score serves two classes.
-            scores = np.concatenate([1 - scores if ends_in_sigmoid else np.zeros_like(scores), scores], axis=1)
-        chosen = scores[:, : manifest.num_classes].argmax(axis=1)
-        names = dict(enumerate(manifest.class_names or ()))
-        yield {
-            SAMPLE_ID: batch[SAMPLE_ID],
-            PREDICTION: np.array([names.get(n, str(n)) for n in chosen.tolist()], object) if names else chosen,
-            "probabilities": np.exp(log_probabilities(scores)),
-        }
+    return saved_language_model(folder, vocabulary_in((folder / VOCABULARY).read_bytes()), text)
 
 
 def _scored_sentences(

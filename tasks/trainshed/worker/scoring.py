@@ -27,7 +27,13 @@ _POLL_SECONDS = 0.2
 
 def score_test_split(job: Job, run: Run, built: BuiltModel, batches: Batches, reporter: Reporter) -> WorkerResult:
     manifest, workers = built.prepared.manifest, len(job.peers)
-    evaluator = Evaluator(built.parts, batches, reporter, math.ceil(manifest.splits["test"].rows / _PLOTTED_SAMPLES))
+    evaluator = Evaluator(
+        built.parts,
+        built.prepared.schema,
+        batches,
+        reporter,
+        math.ceil(manifest.splits["test"].rows / _PLOTTED_SAMPLES),
+    )
     totals = evaluator.totals(job.rank, workers)
     confusion = [(*pair, count) for pair, count in evaluator.confusion.items()]
     result = WorkerResult(confusion=confusion, true_and_predicted=evaluator.true_and_predicted)
@@ -40,7 +46,7 @@ def score_test_split(job: Job, run: Run, built: BuiltModel, batches: Batches, re
         with reporter.during(Phase.WAITING):
             theirs = _await_totals(run.test_totals / f"{rank}.npz")
         totals = [total + part for total, part in zip(totals, theirs, strict=True)]
-    scores = evaluator.scores(totals, manifest.is_text)
+    scores = evaluator.scores(totals)
     if not math.isfinite(scores["loss"]):
         raise TrainshedError(f"the test loss of step {job.snapshot} is not finite. Lower train.learning_rate.")
     if undefined := [name for name, score in scores.items() if not math.isfinite(score)]:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.data import make_idx, pictures
-from trainshed.config.recipe import Data
+from trainshed.config.data import Data
 from trainshed.data.catalog import catalog_inputs
 from trainshed.data.files.discovery import find_files
 from trainshed.errors import InputError

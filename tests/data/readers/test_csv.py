@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.config.recipe import Csv
-from trainshed.data.columns.tokenizer import sentences_in
-from trainshed.data.formats import find_source
-from trainshed.data.readers.csv import CsvPiece
+from trainshed.config.data import Csv
+from trainshed.data.corpus.tokenizer import sentences_in
+from trainshed.data.files.discovery import find_files
+from trainshed.data.readers.csv.pieces import csv_text_pieces
 from trainshed.errors import InputError
 
 TEXTS = ['She said "no", twice; then left', "first line\nsecond line, with a café", "one more of them here"]
@@ -27,12 +27,11 @@ def table(header=("id", "body", "score"), above=(), between=(), **dialect):
     return written([*above, header, *between, *([n, text, 1.5] for n, text in enumerate(TEXTS))], **dialect)
 
 
-def read(folder, content, **settings):
+def read(folder, content, piece_bytes=2**20, **settings):
     path = folder / "comments.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    source = find_source("data.train", (str(path),), "auto")
-    assert source.format == "csv"
-    text = b"".join(CsvPiece(source.files[0], settings=Csv(**settings)).blocks()).decode()
+    pieces = csv_text_pieces(find_files("data.train", [str(path)])[0], Csv(**settings), piece_bytes, folder)
+    text = b"".join(block for piece in pieces for block in piece.blocks(folder)).decode()
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
@@ -98,14 +97,16 @@ def test_what_is_ambiguous_or_damaged_is_refused(tmp_path, content, settings, me
     delimiter=st.sampled_from(",;\t|"),
     position=st.integers(0, 2),
     ending=st.sampled_from(["\n", "\r\n"]),
+    piece_bytes=st.sampled_from([7, 30, 2**20]),
 )
-def test_whatever_a_csv_writer_wrote_comes_back(tmp_path, texts, delimiter, position, ending):
+def test_whatever_a_csv_writer_wrote_comes_back(tmp_path, texts, delimiter, position, ending, piece_bytes):
     def row(text, other):
         return [text if column == position else f"{other}{column}" for column in range(3)]
 
     rows = [row("text", "c"), *(row(text, "7") for text in texts)]
     expected = [line.strip() for text in texts for line in text.split("\n") if line.strip()]
-    assert read(tmp_path, written(rows, delimiter=delimiter, lineterminator=ending)) == expected
+    content = written(rows, delimiter=delimiter, lineterminator=ending)
+    assert read(tmp_path, content, piece_bytes, quoted=True) == expected
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.config.recipe import Text
-from trainshed.data.columns import vocabulary
-from trainshed.data.columns.text_parts import split_sentences
+from trainshed.config.data import Text
+from trainshed.data.corpus import vocabulary
+from trainshed.data.corpus.parts import split_sentences
 from trainshed.data.files.discovery import find_files
 from trainshed.data.readers import text
 from trainshed.data.readers.text import text_pieces

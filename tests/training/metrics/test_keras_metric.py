@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from trainshed.config.metric_names import METRIC_NAMES, MODES
-from trainshed.config.recipe import Metric
+from trainshed.config.metrics import Metric
 from trainshed.errors import InputError
 from trainshed.spec import Column, DataSpec
 from trainshed.training.interfaces import Outputs

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tests.support.data import make_lmdb, make_text, pictures, sentences
 from tests.support.projects import image_recipe, table_recipe, text_recipe
 from trainshed.bundled import bundled_path
-from trainshed.config.recipe import Text
+from trainshed.config.data import Text
 from trainshed.errors import InputError
 from trainshed.inference.export import gives_probabilities
 from trainshed.inference.language_model import LanguageModel

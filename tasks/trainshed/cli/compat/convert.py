@@ -56,12 +56,12 @@ def convert(
         run = plan_run(recipe, load_target("local"), Location(scratch), "convert", 1)
         run_stages(run, ["prepare"])
         prepared = Prepared.open(Location(run.result_of(PrepareResult).prepared))
-        if prepared.manifest.is_text:
+        if prepared.schema.source != "images":
             raise InputError(f"{source} holds text. Give images.")
         write_lmdb(Path(scratch) / "data.mdb", _records(prepared))
         _refuse_existing(outputs)
         write_mean(mean_file, prepared.mean.transpose(2, 0, 1))
-        if names := prepared.manifest.class_names:
+        if names := prepared.schema.label.column.names:
             (folder / "classes.txt").write("".join(f"{name}\n" for name in names).encode())
         (folder / "data.mdb").upload(Path(scratch) / "data.mdb")
     print(f"LMDB: {folder} ({prepared.manifest.splits['train'].rows:,} records)\nMean: {mean_file}")

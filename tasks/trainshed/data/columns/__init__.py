@@ -1,1 +1,1 @@
-"""Turns records into the columns of a shard: images, table features and tokens."""
+"""The column types, one in each file. A type checks, fits, encodes and describes the values of a column."""

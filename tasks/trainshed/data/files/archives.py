@@ -20,10 +20,18 @@ _TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 def decompressor(head: bytes) -> Any:
     if head.startswith(b"\x1f\x8b"):
-        return gzip
+        return gzip.open
     if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
-        return bz2
-    return lzma if head.startswith(b"\xfd7zXZ\0") else None
+        return bz2.open
+    if head.startswith(b"\x28\xb5\x2f\xfd"):
+        return _zstandard
+    return lzma.open if head.startswith(b"\xfd7zXZ\0") else None
+
+
+def _zstandard(stream: IO[bytes]) -> IO[bytes]:
+    import pyarrow as pa
+
+    return io.BufferedReader(pa.CompressedInputStream(stream, "zstd"))
 
 
 def peek(stream: IO[bytes], size: int) -> bytes:
@@ -31,8 +39,8 @@ def peek(stream: IO[bytes], size: int) -> bytes:
 
 
 def decompressed(stream: IO[bytes]) -> IO[bytes]:
-    module = decompressor(peek(stream, 10))
-    return cast(IO[bytes], module.open(stream)) if module else stream
+    opener = decompressor(peek(stream, 10))
+    return cast(IO[bytes], opener(stream)) if opener else stream
 
 
 @contextmanager
@@ -43,6 +51,11 @@ def open_input(file: InputFile) -> Iterator[IO[bytes]]:
     except FileNotFoundError:
         raise InputError(f"{file.uri} does not exist. Correct the path.") from None
     except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, tarfile.TarError) as error:
+        raise InputError(f"{file.uri} is damaged or cut short ({error}). Copy or download it again.") from None
+    except OSError as error:
+        # The decompressors of bzip2 and Zstandard raise one without a number.
+        if error.errno:
+            raise
         raise InputError(f"{file.uri} is damaged or cut short ({error}). Copy or download it again.") from None
 
 

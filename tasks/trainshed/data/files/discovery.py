@@ -1,9 +1,11 @@
 """Turns the paths, globs and addresses in a recipe into lists of files, and tells when they have changed."""
 
 import fnmatch
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
 from trainshed.errors import InputError, StoreError
 from trainshed.store import FileInfo, Location
@@ -11,6 +13,8 @@ from trainshed.store import FileInfo, Location
 BUNDLED_DATASETS = (
     "bundled://digits/train.mdb",
     "bundled://digits/test.mdb",
+    "bundled://breast-cancer/train.csv",
+    "bundled://breast-cancer/test.csv",
     "bundled://python-docs/train.txt",
     "bundled://python-docs/validation.txt",
     "bundled://python-docs/test.txt",
@@ -24,9 +28,12 @@ HASH_MARK = "sha256:"
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 NOTE_ENDINGS = (".txt", ".md", ".json", ".csv", ".xml", ".yaml", ".html", "readme", "license")
 _OPTIONS = re.compile(r"#(?=(?:sha256|members|root)=)")
+_STREAM_LOG = "_spark_metadata/"
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?\[]")
 _CLUTTER = re.compile(
-    r"\..+|_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_.*|__MACOSX|Thumbs\.db|desktop\.ini|lock\.mdb"
+    r"\..+|_SUCCESS|_temporary|_(common_|spark_)?metadata|_(started|committed)_.*|__MACOSX|Thumbs\.db|desktop\.ini|"
+    r"lock\.mdb"
 )
 
 
@@ -60,6 +67,13 @@ class InputFile:
         return file_name(self.uri)
 
     @property
+    def below_source(self) -> str:
+        """Its path from the folder that the recipe named, or from where a glob's first wildcard is."""
+        fixed = _WILDCARD.split(self.source)[0].rpartition("/")[0]
+        base = self.source if f"{self.uri}/".startswith(f"{self.source}/") else fixed
+        return self.uri.removeprefix(base).lstrip("/")
+
+    @property
     def with_labels(self) -> list["InputFile"]:
         return [self, self.labels] if self.labels else [self]
 
@@ -70,6 +84,12 @@ class InputFile:
 def file_name(uri: str) -> str:
     name = Location(uri).name
     return name.partition("?")[0] if uri.startswith("https:") else name
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    """Returns the columns that a path such as `day=2026-01-31/part-0.parquet` gives its rows."""
+    pairs = [folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder[1:]]
+    return {unquote(name): None if value == _NO_PARTITION else unquote(value) for name, value in pairs}
 
 
 def is_clutter(relative_path: str) -> bool:
@@ -131,7 +151,28 @@ def _files_of(key: str, source: str) -> list[InputFile]:
 def _listing(location: Location) -> list[FileInfo]:
     if file := location.stat():
         return [file]
-    return [file for file in location.walk() if not is_clutter(location.relative(file))]
+    files = {location.relative(file): file for file in location.walk()}
+    if any(name.startswith("_delta_log/") for name in files):
+        raise InputError(f"{location} is a Delta table, whose files include deleted rows. Read it with {{sql: QUERY}}.")
+    committed = _committed_by_stream([name for name in files if name.startswith(_STREAM_LOG)], location)
+    return [file for name, file in files.items() if not is_clutter(name) and committed(name)]
+
+
+def _committed_by_stream(logs: list[str], folder: Location) -> Callable[[str], bool]:
+    """A Spark streaming job logs the files that it committed. Any others are left from batches that failed."""
+    if not logs:
+        return lambda name: True
+    # By name alone, since the log holds the folder's address at the time.
+    names = set()
+    for log in (log for log in logs if re.fullmatch(r"\d+(\.compact)?", log.removeprefix(_STREAM_LOG))):
+        try:
+            entries = map(json.loads, (folder / log).read().splitlines()[1:])
+            names |= {file_name(entry["path"]) for entry in entries if entry["action"] == "add"}
+        except (ValueError, LookupError, TypeError):
+            raise InputError(
+                f"{folder / log} is no log of a Spark streaming job, or is damaged. Copy it again."
+            ) from None
+    return lambda name: file_name(name) in names
 
 
 def _matches(pattern: Location) -> Iterator[Location]:

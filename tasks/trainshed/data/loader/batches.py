@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.config.recipe import Recipe
+from trainshed.data.loader.packing import packed
 from trainshed.data.loader.sample_order import Integers, RecordOrder, first_token, locate, share
-from trainshed.data.loader.shard_cache import SAMPLE_ID, Columns, ShardCache
+from trainshed.data.loader.shard_cache import Columns, ShardCache
 from trainshed.data.shards.permutation import uniform
 from trainshed.data.shards.prepared import Prepared
+from trainshed.data.shards.schema import SAMPLE_ID, Schema
 
 _RANDOM_NUMBERS = 4
 # Scoring keeps no activations, so this many rows fit wherever training does.
@@ -25,13 +27,17 @@ _READS_AHEAD = 8
 class Batches(Protocol):
     """One worker's view of a prepared split, as batches for training and scoring. `open_batches` returns one.
 
-    Batches are arrays by name: `image` or `features`, and `label`; for text, `tokens`, `label` and `weight`.
+    Batches are arrays by the keys of the schema. A stream of tokens also has `weight`, 0 where nothing is scored.
 
     Example:
         batches = open_batches(prepared, "train", recipe, rank=0, workers=1, scratch=scratch)
         images = batches.training(range(0, 10))["image"]  # [10, batch size, height, width, channels]
         labels = [batch["label"] for batch in batches.scoring(rank=0, workers=1)]
     """
+
+    @property
+    def rows_continue(self) -> bool:
+        """Whether each row of a batch goes on from the same row of the batch before."""
 
     def training(self, batches: range) -> Columns:
         """Reads this worker's rows of some training batches.
@@ -71,6 +77,8 @@ class _Records:
     order: RecordOrder
     rows: range
     scoring_size: int
+    schema: Schema
+    rows_continue = False
 
     def _gather(self, shards: Integers, rows: Integers, ids: bool = False) -> Columns:
         gathered: Columns = {}
@@ -82,7 +90,7 @@ class _Records:
                     if name not in gathered:
                         gathered[name] = np.empty(shards.shape + values.shape[1:], values.dtype)
                     gathered[name][chosen] = values
-        return gathered
+        return packed(gathered, self.schema)
 
     def training(self, batches: range) -> Columns:
         places = self.order.places(batches, self.rows)
@@ -115,6 +123,8 @@ class _Text:
 
     `label` is the token to predict and `tokens` the one before it; `weight` is 0 where nothing is scored.
     """
+
+    rows_continue = True
 
     def __init__(self, cache: ShardCache, recipe: Recipe, start_id: int | None, rows: range) -> None:
         self._cache, self._start_id, self._rows = cache, start_id, rows
@@ -165,9 +175,11 @@ def open_batches(prepared: Prepared, split: str, recipe: Recipe, rank: int, work
     """Opens a prepared split for one worker. `rank` and `workers` choose its rows of the training batches."""
     cache, train = ShardCache(prepared, split, scratch, int(recipe.data.cache_gib * 2**30)), recipe.train
     rows = share(train.batch_size, rank, workers)
-    if prepared.manifest.is_text:
+    if prepared.schema.sampling == "token_stream":
         start = recipe.data.text.start
         return _Text(cache, recipe, prepared.vocabulary.index(start) if start else None, rows)
     sizes = [shard.rows for shard in cache.shards]
     order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled")
-    return _Records(cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS))
+    return _Records(
+        cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.schema
+    )

@@ -27,7 +27,7 @@ def in_steps(recipe: Recipe, manifest: Manifest) -> Recipe:
 
 def _steps_in_an_epoch(train: Train, manifest: Manifest) -> Fraction:
     split = manifest.splits["train"]
-    rows = Fraction(split.tokens, train.sequence_length) if manifest.is_text else Fraction(split.rows)
+    rows = Fraction(split.tokens, train.sequence_length) or Fraction(split.rows)
     return rows / (train.batch_size * train.accumulate)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
+from trainshed.data.shards.schema import SAMPLE_ID
 from trainshed.store import Location
 from trainshed.store.records import Damaged, verify
 
@@ -16,7 +17,6 @@ from trainshed.store.records import Damaged, verify
 _MAPPED_BYTES = 64 * 2**20
 _DOWNLOADS_AT_ONCE = 4
 
-SAMPLE_ID = "SampleID"
 Columns = dict[str, Any]
 """NumPy arrays by name. A shard's ids stay an Arrow array, which costs nothing until they are wanted."""
 

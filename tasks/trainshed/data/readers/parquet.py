@@ -1,4 +1,4 @@
-"""Reads CaffeOnSpark's image DataFrames: Parquet with `label` and `data`, and optionally an id and the image's size."""
+"""Reads Parquet files by row group: a table, or CaffeOnSpark's image DataFrames with their `label` and `data`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainshed.config.recipe import Table
+from trainshed.config.data import Table
 from trainshed.data.files.discovery import InputFile
-from trainshed.data.files.local_copy import on_this_node
+from trainshed.data.files.ranges import open_by_range
 from trainshed.data.readers.caffe_rows import picture_of
 from trainshed.data.readers.image_decoding import Picture
+from trainshed.data.readers.rows import Reading, RowPiece, grouped
 from trainshed.errors import InputError
 
 _REQUIRED = ("label", "data")
@@ -20,14 +21,37 @@ _SIDES = ("height", "width", "channels")
 
 
 @contextmanager
-def open_parquet(file: InputFile, scratch: Path) -> Iterator[pq.ParquetFile]:
-    path = on_this_node(file, scratch)
+def open_parquet(file: InputFile) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
+        with open_by_range(file) as source, pq.ParquetFile(source, page_checksum_verification=True) as parquet:
             yield parquet
     except (pa.ArrowException, OSError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{file.uri} is no Parquet file, or is damaged ({reason}). Copy it again.") from None
+
+
+@dataclass(frozen=True)
+class ParquetRows(RowPiece):
+    """A piece that reads some row groups of a table."""
+
+    groups: range
+    batch_rows: int
+
+    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+        with open_parquet(self.file) as parquet:
+            names = reading.chosen(self.file, parquet.schema_arrow.names)
+            for batch in parquet.iter_batches(self.batch_rows, list(self.groups), names, use_threads=False):
+                yield pa.Table.from_batches([batch])
+
+
+def parquet_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+    with open_parquet(file) as parquet:
+        metadata = parquet.metadata
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    # Repeated values take far less room in the file than in memory.
+    sizes = [max(group.total_byte_size, 8 * group.num_rows * metadata.num_columns) for group in groups]
+    rows = max(1, reading.piece_bytes * metadata.num_rows // max(1, sum(sizes)))
+    return [ParquetRows(file, size, numbers, rows) for numbers, size in grouped(sizes, reading.piece_bytes)]
 
 
 @dataclass(frozen=True)
@@ -40,20 +64,21 @@ class RowGroup:
     columns: dict[str, str]
     """The file's name for each column that it has."""
     raw_shape: tuple[int | None, ...]
+    id_prefix: str = ""
 
     def pictures(self, scratch: Path) -> Iterator[Picture]:
-        with open_parquet(self.file, scratch) as parquet:
+        with open_parquet(self.file) as parquet:
             batches = parquet.iter_batches(64, [self.number], list(self.columns.values()), use_threads=False)
             for index, stored in enumerate((row for batch in batches for row in batch.to_pylist()), self.first_row):
                 row = {role: stored[name] for role, name in self.columns.items()}
-                name = f"{self.file.name}:{index}" if row.get("id") is None else str(row["id"])
+                name = f"{self.id_prefix or self.file.name}:{index}" if row.get("id") is None else str(row["id"])
                 shape = tuple(row.get(side) or default for side, default in zip(_SIDES, self.raw_shape, strict=True))
                 origin = f"{self.file.uri}, row {index}" + (f" ('{name}')" if "id" in row else "")
                 yield picture_of(name, row.get("label", 0), shape, row.get("encoded"), row["data"], origin)
 
 
-def row_groups(file: InputFile, table: Table, scratch: Path, labelled: bool = True) -> list[RowGroup]:
-    with open_parquet(file, scratch) as parquet:
+def row_groups(file: InputFile, table: Table, labelled: bool = True) -> list[RowGroup]:
+    with open_parquet(file) as parquet:
         # Spark's column names ignore case.
         present = {name.lower(): name for name in parquet.schema_arrow.names}
         rows = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]

@@ -29,6 +29,10 @@ class TextPiece:
     start: int = 0
     end: int | None = None
 
+    @property
+    def size(self) -> int:
+        return (self.end or self.file.size) - self.start
+
     def blocks(self) -> Iterator[bytes]:
         """Yields blocks of whole lines as clean UTF-8."""
         if self.end is not None:
@@ -106,7 +110,7 @@ def _cleaned(blocks: Iterator[bytes], origin: str, lines_before: Callable[[], in
             block = clean_utf8(raw)
         except NotText as error:
             number = lines_before() + lines + error.line + 1
-            raise InputError(f"{origin}, line {number} {error}. Save it as UTF-8, one sentence a line.") from None
+            raise InputError(f"{origin}, line {number} {error}. Save it as UTF-8 text with line ends.") from None
         yield block
         lines += block.count(b"\n")
 
@@ -124,7 +128,7 @@ def _check_line_lengths(raw: bytes) -> None:
 def text_pieces(files: Sequence[InputFile], piece_bytes: int) -> list[TextPiece]:
     pieces = []
     for file in files:
-        if file.size > piece_bytes and _can_be_cut(file):
+        if file.size > piece_bytes and can_be_cut(file):
             starts = range(0, file.size, piece_bytes)
             pieces += [TextPiece(file, start, min(start + piece_bytes, file.size)) for start in starts]
         else:
@@ -132,7 +136,7 @@ def text_pieces(files: Sequence[InputFile], piece_bytes: int) -> list[TextPiece]
     return pieces
 
 
-def _can_be_cut(file: InputFile) -> bool:
+def can_be_cut(file: InputFile) -> bool:
     with file.location.open() as stream:
         head = stream.read(512)
     return not (is_tar(file) or decompressor(head) or wide_encoding(head))

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from trainshed.data.shards.arrow_io import Part
 from trainshed.data.shards.permutation import mix, permute
 
+HELD_OUT = "held_out"
+"""A column with which rows choose their own side, where their position does not."""
 SHARD_BYTES = 16 * 2**20
 # A shuffle sends one block from every part to every shard, so very large data gets larger shards instead of more.
 _MOST_SHARDS = 2000
@@ -68,6 +70,10 @@ class Placement:
         table = table.take(order).append_column("position", pa.array(positions))
         for shard, start, count in zip(*np.unique(shards, return_index=True, return_counts=True), strict=True):
             yield int(shard), table.slice(start, count)
+
+
+IN_ORDER = Placement(rows=0, held_out=0, shard_rows=1, scattered=False)
+"""For data with no training split."""
 
 
 def gather(tables: Sequence[pa.Table]) -> pa.Table:

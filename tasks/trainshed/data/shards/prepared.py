@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
+from trainshed.data.shards.schema import VOCABULARY, Schema
+from trainshed.data.shards.version1 import from_v1
 from trainshed.errors import TrainshedError
 from trainshed.spec import Column
 from trainshed.store import Location
 from trainshed.store.records import MANIFEST, Damaged, Record, StoredFile, Versioned, read_record
 
-VOCABULARY = "vocab.txt"
 MEAN = "mean.npy"
 STD = "deviation.npy"
 DATA_PROFILE = "data.json"
 """A run's own copy of the manifest, which outlives the prepared data."""
-PREPARED_NAMES = r"manifest\.json|vocab\.txt|(mean|deviation)\.npy|(train|validation|test)-\d{5,}\.arrow"
+PREPARED_NAMES = r"manifest\.json|vocab\.txt|input\d+\.json|(mean|deviation)\.npy|(train|validation|test)-\d{5,}\.arrow"
 """The files that prepared data consists of."""
 
 
@@ -33,8 +35,12 @@ class Split(Record):
     """The shards and statistics of one split: train, validation or test."""
 
     shards: list[Shard]
-    class_counts: dict[int, int] | None = None
-    unknown_tokens: int | None = None
+    class_counts: dict[str, dict[int, int]] = Field(default_factory=dict)
+    """By the label's key."""
+    unknown: dict[str, int] = Field(default_factory=dict)
+    """By the input's key, how many of its values are not in its vocabulary."""
+    values: dict[str, int] = Field(default_factory=dict)
+    """Out of how many."""
 
     @property
     def rows(self) -> int:
@@ -44,49 +50,54 @@ class Split(Record):
     def tokens(self) -> int:
         return sum(shard.tokens for shard in self.shards)
 
-
-class Field(Record):
-    """A table's column: `width` numbers, or text that becomes one feature for each category."""
-
-    name: str
-    width: int = 1
-    categories: tuple[str, ...] | None = None
-
     @property
-    def feature_names(self) -> list[str]:
-        if self.categories is not None:
-            return [f"{self.name}={category}" for category in self.categories]
-        return [self.name] if self.width == 1 else [f"{self.name}[{index}]" for index in range(self.width)]
+    def unknown_shares(self) -> dict[str, float]:
+        return {key: count / max(1, self.values.get(key, self.tokens)) for key, count in self.unknown.items()}
 
 
 class Manifest(Versioned):
-    """Describes prepared data: its columns, splits, classes and other files."""
+    """Describes prepared data: its schema, its splits and its other files."""
 
-    format: int = 1
+    format: int = 2
     order: str
+    data_schema: Schema = Field(alias="schema")
     columns: dict[str, Column]
+    """What a shard holds, beside `SampleID`."""
     splits: dict[str, Split]
-    num_classes: int
-    class_names: tuple[str, ...] | None = None
-    color: str | None = None
-    fields: tuple[Field, ...] = ()
     files: list[StoredFile]
-    """The vocabulary, or the mean and a table's standard deviation."""
+    """Vocabularies, the mean image, or the mean and standard deviation of `features`."""
 
-    @property
-    def input_name(self) -> str:
-        return next(name for name in self.columns if name not in ("SampleID", "label"))
+    @classmethod
+    def of(cls, order: str, schema: Schema, splits: dict[str, Split], files: list[StoredFile]) -> "Manifest":
+        return cls(order=order, data_schema=schema, columns=schema.stored_columns, splits=splits, files=files)
 
-    @property
-    def is_text(self) -> bool:
-        return "tokens" in self.columns
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, document: Any) -> Any:
+        if not isinstance(document, dict) or document.keys() & {"schema", "data_schema"}:
+            return document
+        try:
+            return from_v1(document)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"it describes no data: {error}") from None
 
 
-def write_array(location: Location, array: NDArray[Any]) -> StoredFile:
+def write_array(location: Location, array: NDArray[Any], dtype: str = "float32") -> StoredFile:
     buffer = io.BytesIO()
-    np.save(buffer, array.astype(np.float32))
+    np.save(buffer, array.astype(dtype))
     location.write(buffer.getvalue())
     return StoredFile.of(location.name, buffer.getvalue())
+
+
+def trained_schema(run_folder: Location) -> Schema:
+    manifest = read_record(run_folder / DATA_PROFILE, Manifest)
+    if manifest is None:
+        raise TrainshedError(f"{run_folder / DATA_PROFILE} is missing. Run the recipe again with the same run id.")
+    return manifest.data_schema
+
+
+def vocabulary_in(listing: bytes) -> list[str]:
+    return listing.decode().split("\n")[:-1]
 
 
 def prepared_folder(store: Location, fingerprint: str) -> Location:
@@ -119,12 +130,16 @@ class Prepared:
             return prepared
         raise TrainshedError(f"The prepared data at {folder} is incomplete. Run again, and it is rebuilt.")
 
+    @property
+    def schema(self) -> Schema:
+        return self.manifest.data_schema
+
     def discard(self, damage: str) -> TrainshedError:
         """Deletes the manifest, so that no later run trusts this data, and returns the error to raise."""
         (self.folder / MANIFEST).delete()
         return TrainshedError(f"{damage}. Run again with the same run id: the prepared data is rebuilt.")
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
         data = (self.folder / name).read()
         if StoredFile.of(name, data) not in self.manifest.files:
             raise self.discard(f"{self.folder / name} does not match its checksum")
@@ -132,10 +147,10 @@ class Prepared:
 
     @cached_property
     def vocabulary(self) -> tuple[str, ...]:
-        return tuple(self._read(VOCABULARY).decode().split("\n")[:-1])
+        return tuple(vocabulary_in(self.read(VOCABULARY)))
 
     def _array(self, name: str) -> NDArray[Any]:
-        return np.asarray(np.load(io.BytesIO(self._read(name)), allow_pickle=False))
+        return np.asarray(np.load(io.BytesIO(self.read(name)), allow_pickle=False))
 
     @cached_property
     def mean(self) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """Writes shards, and collects the statistics of each split while it does."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from trainshed.data.shards.arrow_io import column_array, write_table
 from trainshed.data.shards.prepared import Shard, Split
+from trainshed.data.shards.schema import IMAGE, TOKENS, Schema
 from trainshed.store import Location
 
 
@@ -17,26 +18,31 @@ class ShardStats:
     """Statistics of some shards of one split. They can be added up in any grouping."""
 
     shards: dict[int, Shard] = field(default_factory=dict)
-    labels: Counter[int] = field(default_factory=Counter)
-    sums: Any = 0
-    """The sum of each pixel or feature over the rows."""
-    squares: Any = 0
-    unknown_tokens: int = 0
+    classes: Counter[tuple[str, int]] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)
+    values: Counter[str] = field(default_factory=Counter)
+    pixels: Any = 0
+    """The sum of each pixel of `image` over the rows."""
 
     def __add__(self, other: "ShardStats") -> "ShardStats":
         return ShardStats(
             self.shards | other.shards,
-            self.labels + other.labels,
-            self.sums + other.sums,
-            self.squares + other.squares,
-            self.unknown_tokens + other.unknown_tokens,
+            self.classes + other.classes,
+            self.unknown + other.unknown,
+            self.values + other.values,
+            self.pixels + other.pixels,
         )
 
     def split(self) -> Split:
-        shards = [shard for _, shard in sorted(self.shards.items())]
-        if shards[0].tokens:
-            return Split(shards=shards, unknown_tokens=self.unknown_tokens)
-        return Split(shards=shards, class_counts=dict(sorted(self.labels.items())) or None)
+        class_counts: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        for (key, index), count in sorted(self.classes.items()):
+            class_counts[key][index] = count
+        return Split(
+            shards=[shard for _, shard in sorted(self.shards.items())],
+            class_counts=class_counts,
+            unknown={key: self.unknown[key] for key in sorted(self.values)},
+            values=dict(sorted(self.values.items())),
+        )
 
 
 StatsBySplit = dict[str, ShardStats]
@@ -46,22 +52,36 @@ def merge_stats(first: StatsBySplit, second: StatsBySplit) -> StatsBySplit:
     return {split: first.get(split, ShardStats()) + second.get(split, ShardStats()) for split in first | second}
 
 
-def write_shard(table: pa.Table, folder: Location, split: str, number: int, unknown_id: int | None) -> StatsBySplit:
-    stored = write_table(table, folder / f"{split}-{number:05d}.arrow", read_soon=False).model_dump()
-    if "tokens" in table.column_names:
-        tokens = column_array(table, "tokens")
-        shard = Shard(**stored, rows=len(table), tokens=len(tokens))
-        return {split: ShardStats({number: shard}, unknown_tokens=int(np.count_nonzero(tokens == unknown_id)))}
-    stats, labels = ShardStats({number: Shard(**stored, rows=len(table))}), column_array(table, "label")
-    if labels.dtype.kind == "i":
-        found, counts = np.unique(labels, return_counts=True)
-        stats.labels.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
-    if "features" in table.column_names:
-        values = column_array(table, "features").reshape(len(table), -1).astype(np.float64)
-        stats.sums, stats.squares = values.sum(axis=0), np.square(values).sum(axis=0)
-    else:
-        pixels = column_array(table, "image").reshape(len(table), -1)
-        # Bytes add up several times faster as 32-bit integers, which hold 16 million of them.
-        exact = np.uint32 if pixels.dtype == np.uint8 and len(pixels) < 2**24 else np.float64
-        stats.sums = pixels.sum(axis=0, dtype=exact).astype(np.float64)
-    return {split: stats}
+@dataclass(frozen=True)
+class ShardWriter:
+    """Small enough to send to every task, which a schema with its class names and vectors' statistics is not."""
+
+    folder: Location
+    class_keys: tuple[str, ...]
+    unknown: dict[str, int]
+
+    @classmethod
+    def of(cls, folder: Location, schema: Schema) -> "ShardWriter":
+        unknown = {each.key: each.unknown for each in schema.inputs if each.unknown is not None}
+        return cls(folder, tuple(label.key for label in schema.labels if label.type == "class"), unknown)
+
+    def write(self, table: pa.Table, split: str, number: int) -> StatsBySplit:
+        if not len(table):
+            return {}
+        stored = write_table(table, self.folder / f"{split}-{number:05d}.arrow", read_soon=False).model_dump()
+        tokens = len(column_array(table, TOKENS)) if TOKENS in table.column_names else 0
+        stats = ShardStats({number: Shard(**stored, rows=len(table), tokens=tokens)})
+        for key in self.class_keys:
+            found, counts = np.unique(column_array(table, key), return_counts=True)
+            stats.classes.update({(key, n): count for n, count in zip(found.tolist(), counts.tolist(), strict=True)})
+        for key, unknown in self.unknown.items():
+            indices = column_array(table, key)
+            stats.unknown[key] = int(np.count_nonzero(indices == unknown))
+            # In a table, 0 stands for a missing value or for padding.
+            stats.values[key] = tokens or int(np.count_nonzero(indices))
+        if IMAGE in table.column_names:
+            pixels = column_array(table, IMAGE).reshape(len(table), -1)
+            # Bytes add up several times faster as 32-bit integers, which hold 16 million of them.
+            exact = np.uint32 if pixels.dtype == np.uint8 and len(pixels) < 2**24 else np.float64
+            stats.pixels = pixels.sum(axis=0, dtype=exact).astype(np.float64)
+        return {split: stats}

@@ -1,27 +1,39 @@
 """Prepares labelled images on Spark, from LMDBs, IDX files, folders, tars, Parquet and SequenceFiles."""
 
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
 import pyarrow as pa
 
 from trainshed.data.catalog import Catalog
-from trainshed.data.columns.image_layout import decide_layout
-from trainshed.data.columns.image_parts import ImagePart, ImagePiece, write_image_parts
-from trainshed.data.columns.raw_lmdb import LARGEST_BYTES, PixelLoader, index_part
+from trainshed.data.columns.image import SAMPLED
 from trainshed.data.formats import Source
+from trainshed.data.images.layout import channel_order, decide_layout
+from trainshed.data.images.parts import ImagePart, ImagePiece, write_image_parts
+from trainshed.data.images.raw_lmdb import LARGEST_BYTES, PixelLoader, index_part
+from trainshed.data.images.sizes import with_image_options
 from trainshed.data.loader.sample_order import share
 from trainshed.data.readers.idx import IdxPair
+from trainshed.data.readers.image_decoding import recolored
 from trainshed.data.readers.image_folders import image_pieces
 from trainshed.data.readers.lmdb import key_ranges
 from trainshed.data.readers.parquet import row_groups
 from trainshed.data.readers.sequencefile import SequenceFile
-from trainshed.data.shards.arrow_io import read_table
+from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
+from trainshed.data.shards.placement import IN_ORDER
 from trainshed.data.shards.prepared import MEAN, Manifest, write_array
+from trainshed.data.shards.schema import IMAGE, LABEL, SAMPLE_ID, Field, Schema, image_schema
+from trainshed.data.shards.writer import StatsBySplit
+from trainshed.data.tables.parts import id_prefixes
+from trainshed.errors import InputError
 from trainshed.spark.session import task_scratch
 from trainshed.spec import Column
-from trainshed.stages.prepare.passes import IndexedPart, PrepareJob, splits_of
+from trainshed.stages.prepare.passes import IndexedPart, PrepareJob
 from trainshed.store import Location
 
 
-def image_parts(
+def _image_parts(
     job: PrepareJob, sources: dict[str, Source], resize: tuple[int, int] | None, labelled: bool = True
 ) -> dict[str, list[ImagePart]]:
     size = job.piece_bytes
@@ -32,11 +44,11 @@ def image_parts(
 
 
 def prepare_images(job: PrepareJob, catalog: Catalog) -> Manifest:
-    transform = job.recipe.transform
+    transform = with_image_options(job.recipe, lambda: _sampled_shapes(job, catalog.splits["train"]))
     formats = {split: source.format for split, source in catalog.splits.items()}
-    indexed = _indexed_parts(job, catalog.splits["train"])
+    indexed = [] if transform.resize else _indexed_parts(job, catalog.splits["train"])
     others = {split: source for split, source in catalog.splits.items() if split != "train" or not indexed}
-    parts = {"train": indexed} | (image_parts(job, others, transform.resize) if others else {})
+    parts = {"train": indexed} | (_image_parts(job, others, transform.resize) if others else {})
     layout = decide_layout(parts, formats["train"], transform.color, job.recipe.data.classes)
     # Held-out images are drawn from all over, also in source order: files often come sorted by class.
     placement = job.placement(parts["train"], scattered=True)
@@ -49,22 +61,41 @@ def prepare_images(job: PrepareJob, catalog: Catalog) -> Manifest:
         return layout.finish(item.part, formats[item.split])
 
     load = (lambda table: loader.load(table, task_scratch())) if indexed else None
-    split_stats = job.second_pass(parts, placement, finish, load=load)
+    image = Column(layout.shape, layout.dtype)
+    schema = image_schema(image, layout.color, layout.num_classes, layout.class_names, job.recipe.names_inputs)
+    stats = job.second_pass(parts, placement, finish, schema, load)
+    mean = (stats["train"].pixels / placement.kept).reshape(layout.shape)
+    return job.manifest(schema, stats, [write_array(job.folder / MEAN, mean)])
 
-    mean = (split_stats["train"].sums / placement.kept).reshape(layout.shape)
-    return Manifest(
-        order=job.order,
-        columns={
-            "SampleID": Column((), "string"),
-            "image": Column(layout.shape, layout.dtype),
-            "label": Column((), "int32"),
-        },
-        splits=splits_of(split_stats),
-        num_classes=layout.num_classes,
-        class_names=layout.class_names,
-        color=layout.color,
-        files=[write_array(job.folder / MEAN, mean)],
+
+def _sampled_shapes(job: PrepareJob, source: Source) -> list[tuple[int, ...]]:
+    if source.format == "images":
+        source = Source("images", source.files[:: max(1, len(source.files) // SAMPLED)])
+    pieces = [piece for piece, _ in _pieces(job, source, labelled=True)[:SAMPLED]]
+    shapes = job.map(
+        lambda piece: [each.pixels.shape for each in islice(piece.pictures(task_scratch()), SAMPLED)], pieces
     )
+    return [shape for some in shapes for shape in some]
+
+
+def encode_images(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
+    image, order = schema.inputs[0], channel_order(source.format)
+    height, width, _ = (size or 0 for size in image.column.shape)
+    parts = _image_parts(job, {"test": source}, (height, width), labelled=False)
+    return job.second_pass(parts, IN_ORDER, lambda item: _as_trained(item.part, order, image), schema)
+
+
+def _as_trained(part: ImagePart, order: str, image: Field) -> pa.Table:
+    table, stored = read_table(Location(part.uri)), image.column
+    images = column_array(table, IMAGE, part.spec.shape)
+    images = recolored(images, order, image.fitted["color"] or "raw") if images.shape[-1] in (1, 3) else images
+    if images.shape[1:] != stored.shape or images.dtype != stored.dtype:
+        raise InputError(
+            f"{part.spec.origin} has the shape {part.spec}, and the model was trained on "
+            f"{'x'.join(map(str, stored.shape))} ({stored.dtype}). Give it records of that kind."
+        )
+    labels = np.zeros(len(table)) if pa.types.is_string(table[LABEL].type) else table[LABEL]
+    return pa.table({SAMPLE_ID: table[SAMPLE_ID], IMAGE: tensor_column(images), LABEL: np.asarray(labels, np.int32)})
 
 
 def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
@@ -73,7 +104,7 @@ def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
     Otherwise the list is empty.
     """
     suits = source.format == "lmdb" and len(source.files) == 1 and source.files[0].size <= LARGEST_BYTES
-    if not suits or job.order != "shuffled" or job.recipe.transform.resize:
+    if not suits or job.order != "shuffled":
         return []
     size, scratch = job.piece_bytes, job.scratch
     ranges = job.spread(source.files).flatMap(lambda file: key_ranges(file, size, task_scratch())).collect()
@@ -95,8 +126,8 @@ def _pieces(job: PrepareJob, source: Source, labelled: bool) -> list[tuple[Image
     if source.format == "lmdb":
         pieces = [*job.spread(files).flatMap(lambda file: key_ranges(file, size, task_scratch())).collect()]
     elif source.format == "parquet":
-        groups = job.spread(files).flatMap(lambda file: row_groups(file, table, task_scratch(), labelled))
-        pieces = [*groups.collect()]
+        groups, prefixes = job.spread(files).flatMap(lambda file: row_groups(file, table, labelled)), id_prefixes(files)
+        pieces = [replace(group, id_prefix=prefixes[group.file.uri]) for group in groups.collect()]
     else:
         pieces = [IdxPair(file) if source.format == "idx" else SequenceFile(file) for file in files]
     # The files of a DataFrame or a SequenceFile form one data set, whose ids need no prefix.

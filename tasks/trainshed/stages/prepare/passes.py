@@ -11,15 +11,21 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import RDD, SparkContext
 
-from trainshed.config.recipe import SPLITS, Recipe
+from trainshed.config.data import SPLITS
+from trainshed.config.recipe import Recipe
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize
-from trainshed.data.shards.placement import Placement, gather
-from trainshed.data.shards.prepared import Split
-from trainshed.data.shards.writer import StatsBySplit, merge_stats, write_shard
+from trainshed.data.shards.placement import HELD_OUT, Placement, gather
+from trainshed.data.shards.prepared import Manifest
+from trainshed.data.shards.schema import Schema
+from trainshed.data.shards.writer import ShardWriter, StatsBySplit, merge_stats
 from trainshed.errors import InputError
 from trainshed.store import Location
+from trainshed.store.records import StoredFile
+
+_TASKS_PER_SLOT = 4
 
 Item = TypeVar("Item")
 PartT = TypeVar("PartT", bound=Part)
@@ -55,6 +61,11 @@ class PrepareJob:
         """Returns an RDD with one Spark task for each item."""
         return self.spark.parallelize(items, max(1, len(items)))
 
+    def map(self, function: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
+        """Many items share a task, which costs tens of milliseconds however little it does."""
+        tasks = min(len(items), _TASKS_PER_SLOT * self.spark.defaultParallelism)
+        return self.spark.parallelize(items, tasks).map(function).collect() if items else []
+
     def first_pass(
         self, pieces: Mapping[str, Sequence[Item]], write: Callable[[Item, Location], Sequence[PartT]]
     ) -> dict[str, list[PartT]]:
@@ -65,21 +76,22 @@ class PrepareJob:
         parts: dict[str, list[PartT]] = {split: [] for split in pieces}
         for split, written in self.spread(tasks).map(lambda task: (task[0], write(task[1], task[2]))).collect():
             parts[split] += written
-        for split, found in parts.items():
-            if not found:
-                sources = ", ".join(self.recipe.data.splits[split])
-                raise InputError(
-                    f"data.{split}: {sources} is empty: it holds no records. Point data.{split} at the data."
-                )
+        self.refuse_empty(parts)
         return parts
+
+    def refuse_empty(self, parts: Mapping[str, Sequence[Part]], after: str | None = None) -> None:
+        for split in (split for split, found in parts.items() if not found):
+            source = self.recipe.data.source_of(split)
+            remedy = f" after {after}. Correct that function" if after else f". Point data.{split} at the data"
+            raise InputError(f"data.{split}: {source} is empty: it holds no records{remedy}.")
 
     def placement(self, train: Sequence[Part], scattered: bool) -> Placement:
         data = self.recipe.data
         placement = Placement.of(train, 0 if data.validation else data.holdout or 0, scattered, self.piece_bytes)
         if placement.kept < 1:
             raise InputError(
-                f"data.holdout takes {placement.held_out} of the {placement.rows} records of {data.train[0]}, "
-                "and leaves none to train on. Lower it."
+                f"data.holdout takes {placement.held_out} of the {placement.rows} records of "
+                f"{data.source_of('train')}, and leaves none to train on. Lower it."
             )
         return placement
 
@@ -88,7 +100,7 @@ class PrepareJob:
         parts: Mapping[str, Sequence[Part]],
         placement: Placement,
         finish: Finish,
-        unknown_id: int | None = None,
+        schema: Schema,
         load: Load | None = None,
     ) -> StatsBySplit:
         """Writes the parts as shards, and returns each split's statistics.
@@ -96,7 +108,7 @@ class PrepareJob:
         `finish` converts a part to its final columns. With `load`, shuffled rows hold only the location of their
         contents, and `load` fetches those for each shard.
         """
-        write = partial(_write, self.folder, unknown_id)
+        write = partial(_write, ShardWriter.of(self.folder, schema))
         indexed = [item for split in parts for item in place(split, parts[split])]
         shuffled = [item for item in indexed if item.split == "train" and self.order == "shuffled"]
         in_order = [item for item in indexed if item.split != "train" or self.order != "shuffled"]
@@ -119,6 +131,11 @@ class PrepareJob:
             merge_stats, (rdd.treeReduce(merge_stats, depth=2 if len(indexed) > 64 else 1) for rdd in split_stats)
         )
 
+    def manifest(self, schema: Schema, stats: StatsBySplit, files: list[StoredFile]) -> Manifest:
+        return Manifest.of(
+            self.order, schema, {split: stats[split].split() for split in SPLITS if split in stats}, files
+        )
+
 
 def place(split: str, parts: Sequence[Part]) -> list[IndexedPart]:
     firsts = accumulate((part.rows for part in parts), initial=0)
@@ -127,12 +144,12 @@ def place(split: str, parts: Sequence[Part]) -> list[IndexedPart]:
     ]
 
 
-def splits_of(split_stats: StatsBySplit) -> dict[str, Split]:
-    return {split: split_stats[split].split() for split in SPLITS if split in split_stats}
-
-
-def _write(folder: Location, unknown_id: int | None, table: pa.Table, split: str, number: int) -> StatsBySplit:
-    return write_shard(table, folder, split, number, unknown_id) if len(table) else {}
+def _write(writer: ShardWriter, table: pa.Table, split: str, number: int) -> StatsBySplit:
+    if HELD_OUT not in table.column_names:
+        return writer.write(table, split, number)
+    held, table = table[HELD_OUT], table.drop_columns(HELD_OUT)
+    kept = writer.write(table.filter(pc.invert(held)), "train", number)
+    return kept | writer.write(table.filter(held), "validation", number)
 
 
 def _write_in_order(finish: Finish, write: Write, placement: Placement, item: IndexedPart) -> StatsBySplit:

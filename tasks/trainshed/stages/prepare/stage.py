@@ -3,16 +3,20 @@
 import logging
 import secrets
 from contextlib import suppress
+from dataclasses import replace
 
 from pyspark import SparkContext
 
+from trainshed.config.code_refs import data_code_digest, pack_code
 from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog, catalog_inputs
+from trainshed.data.describe import inferred_inputs, summary
 from trainshed.data.downloads import copy_into_store, needs_copy
-from trainshed.data.formats import Source
+from trainshed.data.reuse import fingerprint_for
 from trainshed.data.shards.placement import SHARD_BYTES
-from trainshed.data.shards.prepared import DATA_PROFILE, Manifest, Prepared, prepared_folder
+from trainshed.data.shards.prepared import DATA_PROFILE, Prepared, prepared_folder
 from trainshed.errors import InputError, StoreError
+from trainshed.runs.run import Run
 from trainshed.runs.stage_results import PrepareResult
 from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark, task_scratch
@@ -22,48 +26,52 @@ from trainshed.stages.prepare.images import prepare_images
 from trainshed.stages.prepare.passes import PrepareJob
 from trainshed.stages.prepare.table import prepare_table
 from trainshed.stages.prepare.text import prepare_text
+from trainshed.stages.prepare.user_modules import user_modules
+from trainshed.stages.resume_check import check_rebuilt
 from trainshed.store import Location
 from trainshed.store.records import MANIFEST, write_record
+
+_PREPARERS = {"table": prepare_table, "images": prepare_images, "text": prepare_text}
 
 log = logging.getLogger(__name__)
 
 
 def prepare(context: StageContext) -> PrepareResult:
     run = context.run
-    prepared, reused = prepare_data(
-        start_spark(), run.recipe, run.store, run.attempt.inputs_digest, scratch=run.scratch
-    )
+    prepared, reused = prepare_data(start_spark(), run.recipe, run.store, run=run)
     write_record(run.folder / DATA_PROFILE, prepared.manifest)
-    log.info("%s %s", "Reusing prepared data:" if reused else "Prepared", _describe(prepared.manifest))
+    log.info("%s %s", "Reusing prepared data:" if reused else "Prepared", summary(prepared.manifest))
+    if inferred := inferred_inputs(prepared.schema):
+        log.info("%s", inferred)
     check_metrics(run.recipe, prepared.manifest)
     return PrepareResult(prepared=prepared.folder.uri, reused=reused)
 
 
 def prepare_data(
-    spark: SparkContext,
-    recipe: Recipe,
-    store: Location,
-    planned_digest: str | None = None,
-    piece_bytes: int = SHARD_BYTES,
-    scratch: Location | None = None,
+    spark: SparkContext, recipe: Recipe, store: Location, piece_bytes: int = SHARD_BYTES, run: Run | None = None
 ) -> tuple[Prepared, bool]:
-    """Prepares a recipe's data unless the store has it. Returns the data, and whether it was reused."""
+    """Prepares a recipe's data unless the store has it. Returns the data, and whether it was reused.
+
+    A `run` has settled the data's fingerprint, and holds the user's code.
+    """
     catalog = catalog_inputs(recipe.data)
-    _refuse_change(planned_digest or catalog.digest, catalog)
-    folder = prepared_folder(store, catalog.fingerprint(recipe))
+    _refuse_change(run.attempt.inputs_digest if run else catalog.digest, catalog)
+    fingerprint = run.attempt.fingerprint if run else fingerprint_for(catalog, recipe, data_code_digest(recipe), store)
+    folder = prepared_folder(store, fingerprint)
     if prepared := Prepared.find(folder):
         return prepared, True
     # Two runs may prepare the same data at once. Their shards are equal, and their scratch files apart.
-    scratch = (scratch or store / "scratch") / secrets.token_hex(8)
+    scratch = (run.scratch if run else store / "scratch") / secrets.token_hex(8)
     job = PrepareJob(spark, recipe, catalog.order(recipe.data), folder, scratch, piece_bytes)
-    build = prepare_text if catalog.is_text else prepare_table if recipe.data.label else prepare_images
     try:
-        with plain_errors():
-            manifest = build(job, with_copies(spark, catalog, store))
+        with plain_errors(), user_modules(recipe, run.code() if run else pack_code(recipe)):
+            manifest = _PREPARERS[catalog.kind](job, with_copies(spark, catalog, store))
     finally:
         with suppress(StoreError):
             scratch.delete()
     _refuse_change(catalog.digest, catalog_inputs(recipe.data))
+    if run and run.has_snapshots():
+        check_rebuilt(run, manifest)
     write_record(folder / MANIFEST, manifest)
     return Prepared(folder, manifest), False
 
@@ -82,19 +90,7 @@ def with_copies(spark: SparkContext, catalog: Catalog, store: Location) -> Catal
     fetched = spark.parallelize(wanted, len(wanted)).map(lambda file: copy_into_store(file, store, task_scratch()))
     copies = {file.uri: file for file in fetched.collect()}
     splits = {
-        split: Source(source.format, [file.with_copy_of(copies.get(file.uri)) for file in source.files])
+        split: replace(source, files=[file.with_copy_of(copies.get(file.uri)) for file in source.files])
         for split, source in catalog.splits.items()
     }
-    return Catalog(splits, catalog.vocab and catalog.vocab.with_copy_of(copies.get(catalog.vocab.uri)))
-
-
-def _describe(manifest: Manifest) -> str:
-    if manifest.is_text:
-        sizes = ", ".join(f"{split.tokens:,} {name}" for name, split in manifest.splits.items())
-        return f"{sizes} tokens, with a vocabulary of {manifest.num_classes:,}"
-    sizes = ", ".join(f"{split.rows:,} {name}" for name, split in manifest.splits.items())
-    if manifest.fields:
-        goal = f"in {manifest.num_classes} classes" if manifest.class_names else "for regression"
-        return f"{sizes} rows of {manifest.columns['features'].shape[0]} features {goal}"
-    shape = "x".join(map(str, manifest.columns["image"].shape))
-    return f"{sizes} images of {shape} in {manifest.num_classes} classes"
+    return Catalog(splits, catalog.vocab and catalog.vocab.with_copy_of(copies.get(catalog.vocab.uri)), catalog.kind)

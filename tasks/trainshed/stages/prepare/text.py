@@ -1,38 +1,49 @@
 """Prepares text on Spark: splits it into words, settles the vocabulary and encodes the sentences."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from trainshed.data.catalog import Catalog
-from trainshed.data.columns import vocabulary
-from trainshed.data.columns.text_parts import Encoder, count_words, write_text_parts
+from trainshed.data.corpus import vocabulary
+from trainshed.data.corpus.parts import Encoder, count_words, write_text_parts
 from trainshed.data.formats import Source
-from trainshed.data.readers.csv import CsvPiece
+from trainshed.data.readers.csv.pieces import CsvText, csv_text_pieces
 from trainshed.data.readers.text import TextPiece, text_pieces
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize, write_table
-from trainshed.data.shards.placement import Placement
-from trainshed.data.shards.prepared import VOCABULARY, Manifest
-from trainshed.spec import Column
-from trainshed.stages.prepare.passes import IndexedPart, PrepareJob, place, splits_of
+from trainshed.data.shards.placement import IN_ORDER, Placement
+from trainshed.data.shards.prepared import Manifest, vocabulary_in
+from trainshed.data.shards.schema import VOCABULARY, Schema, text_schema
+from trainshed.data.shards.writer import StatsBySplit
+from trainshed.spark.session import task_scratch
+from trainshed.stages.prepare.passes import IndexedPart, PrepareJob, place
+from trainshed.store import Location
 from trainshed.store.records import StoredFile
 
 _FILES_IN_A_TASK = 1000
 
+Piece = TextPiece | CsvText
 
-def text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[Part]]:
+log = logging.getLogger(__name__)
+
+
+def _text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[Part]]:
     data, size = job.recipe.data, job.piece_bytes
 
-    def pieces_of(source: Source) -> Sequence[TextPiece]:
-        if source.format == "csv":
-            return [CsvPiece(file, settings=data.csv) for file in source.files]
-        return text_pieces(source.files, size)
+    def pieces_of(source: Source) -> Sequence[Piece]:
+        if source.format != "csv":
+            return text_pieces(source.files, size)
+        found = job.map(lambda file: csv_text_pieces(file, data.csv, size, task_scratch()), source.files)
+        for doubt in [pieces[0].doubt for pieces in found if pieces and pieces[0].doubt][:1]:
+            log.warning("%s", doubt)
+        return [piece for pieces in found for piece in pieces]
 
     pieces = {split: _grouped(pieces_of(source), size) for split, source in sources.items()}
-    return job.first_pass(pieces, lambda group, stem: write_text_parts(group, data.text, stem, size))
+    return job.first_pass(pieces, lambda group, stem: write_text_parts(group, data.text, stem, size, task_scratch()))
 
 
-def encoder_for(job: PrepareJob, words: Sequence[str]) -> Encoder:
+def _encoder_for(job: PrepareJob, words: Sequence[str]) -> Encoder:
     table = job.scratch / "vocabulary.arrow"
     write_table(pa.table({"word": pa.array(words, pa.string())}), table)
     return Encoder(table.uri, job.recipe.data.text)
@@ -41,35 +52,34 @@ def encoder_for(job: PrepareJob, words: Sequence[str]) -> Encoder:
 def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
     data = job.recipe.data
     given = catalog.vocab and vocabulary.from_file(catalog.vocab, data.text, data.vocab_size)
-    parts = text_parts(job, catalog.splits)
+    parts = _text_parts(job, catalog.splits)
     placement = job.placement(parts["train"], scattered=job.order == "shuffled")
     words = given or vocabulary.from_counts(_count(job, parts["train"], placement), data.text, data.vocab_size)
 
     listing = "".join(f"{word}\n" for word in words).encode()
     (job.folder / VOCABULARY).write(listing)
-    encoder = encoder_for(job, words)
-    split_stats = job.second_pass(
-        parts, placement, lambda item: encoder.finish(item.part, item.first_row), words.index(data.text.unknown)
-    )
-    return Manifest(
-        order=job.order,
-        columns={"SampleID": Column((), "string"), "tokens": Column((None,), "int32")},
-        splits=splits_of(split_stats),
-        num_classes=len(words),
-        files=[StoredFile.of(VOCABULARY, listing)],
-    )
+    encoder = _encoder_for(job, words)
+    schema = text_schema(len(words), words.index(data.text.unknown))
+    stats = job.second_pass(parts, placement, lambda item: encoder.finish(item.part, item.first_row), schema)
+    return job.manifest(schema, stats, [StoredFile.of(VOCABULARY, listing)])
 
 
-def _grouped(pieces: Sequence[TextPiece], piece_bytes: int) -> list[list[TextPiece]]:
+def encode_text(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
+    encoder = _encoder_for(job, vocabulary_in((model_folder / VOCABULARY).read()))
+    parts = _text_parts(job, {"test": source})
+    return job.second_pass(parts, IN_ORDER, lambda item: encoder.finish(item.part, item.first_row), schema)
+
+
+def _grouped(pieces: Sequence[Piece], piece_bytes: int) -> list[list[Piece]]:
     """Groups pieces so that small files share a task."""
-    groups: list[list[TextPiece]] = []
+    groups: list[list[Piece]] = []
     size = piece_bytes
     for piece in pieces:
         if size >= piece_bytes or len(groups[-1]) >= _FILES_IN_A_TASK:
             groups.append([])
             size = 0
         groups[-1].append(piece)
-        size += (piece.end or piece.file.size) - piece.start
+        size += piece.size
     return groups
 
 

@@ -1,13 +1,14 @@
 """Runs a prediction from this machine: submits the predict stage and delivers its output."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from trainshed.config.overrides import recipe_from
 from trainshed.config.target import Target
-from trainshed.data.formats import find_source
+from trainshed.data.catalog import prediction_source
+from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, StoreError
 from trainshed.runs.result import FEATURES_MANIFEST, PREDICTION, FeaturesManifest, succeeded_result
 from trainshed.runs.run import PREDICTIONS, Run
@@ -23,14 +24,15 @@ def _is_taken(output: Location) -> bool:
 
 def run_prediction(
     trained: Run,
-    inputs: Sequence[str],
+    inputs: Sequence[str] | Mapping[str, str],
     layers: Sequence[str],
     output: Location | None,
     output_format: str,
     target: Target,
     workers: int,
-) -> tuple[Location, int]:
-    """Runs a trained model on `inputs`, and returns the output folder and its number of rows.
+    execute: Callable[[Run, Sequence[str]], None] = run_stages,
+) -> tuple[Location, PredictResult]:
+    """Runs a trained model on `inputs`, which are paths or `{"sql": QUERY}`. Returns the output folder and the result.
 
     The rows hold the outputs of `layers` or, without any, predictions.
     """
@@ -42,19 +44,19 @@ def run_prediction(
     now = datetime.now(UTC)
     folder = trained.folder / PREDICTIONS / f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     features = {"layers": list(layers) or [PREDICTION], "label": None, "format": output_format}
-    changes = {"data.test": list(inputs), "data.format": "auto", "features": features, "sweep": None}
+    changes = {"data.test": inputs, "data.format": "auto", "features": features, "sweep": None}
     recipe = recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict")
-    find_source("INPUT", recipe.data.test or (), "auto")
+    prediction_source(recipe.data, trained_schema(trained.folder))
     attempt = {"recipe": recipe, "target": target, "workers": workers, "created": now.isoformat(timespec="seconds")}
     run = Run(folder, trained.attempt.model_copy(update=attempt | {"number": 1, "inputs": {}}))
     run.save()
     try:
-        run_stages(run, ["predict"])
+        execute(run, ["predict"])
     finally:
         with suppress(StoreError):
             run.delete_scratch()
     predicted, written = run.result_of(PredictResult), folder / "output"
-    manifest = FeaturesManifest(step=predicted.step, files=predicted.files)
+    manifest = FeaturesManifest(step=predicted.step, files=predicted.files, unseen=predicted.unseen)
     if output and _is_taken(output):
         write_record(written / FEATURES_MANIFEST, manifest)
         raise InputError(f"{output} was filled meanwhile, and is never overwritten. The rows are in {written}")
@@ -63,4 +65,4 @@ def run_prediction(
             (written / file.name).copy_to(output / file.name)
         written.delete()
     write_record((output or written) / FEATURES_MANIFEST, manifest)
-    return output or written, predicted.rows
+    return output or written, predicted

@@ -29,6 +29,11 @@ def _log_odds(logits: Array) -> Array:
     return odds
 
 
+def _is_of(labels: Array, classes: Array) -> Array:
+    """Labels are one class for each row or, for a set of classes, a row of zeros and ones."""
+    return np.asarray(labels[:, classes] > 0 if labels.ndim == 2 else labels[:, None] == classes)
+
+
 class Ranking:
     """`auc` and `pr_auc`, from a histogram of each class's log-odds for its own samples and for the others."""
 
@@ -40,12 +45,13 @@ class Ranking:
     def reset(self) -> None:
         self._counts[:] = 0
 
-    def update(self, labels: Array, outputs: Outputs) -> None:
-        odds = _log_odds(np.nan_to_num(np.asarray(outputs.logits)).astype(np.float64))[:, self._classes]
+    def update(self, outputs: Outputs) -> None:
+        labels, logits = np.asarray(outputs.labels), np.nan_to_num(np.asarray(outputs.logits)).astype(np.float64)
+        odds = (logits if labels.ndim == 2 else _log_odds(logits))[:, self._classes]
         # Bins are narrowest around even odds, and the first holds the highest scores.
         places = (1 - np.arcsinh(odds) / np.arcsinh(_LARGEST_LOG_ODDS)) / 2
         bins = np.clip(places * self._bins, 0, self._bins - 1).astype(np.int64)
-        is_own = (labels[:, None] == self._classes).astype(np.int64)
+        is_own = _is_of(labels, self._classes).astype(np.int64)
         np.add.at(self._counts, (np.arange(len(self._classes)), is_own, bins), 1)
 
     def totals(self) -> list[Array]:
@@ -95,9 +101,10 @@ class ClassCounts:
     def reset(self) -> None:
         self._counts[:] = 0
 
-    def update(self, labels: Array, outputs: Outputs) -> None:
-        actual = labels[:, None] == self._classes
-        chosen = np.asarray(outputs.logits).argmax(axis=1)[:, None] == self._classes
+    def update(self, outputs: Outputs) -> None:
+        labels, logits = np.asarray(outputs.labels), np.asarray(outputs.logits)
+        actual = _is_of(labels, self._classes)
+        chosen = _is_of(logits > 0 if labels.ndim == 2 else logits.argmax(axis=1), self._classes)
         self._counts += np.sum([actual & chosen, chosen, actual], axis=1)
 
     def totals(self) -> list[Array]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.config.recipe import Metric
+from trainshed.config.metrics import Metric
 from trainshed.errors import InputError
 from trainshed.training.interfaces import Array, Outputs, Tensor
 
@@ -46,21 +46,21 @@ class KerasMetric:
         if self._is_checked:
             self._metric.reset_state()
 
-    def update(self, labels: Array, outputs: Outputs) -> None:
+    def update(self, outputs: Outputs) -> None:
         if not self._is_checked:
-            self._check(labels, outputs)
-        self._update(labels, *outputs)
+            self._check(outputs)
+        self._update(*outputs)
 
-    def _check(self, labels: Array, outputs: Outputs) -> None:
+    def _check(self, outputs: Outputs) -> None:
         """Refuses a metric that is not one number, or whose state does not add up: twice a batch must double it."""
         try:
-            self._update(labels, *outputs)
+            self._update(*outputs)
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise self._error(f"it does not suit this model's output. {str(error).strip()[-500:]}") from None
         once, result = self.totals(), self._metric.result()
         if isinstance(result, dict) or np.size(result) != 1:
             raise self._error("it gives several numbers. Make it give one, for example with args: {average: macro}.")
-        self._update(labels, *outputs)
+        self._update(*outputs)
         if not all(np.allclose(2 * a, b, equal_nan=True) for a, b in zip(once, self.totals(), strict=True)):
             raise self._error("its variables are no sums over samples, so workers cannot share it. Keep only sums.")
         self._is_checked = True
@@ -78,6 +78,8 @@ class KerasMetric:
 def _for_class(name: str, labels: Tensor, output: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
     if logits is None:
         return labels[:, None], output
+    if labels.shape.rank == 2:
+        return labels, logits if "Hinge" in name else tf.sigmoid(logits)
     if name in _OF_CLASS_NUMBERS:
         return labels, tf.argmax(logits, -1, tf.int32)
     width, probabilities = logits.shape[-1], tf.nn.softmax(logits)

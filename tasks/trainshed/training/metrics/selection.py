@@ -6,14 +6,14 @@ from typing import Any
 import keras
 
 from trainshed.config.metric_names import BY_CLASS, RANKING
-from trainshed.config.recipe import Metric
-from trainshed.config.settings import suggestion
+from trainshed.config.metrics import Metric
+from trainshed.config.user_code import find_function
+from trainshed.data.scores import class_index
 from trainshed.errors import InputError
-from trainshed.spec import DataSpec
+from trainshed.spec import Column
 from trainshed.training.interfaces import Accumulator
 from trainshed.training.metrics.classification import MOST_RANKED_CLASSES, ClassCounts, Ranking
 from trainshed.training.metrics.keras_metric import KerasMetric
-from trainshed.training.user_code import find_function
 
 
 def _keras_class(metric: Metric) -> Any:
@@ -27,48 +27,42 @@ def is_accumulated(metric: Metric) -> bool:
     return metric.name in (*RANKING, *BY_CLASS) or _keras_class(metric) is not None
 
 
-def accumulators_for(metrics: Sequence[Metric], spec: DataSpec) -> list[Accumulator]:
+def accumulators_for(metrics: Sequence[Metric], label: Column) -> list[Accumulator]:
     accumulators: list[Accumulator] = []
     for metric in filter(is_accumulated, metrics):
-        _check_task(metric, spec)
+        _check_label(metric, label)
         if kind := _keras_class(metric):
             accumulators.append(KerasMetric(metric, kind))
     for group, make in ((RANKING, Ranking), (BY_CLASS, ClassCounts)):
         names_by_classes: dict[Sequence[int], list[str]] = {}
         for metric in (metric for metric in metrics if metric.name in group):
-            names_by_classes.setdefault(_scored_classes(metric, spec), []).append(metric.result_name)
+            names_by_classes.setdefault(_scored_classes(metric, label), []).append(metric.result_name)
         accumulators += [make(names, classes) for classes, names in names_by_classes.items()]
-    if spec.num_classes == 2 and not spec.vocabulary and not any(metric.name in RANKING for metric in metrics):
+    if (label.type, label.size) == ("class", 2) and not any(metric.name in RANKING for metric in metrics):
         # It has no score to give, only the report's curves.
         accumulators.append(Ranking([], [1]))
     return accumulators
 
 
-def _check_task(metric: Metric, spec: DataSpec) -> None:
-    problem = None
-    if spec.vocabulary:
+def _check_label(metric: Metric, label: Column) -> None:
+    problem, by_label = None, "With several labels, list each one's metrics under its name."
+    if label.type == "next_word":
         problem = "is not offered for language models. Use a function that scores each token."
-    elif spec.is_regression and metric.name in (*RANKING, *BY_CLASS):
-        problem = "needs classes, and the label is a number. Use rmse or mae, or set data.task to classification."
-    elif not spec.is_regression and metric.name == "rmse":
-        problem = "needs a label that is a number, and this one is a class. Use auc or f1, or set data.task."
-    elif metric.name in RANKING and spec.num_classes > MOST_RANKED_CLASSES and "positive" not in metric.args:
+    elif label.type == "number" and metric.name in (*RANKING, *BY_CLASS):
+        problem = f"needs classes, and the label is a number. Use rmse or mae, or set data.task. {by_label}"
+    elif label.type != "number" and metric.name == "rmse":
+        problem = (
+            f"needs a label that is a number, and this one is a class. Use auc or f1, or set data.task. {by_label}"
+        )
+    elif metric.name in RANKING and (label.size or 0) > MOST_RANKED_CLASSES and "positive" not in metric.args:
         problem = f"takes at most {MOST_RANKED_CLASSES:,} classes. Use f1, or name one with args: {{positive: CLASS}}."
     if problem:
         raise InputError(f"train.metrics '{metric.name}' {problem}")
 
 
-def _scored_classes(metric: Metric, spec: DataSpec) -> Sequence[int]:
+def _scored_classes(metric: Metric, label: Column) -> Sequence[int]:
     if unknown := sorted(metric.args.keys() - {"positive"}):
         raise InputError(f"train.metrics '{metric.name}' takes no argument '{unknown[0]}'. It takes only 'positive'.")
-    if "positive" not in metric.args:
-        return (1,) if spec.num_classes == 2 else range(spec.num_classes)
-    names, given = list(spec.class_names or map(str, range(spec.num_classes))), metric.args["positive"]
-    # YAML reads an unquoted Yes or true as a boolean.
-    spellings = (("true", "yes", "on") if given else ("false", "no", "off")) if isinstance(given, bool) else ()
-    for number, name in enumerate(names):
-        if name == str(given) or name.lower() in spellings:
-            return (number,)
-    raise InputError(
-        f"train.metrics '{metric.name}': there is no class '{given}'. {suggestion(str(given), names[:50])}"
-    )
+    if "positive" in metric.args:
+        return (class_index(label, metric.args["positive"], f"train.metrics '{metric.name}'"),)
+    return (1,) if (label.type, label.size) == ("class", 2) else range(label.size or 0)

@@ -17,9 +17,9 @@ class MetricsLogger:
     """Averages the metrics over each `log_every` steps, and measures throughput."""
 
     def __init__(
-        self, settings: Train, is_text: bool, rate_at: Callable[[int], float], record: Callable[[dict[str, Any]], None]
+        self, settings: Train, unit: str, rate_at: Callable[[int], float], record: Callable[[dict[str, Any]], None]
     ) -> None:
-        self._settings, self._is_text, self._rate_at, self._record = settings, is_text, rate_at, record
+        self._settings, self._unit, self._rate_at, self._record = settings, unit, rate_at, record
         self._window: Counter[str] = Counter()
         self._clock: float | None = None
         self._seconds = self._samples = self._steps = 0.0
@@ -47,11 +47,11 @@ class MetricsLogger:
     def _show(self, step: int, prefix: str = "") -> None:
         self._shown, last = time.monotonic(), self._settings.last_step
         left = (last - step) * self._seconds / self._steps if self._steps else None
-        means, unit = means_of(self._window, self._is_text), "tokens" if self._is_text else "samples"
+        means, unit = means_of(self._window, self._unit), self._unit
         log.info("%s%s", prefix, progress_line(step, last, describe(means), self.samples_per_second, unit, left))
 
     def _report(self, step: int) -> None:
-        means, speed = means_of(self._window, self._is_text), self.samples_per_second
+        means, speed = means_of(self._window, self._unit), self.samples_per_second
         self._show(step)
         self._window.clear()
         figures = {"learning_rate": self._rate_at(step - 1), "samples_per_second": speed}

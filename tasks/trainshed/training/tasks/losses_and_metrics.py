@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trainshed.config.recipe import Named
+from trainshed.config.metrics import Named
 from trainshed.config.settings import suggestion
+from trainshed.config.user_code import find_function
 from trainshed.errors import InputError
 from trainshed.training.interfaces import Tensor
-from trainshed.training.user_code import find_function
 
 Measure = Callable[[Tensor, Tensor], Tensor]
 """A function from the labels and the model's output to a value for each label."""
@@ -47,9 +47,10 @@ def measure(key: str, named: Named) -> Measure:
     def scored(labels: Tensor, output: Tensor) -> Tensor:
         arguments = (labels, output, {}) if own else _for_keras(function, labels, output)
         values = tf.cast(function(*arguments[:2], **arguments[2] | named.args), tf.float32)
-        if values.shape.rank == labels.shape.rank + 1:
+        wanted = output.shape[:-1]
+        if values.shape.rank == wanted.rank + 1:
             values = tf.reduce_mean(values, axis=-1)
-        if values.shape.rank != labels.shape.rank or not values.shape.is_compatible_with(labels.shape):
+        if values.shape.rank != wanted.rank or not values.shape.is_compatible_with(wanted):
             raise InputError(
                 f"{key} '{named.name}' gives the shape {values.shape} for labels of {labels.shape}. "
                 "Return one value for each label, not their mean."
@@ -87,7 +88,8 @@ def _for_keras(function: Callable[..., Any], labels: Tensor, output: Tensor) -> 
         scores, options = scores if logits is None else tf.cast(logits, tf.float32), {"from_logits": True}
     elif "threshold" in parameters and logits is None:
         scores = tf.sigmoid(scores)
-    if function.__name__.startswith("sparse_"):
+    # A set of classes is zeros and ones already.
+    if function.__name__.startswith("sparse_") or labels.shape.rank == output.shape.rank:
         return labels, scores, options
     if output.shape[-1] == 1:
         return tf.cast(labels, tf.float32)[..., None], scores, options

@@ -1,27 +1,40 @@
-"""Builds the model that users get: the trained network, behind stock layers that take data as it is stored."""
+"""Builds the model that users get: the trained network, between stock layers for the transforms and a label's units."""
 
 import keras
 
-from trainshed.spec import DataSpec
-from trainshed.training.tasks.preprocessing import ImageFeed, TableFeed
-from trainshed.training.tasks.supervised import state_shapes_of
+from trainshed.data.shards.schema import Schema
+from trainshed.training.tasks.preprocessing import Preprocessing
+from trainshed.training.tasks.wiring import Wiring
 
 
-def published_model(network: keras.Model, spec: DataSpec, feed: ImageFeed | TableFeed | None) -> keras.Model:
-    state_shapes = state_shapes_of(network)
-    layers = feed.layers() if feed else []
-    if not layers and not state_shapes and getattr(network, "inputs", None):
+def published_model(network: keras.Model, wiring: Wiring, feed: Preprocessing, schema: Schema) -> keras.Model:
+    layers = {key: feed.layers(key) for key in wiring.keys.values()}
+    by_name, own_inputs = schema.model_takes == "dict", getattr(network, "inputs", None)
+    if own_inputs and not (by_name or wiring.state_shapes or any(layers.values())):
         return network
-    if feed:
-        features = given = keras.Input(feed.stored_shape, dtype="float32", name=spec.input_name)
-    else:
-        length = network.inputs[0].shape[1] if getattr(network, "inputs", None) else spec.input.shape[0]
-        features = given = keras.Input((length,), dtype="int32", name="tokens")
-    for layer in layers:
-        features = layer(features)
-    if not state_shapes:
-        return keras.Model(given, network(features), name="published")
-    # Zeros with the input's number of rows, from operations that model.keras can store.
+    given: dict[str, keras.KerasTensor] = {}
+    batch = {}
+    for name, key in wiring.keys.items():
+        column = feed.published_column(key)
+        # A network that takes text of any length keeps doing so.
+        shape = own_inputs[0].shape[1:] if own_inputs and schema.sampling == "token_stream" else column.shape
+        batch[key] = given[name] = keras.Input(shape, dtype=column.dtype, name=name)
+        for layer in layers[key]:
+            batch[key] = layer(batch[key])
+    first = next(iter(given.values()))
+    outputs = {}
+    for label, output in zip(schema.labels, wiring(batch, _zero_state(first, wiring))[0], strict=True):
+        scaling = label.fitted
+        in_units = keras.layers.Rescaling(scaling["std"], scaling["mean"], dtype="float32") if scaling else None
+        outputs[label.name] = in_units(output) if in_units else output
+    return keras.Model(
+        given if by_name else first, outputs if len(outputs) > 1 else outputs[schema.label.name], name="published"
+    )
+
+
+def _zero_state(given: keras.KerasTensor, wiring: Wiring) -> list[keras.KerasTensor]:
+    """Zeros with the input's number of rows, from operations that model.keras can store."""
+    if not wiring.state_shapes:
+        return []
     zero = keras.ops.sum(keras.ops.zeros_like(given, "float32"), axis=tuple(range(1, len(given.shape))))
-    state = [keras.ops.tile(keras.ops.reshape(zero, (-1, *[1] * len(shape))), (1, *shape)) for shape in state_shapes]
-    return keras.Model(given, network([features, *state])[0], name="published")
+    return [keras.ops.tile(keras.ops.reshape(zero, (-1, *[1] * len(s))), (1, *s)) for s in wiring.state_shapes]

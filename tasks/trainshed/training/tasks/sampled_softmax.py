@@ -10,7 +10,8 @@ from trainshed.errors import InputError
 from trainshed.spec import DataSpec
 from trainshed.training.cpu import cross_entropy
 from trainshed.training.interfaces import Batch, Scores, Tensor
-from trainshed.training.tasks.supervised import penalty_of, state_shapes_of
+from trainshed.training.tasks.supervised import penalty_of
+from trainshed.training.tasks.wiring import state_shapes_of
 
 # Scoring holds this many logits at a time; a whole batch of them can take tens of gigabytes.
 _MOST_LOGITS = 2**25
@@ -81,7 +82,7 @@ def _last_layer(model: keras.Model, spec: DataSpec) -> keras.layers.Layer:
     last = model.outputs[0]._keras_history.operation if getattr(model, "outputs", None) else None
     by_rows = isinstance(last, keras.layers.EinsumDense) and last.kernel.shape[:1] == (spec.num_classes,)
     by_columns = isinstance(last, keras.layers.Dense) and last.units == spec.num_classes
-    if "tokens" not in spec.columns or last is None or not (by_rows or by_columns):
+    if not spec.vocabulary or last is None or not (by_rows or by_columns):
         raise InputError(
             "train.sampled_softmax needs a functional language model that ends in Dense(spec.num_classes), or in "
             "EinsumDense('btd,vd->btv'). Change the model, or remove the key."

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.image_parts import ImagePart, ImageSpec
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.local_copy import on_this_node
+from trainshed.data.images.parts import ImagePart, ImageSpec
 from trainshed.data.readers.caffe_datum import raw_label, raw_prefix
 from trainshed.data.readers.image_decoding import recolored
 from trainshed.data.readers.lmdb import KeyRange, open_lmdb, record_name

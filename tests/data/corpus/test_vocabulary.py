@@ -5,7 +5,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.columns.vocabulary import by_bucket, commonest
+from trainshed.data.corpus.vocabulary import by_bucket, commonest
 
 WORDS = st.text("abé語", min_size=1, max_size=3) | st.just("語" * 200)
 

@@ -44,7 +44,7 @@ class ImagePiece(Protocol):
 
         Returns:
             The pictures in input order. Pixels are [height, width, channels], with colours in the order that
-            `image_layout.channel_order` gives for the format.
+            `layout.channel_order` gives for the format.
         """
 
 

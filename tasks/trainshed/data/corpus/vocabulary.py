@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainshed.config.recipe import Text
+from trainshed.config.data import Text
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.readers.text import TextPiece
 from trainshed.errors import InputError

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.image_parts import ImagePart, ImageSpec
+from trainshed.data.images.parts import ImagePart, ImageSpec
 from trainshed.data.readers.image_decoding import recolored
 from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
 from trainshed.errors import InputError

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.config.recipe import Text
-from trainshed.data.columns.tokenizer import tokenized
+from trainshed.config.data import Text
+from trainshed.data.corpus.tokenizer import tokenized
+from trainshed.data.readers.csv.pieces import CsvText
 from trainshed.data.readers.text import TextPiece
 from trainshed.data.shards.arrow_io import Part, read_table, write_table
 from trainshed.store import Location
@@ -31,11 +33,11 @@ def split_sentences(block: bytes, lowercase: bool) -> pa.ListArray:
     return pa.ListArray.from_arrays(words.offsets, words.values.dictionary_encode())
 
 
-def _joined(pieces: Sequence[TextPiece], part_bytes: int) -> Iterator[bytes]:
+def _joined(pieces: Sequence[TextPiece | CsvText], part_bytes: int, scratch: Path) -> Iterator[bytes]:
     blocks: list[bytes] = []
     size = 0
     for piece in pieces:
-        for block in piece.blocks():
+        for block in piece.blocks(scratch) if isinstance(piece, CsvText) else piece.blocks():
             blocks.append(block)
             size += len(block)
             if size >= part_bytes:
@@ -44,9 +46,11 @@ def _joined(pieces: Sequence[TextPiece], part_bytes: int) -> Iterator[bytes]:
     yield b"\n".join(blocks)
 
 
-def write_text_parts(pieces: Sequence[TextPiece], text: Text, stem: Location, part_bytes: int) -> list[Part]:
+def write_text_parts(
+    pieces: Sequence[TextPiece | CsvText], text: Text, stem: Location, part_bytes: int, scratch: Path
+) -> list[Part]:
     parts = []
-    for number, block in enumerate(_joined(pieces, part_bytes)):
+    for number, block in enumerate(_joined(pieces, part_bytes, scratch)):
         sentences = split_sentences(tokenized(block) if text.tokenize else block, text.lowercase)
         if len(sentences):
             location = Location(f"{stem}-{number}.arrow")

@@ -1,0 +1,127 @@
+"""`text`: words from a vocabulary of the training rows, or the pieces of a subword tokenizer."""
+
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import model_validator
+
+from trainshed.config.values import Positive
+from trainshed.data.columns.column_type import Array, Encoder, Fit
+from trainshed.data.columns.lookup import Indexed
+from trainshed.data.columns.sequence import Length, fitting_length, with_mask
+from trainshed.data.columns.statistics import Quantiles, Several
+from trainshed.data.columns.values import Texts, as_texts, padded, present_items
+from trainshed.data.shards.schema import Field
+from trainshed.errors import InputError
+from trainshed.spec import Column
+from trainshed.store import Location
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+"""Scripts that put no spaces between words. Each of their characters counts as one."""
+_STANDS_ALONE = rf"([{UNSPACED}]|[^\p{{L}}\p{{N}}\p{{M}}\s\p{{Z}}])"
+_HUB = "hf://"
+
+
+def _rows(values: pa.Array) -> pa.Array:
+    texts, indices = as_texts(values)
+    return texts.take(pa.array(indices, mask=indices < 0))
+
+
+@lru_cache(4)
+def _from_hub(name: str) -> bytes:
+    from tokenizers import Tokenizer
+
+    try:
+        return str(Tokenizer.from_pretrained(name.removeprefix(_HUB)).to_str()).encode()
+    except Exception as error:
+        raise InputError(
+            f"The tokenizer {name} cannot be fetched ({' '.join(str(error).split())[:200]}). "
+            "Correct the name, or give the path of a tokenizer.json."
+        ) from None
+
+
+def _compiled(content: bytes) -> Any:
+    import tokenizers
+
+    # Spark runs a task on each core.
+    tokenizers.set_max_threads(1)
+    return tokenizers.Tokenizer.from_str(content.decode()).compile()
+
+
+class Text(Indexed):
+    vocab_size: Positive = 50_000
+    min_count: Positive = 2
+    max_length: Length | None = None
+    lowercase: bool = True
+    tokenizer: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_vocabulary(self) -> Self:
+        if self.tokenizer and (others := self.model_fields_set - {"tokenizer", "max_length"}):
+            raise ValueError(f"a tokenizer brings its own vocabulary and rules. Remove '{min(others)}'.")
+        return self
+
+    def reads_other_files(self, field: Field) -> bool:
+        return self.tokenizer is not None and not self.tokenizer.startswith(_HUB)
+
+    def _tokenizer_file(self, name: str) -> bytes:
+        if name.startswith(_HUB):
+            return _from_hub(name)
+        file = Location(name) if Location(name).is_file() else Location(name) / "tokenizer.json"
+        try:
+            _compiled(content := file.read())
+        except (FileNotFoundError, ValueError):
+            raise InputError(f"{name} is no tokenizer.json, nor a folder with one. Correct the path.") from None
+        return content
+
+    def _words(self, values: pa.Array) -> tuple[Array, Texts]:
+        rows = pc.replace_substring(_rows(values), "\u2019", "'")
+        spaced = pc.replace_substring_regex(pc.utf8_lower(rows) if self.lowercase else rows, _STANDS_ALONE, r" \1 ")
+        return present_items(pc.utf8_split_whitespace(spaced), None)
+
+    def observe(self, values: pa.Array) -> Any:
+        if self.tokenizer is None:
+            lengths, words = self._words(values)
+            return Several((self.counted(words), Quantiles.of(lengths[lengths > 0])))
+        texts = [] if self.max_length else _rows(values).drop_null().to_pylist()
+        pieces = _compiled(self._tokenizer_file(self.tokenizer)).encode_batch(texts, padding=None, truncation=None)
+        return Several((0, Quantiles.of(np.array([len(each.ids) for each in pieces]))))
+
+    def fit(self, statistics: Any) -> Fit:
+        counts, lengths = statistics.each
+        shape = (self.max_length or fitting_length(lengths),)
+        if self.tokenizer is None:
+            return with_mask(self.indexed(counts, "text", shape, "words"))
+        content = self._tokenizer_file(self.tokenizer)
+        size = max(_compiled(content).get_vocab().values()) + 1
+        return with_mask(Fit({"column": Column(shape, "int32", "text", size), "about": f"{size:,} subwords"}, content))
+
+    def encoder(self, field: Field, file: bytes | None) -> Encoder:
+        width = field.column.shape[0] or 1
+        if self.tokenizer:
+            return _subword_encoder(file or b"", width)
+        lookup = self.lookup(file)
+
+        def encode(values: pa.Array) -> dict[str, Array]:
+            lengths, words = self._words(values)
+            return dict(zip(("", "mask"), padded(lengths, lookup(words), width), strict=True))
+
+        return encode
+
+
+def _subword_encoder(content: bytes, width: int) -> Encoder:
+    from tokenizers import Truncation
+
+    tokenizer = _compiled(content)
+    pad = next((found for name in ("[PAD]", "<pad>") if (found := tokenizer.token_to_id(name)) is not None), 0)
+
+    def encode(values: pa.Array) -> dict[str, Array]:
+        texts = _rows(values).fill_null("").to_pylist()
+        pieces = [each.ids for each in tokenizer.encode_batch(texts, padding=None, truncation=Truncation(width))]
+        rows, mask = padded(np.array(list(map(len, pieces))), np.concatenate(pieces), width)
+        return {"": np.where(mask, rows, pad), "mask": mask}
+
+    return encode

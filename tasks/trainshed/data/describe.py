@@ -1,0 +1,40 @@
+"""Describes prepared data in the log."""
+
+import textwrap
+
+from trainshed.config.yaml_io import dump_yaml
+from trainshed.data.loader.packing import feature_names
+from trainshed.data.shards.prepared import Manifest, Split
+from trainshed.data.shards.schema import Field, Schema
+
+
+def _goal(label: Field) -> str:
+    return "regression" if label.type == "number" else f"{label.column.size:,} classes"
+
+
+def summary(manifest: Manifest) -> str:
+    schema = manifest.data_schema
+    sizes = ", ".join(f"{split.tokens or split.rows:,} {name}" for name, split in manifest.splits.items())
+    if schema.sampling == "token_stream":
+        return f"{sizes} tokens, with {schema.inputs[0].about}"
+    names = feature_names(schema)
+    only = schema.inputs[0]
+    inputs = f"{len(schema.inputs)} inputs" if len(schema.inputs) > 1 else f"{only.name} ({only.about})"
+    goals = " and ".join(f"{label.name} ({_goal(label)})" for label in schema.labels)
+    return f"{sizes} rows of {f'{len(names)} features' if names else inputs}, to predict {goals}"
+
+
+def inferred_inputs(schema: Schema) -> str | None:
+    """Returns YAML that can be pasted into the recipe's `data`."""
+    if not schema.inferred:
+        return None
+    types = {each.name: each.declared if len(each.declared) > 1 else each.declared["type"] for each in schema.inputs}
+    notes = [f"# Left out: {name!r} is {reason}" for name, reason in schema.left_out.items()]
+    listing = textwrap.indent("\n".join([dump_yaml({"inputs": types}).rstrip(), *notes]), "  ")
+    return f"The inputs' types were inferred. To change one, put this under the recipe's data:\n{listing}"
+
+
+def unseen_shares(schema: Schema, split: Split) -> dict[str, float]:
+    """Returns, by input, the share of its values that are not in its vocabulary."""
+    shares = split.unknown_shares
+    return {each.name: shares[each.key] for each in schema.inputs if each.key in shares}

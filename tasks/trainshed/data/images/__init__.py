@@ -1,0 +1,1 @@
+"""Prepares labelled images: class folders, label lists, LMDBs and the like."""

@@ -1,0 +1,1 @@
+"""Reads CSV files, as spreadsheets and scripts write them. DuckDB finds their dialect and parses them."""

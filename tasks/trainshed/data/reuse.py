@@ -1,0 +1,37 @@
+"""Names the prepared data of a new run. It shares an earlier run's only if that is sure to be the same."""
+
+import secrets
+
+import numpy as np
+
+from trainshed.config.recipe import Recipe
+from trainshed.data.catalog import Catalog
+from trainshed.data.columns.packed import too_fine_for_float32
+from trainshed.data.shards.prepared import Prepared, prepared_folder
+from trainshed.store import Location
+from trainshed.store.records import digest_of
+
+
+def fingerprint_for(catalog: Catalog, recipe: Recipe, code_digest: str | None, store: Location) -> str:
+    fingerprint = catalog.fingerprint(recipe)
+    if code_digest:
+        fingerprint = digest_of([fingerprint, code_digest])[:32]
+    earlier = Prepared.find(prepared_folder(store, fingerprint))
+    # Nothing tells whether a query's tables, or the files that a table names, have changed.
+    if recipe.data.queries or (earlier and earlier.schema.reads_other_files):
+        return secrets.token_hex(16)
+    if earlier and earlier.manifest.format == 1 and _may_be_misread(earlier, catalog):
+        return digest_of([fingerprint, 2])[:32]
+    return fingerprint
+
+
+def _may_be_misread(prepared: Prepared, catalog: Catalog) -> bool:
+    """Format 1 read some CSV files wrongly, left very fine numbers unscaled, and told apart two forms of an accent."""
+    if catalog.kind != "table":
+        return any(source.format == "csv" for source in catalog.splits.values())
+    fields = prepared.schema.inputs
+    widths = [len(each.fitted["values"]) if each.column.size else each.column.shape[0] or 0 for each in fields]
+    is_number = np.repeat([each.column.size is None for each in fields], widths)
+    mean, std = prepared.mean[is_number], prepared.std[is_number]
+    accented = not "".join(prepared.schema.label.column.names or ()).isascii()
+    return accented or bool(np.any(std == 1)) or too_fine_for_float32(mean, std)

@@ -1,0 +1,65 @@
+"""Turns a part's rows into the columns of a shard, with the fitted types."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.data.columns.column_type import Array, Encoder
+from trainshed.data.shards.arrow_io import tensor_column
+from trainshed.data.shards.placement import HELD_OUT
+from trainshed.data.shards.schema import SAMPLE_ID, Schema
+from trainshed.data.tables.cells import HashedHoldout, read_column, row_ids
+from trainshed.data.tables.parts import TablePart
+from trainshed.data.tables.roles import Roles
+from trainshed.store import Location
+
+_ID_BYTES = 24
+_ENCODERS: dict[str, dict[str, Encoder]] = {}
+"""Those of the newest encoding. Spark's tasks share their process, and a large vocabulary is slow to load."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Labels that `roles` lacks, as in a prediction, become zeros."""
+
+    schema: Schema
+    roles: Roles
+    folder: Location
+    """Where the vocabularies are."""
+    token: str = field(default_factory=secrets.token_hex)
+
+    def _encoders(self) -> dict[str, Encoder]:
+        if self.token not in _ENCODERS:
+            _ENCODERS.clear()
+            types = {column.key: column.type for column in self.roles.columns}
+            _ENCODERS[self.token] = {
+                each.key: types[each.key].encoder(each, (self.folder / each.file).read() if each.file else None)
+                for each in self.schema.fields
+                if each.key in types
+            }
+        return _ENCODERS[self.token]
+
+    def finish(self, part: TablePart, holdout: HashedHoldout | None = None) -> pa.Table:
+        table, fields = part.table(), {each.key: each for each in self.schema.fields}
+        arrays: dict[str, Array] = {}
+        for column in self.roles.columns:
+            with part.blaming(table, column.name):
+                encoded = self._encoders()[column.key](read_column(part, table, column))
+            arrays |= {fields[column.key].key_of(extra): array for extra, array in encoded.items()}
+        columns = {SAMPLE_ID: row_ids(part, table, self.roles.id)}
+        for key, stored in self.schema.stored_columns.items():
+            rows = arrays[key] if key in arrays else np.zeros((len(table), *filter(None, stored.shape)))
+            rows = rows.astype(stored.dtype, copy=False)
+            columns[key] = tensor_column(rows) if stored.shape else pa.array(rows)
+        return pa.table(columns | ({HELD_OUT: pa.array(holdout.held(part, table))} if holdout else {}))
+
+    def sized(self, parts: Sequence[TablePart], piece_bytes: int) -> list[TablePart]:
+        """Returns the parts with their size once encoded, cut where that is large: a path becomes a whole image."""
+        stored = self.schema.stored_columns.values()
+        row_bytes = _ID_BYTES + sum(math.prod(filter(None, c.shape)) * np.dtype(c.dtype).itemsize for c in stored)
+        slices = (each for part in parts for each in part.slices(max(1, 2 * piece_bytes // row_bytes)))
+        return [replace(each, size=each.rows * row_bytes) for each in slices]

@@ -1,0 +1,100 @@
+"""The model that a recipe without `model.builder` gets, built from the types of its columns."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import keras
+from keras import layers, ops
+
+from trainshed.models.language import word_lstm
+from trainshed.spec import Column, DataSpec
+from trainshed.training.interfaces import Tensor
+
+_ACTIVATIONS = {"class": "softmax", "classes": "sigmoid", "number": None}
+_TEXT_WIDTH = 128
+_LARGEST_EMBEDDING = 2**23
+
+
+def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -> keras.Model:
+    if spec.vocabulary:
+        return word_lstm(spec)
+    columns = {**spec.inputs, **spec.extras}
+    names = _layer_names([*columns, *spec.targets])
+    inputs = {name: keras.Input(each.shape, dtype=each.dtype, name=name) for name, each in columns.items()}
+    blocks = []
+    for name, column in columns.items():
+        if column.type != "mask":
+            encode = _ENCODERS.get(column.type) or (_indices if column.size else _numbers)
+            blocks.append(encode(inputs[name], column, names[name], inputs.get(f"{name}:mask")))
+    joined = layers.Concatenate(name="inputs_joined")(blocks) if len(blocks) > 1 else blocks[0]
+    hidden = joined = layers.Dropout(dropout)(joined)
+    for number, width in enumerate([units] if isinstance(units, int) else units, start=1):
+        hidden = layers.Dropout(dropout)(layers.Dense(width, activation="relu", name=f"hidden{number}")(hidden))
+    # The heads also see the inputs themselves, so what is linear in them is learnt at once.
+    both = layers.Concatenate(name="head_inputs")([joined, hidden])
+    outputs = {
+        name: layers.Dense(label.size, _ACTIVATIONS[label.type], dtype="float32", name=names[name])(both)
+        for name, label in spec.targets.items()
+    }
+    return keras.Model(inputs, outputs, name="default")
+
+
+def _layer_names(columns: Sequence[str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for column in columns:
+        plain = "of_" + re.sub(r"\W", "_", column, flags=re.ASCII)
+        names[column] = plain + str(len(names)) * (plain in names.values())
+    return names
+
+
+def _embedding(column: Column, width: int, name: str) -> layers.Embedding:
+    size = column.size or 1
+    return layers.Embedding(size, min(width, max(4, _LARGEST_EMBEDDING // size)), name=f"embedding_{name}")
+
+
+def _numbers(values: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
+    # Nearly the number itself up to a deviation or two, and its logarithm beyond, so outliers cannot take over.
+    return ops.arcsinh(layers.Flatten()(ops.cast(values, "float32")))
+
+
+def _indices(indices: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
+    return layers.Flatten()(_embedding(column, 8 if (column.size or 0) <= 100 else 16, name)(indices))
+
+
+def _pooled(vectors: Tensor, mask: Tensor) -> Tensor:
+    """Sums the vectors that are no padding, and divides by the root of their number."""
+    weights = ops.expand_dims(ops.cast(mask, vectors.dtype), -1)
+    return ops.sum(vectors * weights, axis=1) / ops.sqrt(ops.maximum(ops.sum(weights, axis=1), 1))
+
+
+def _sequence(indices: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
+    vectors = _embedding(column, 32, name)(indices)
+    pairs = layers.Conv1D(32, 2, padding="causal", activation="relu", name=f"pairs_{name}")(vectors)
+    last = mask - ops.pad(mask[:, 1:], ((0, 0), (0, 1)))
+    return ops.concatenate([_pooled(vectors, mask), _pooled(pairs, mask), _pooled(vectors, last)], axis=-1)
+
+
+def _text(indices: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
+    vectors = layers.Dropout(0.2, noise_shape=(None, None, 1))(_embedding(column, _TEXT_WIDTH, name)(indices))
+    phrases = layers.Conv1D(_TEXT_WIDTH, 3, padding="same", activation="relu", name=f"phrases_{name}")(vectors)
+    strongest = ops.max(phrases * ops.expand_dims(ops.cast(mask, phrases.dtype), -1), axis=1)
+    return ops.concatenate([_pooled(vectors, mask), strongest], axis=-1)
+
+
+def _image(pixels: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
+    # It suits pixels of any range, as `transform` may leave them.
+    features, filters = layers.BatchNormalization(momentum=0.9, name=f"pixels_{name}")(pixels), 32
+    for number in range(1, 9):
+        features = layers.Conv2D(filters, 3, padding="same", use_bias=False, name=f"conv{number}_{name}")(features)
+        features = layers.ReLU()(layers.BatchNormalization(momentum=0.9, name=f"norm{number}_{name}")(features))
+        features, filters = layers.MaxPooling2D(padding="same")(features), min(2 * filters, 128)
+        if max(features.shape[1:3]) <= 4:
+            break
+    return layers.Flatten()(features)
+
+
+_ENCODERS: dict[str, Callable[[Tensor, Column, str, Tensor], Tensor]] = {
+    "text": _text,
+    "sequence": _sequence,
+    "image": _image,
+}
