@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.caffe import probes
 from tests.support.data import make_idx, make_lmdb, pictures
 from trainshed.caffe.graph.solver import read_solver
-from trainshed.config.data import Text
+from trainshed.config.data import Data, Text
 from trainshed.config.yaml_io import read_yaml
 from trainshed.data.catalog import catalog_inputs
 from trainshed.data.corpus.parts import split_sentences
@@ -42,6 +42,10 @@ FORMS = {
 }
 
 
+def source_of(path, kind="auto"):
+    return find_source("data", (str(path),), Data(train=(str(path),), format=kind), is_table=False)
+
+
 def file_at(path):
     return find_files("data", [str(path)])[0]
 
@@ -53,7 +57,7 @@ def words(path):
 def labels(path):
     for name in ("café.jpg", "b.PNG"):
         path.with_name(name).write_bytes(b"x")
-    return [file.listed for file in find_source("data", (str(path),), "auto").files]
+    return [file.listed for file in source_of(path).files]
 
 
 def solver(path):
@@ -109,7 +113,7 @@ def test_an_idx_file_is_read_whole_or_refused(tmp_path, shape, cut):
     path = make_idx(tmp_path, images, classes)
     content = gzip.decompress(path.read_bytes())
     path.write_bytes(content[: max(1, len(content) - cut)])
-    read = IdxPair(find_source("data", (str(path),), "idx").files[0]).pictures(tmp_path)
+    read = IdxPair(source_of(path, "idx").files[0]).pictures(tmp_path)
     if cut:
         with pytest.raises(InputError, match=r"cut short|not an IDX file"):
             list(read)
@@ -122,5 +126,5 @@ def test_a_label_list_gives_back_its_names_and_labels(tmp_path, entries):
     for name in entries:
         (tmp_path / name).write_bytes(b"x")
     (tmp_path / "list.txt").write_text("".join(f"{name} {label}\n" for name, label in entries.items()))
-    found = find_source("data", (str(tmp_path / "list.txt"),), "auto").files
+    found = source_of(tmp_path / "list.txt").files
     assert [file.listed for file in found] == list(entries.items())

@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from pyspark.ml.classification import LogisticRegression
 from pyspark.sql import SparkSession
@@ -28,3 +29,19 @@ def test_a_callers_session_trains_and_gets_features_that_mllib_takes(spark, tmp_
     with pytest.raises(InputError, match=r"no layer 'hiden'\. Did you mean 'hidden'"):
         training.features(["hiden"])
     assert frame.count() == 101
+
+
+@pytest.mark.slow
+def test_a_notebook_gives_a_dict_dataframes_and_a_function(spark, tmp_path):
+    session, width = SparkSession(spark), 1
+    frame = session.range(200).selectExpr("id", "id % 10 AS x", "3.5 * (id % 10) + 100 AS y")
+
+    def build(spec):
+        x = keras.Input(spec.inputs["x"].shape)
+        return keras.Model({"x": x}, keras.layers.Dense(width)(x))
+
+    data = {"train": frame, "inputs": {"x": "number"}, "label": "y"}
+    recipe = {"data": data, "model": {"builder": build}, "train": {"epochs": 20, "learning_rate": 0.1}}
+    training = Training(session, recipe, store=tmp_path, workers=1)
+    rows = training.predict(pd.DataFrame({"id": ["a", "b"], "x": [2, 20]})).collect()
+    assert {row.SampleID: row.prediction for row in rows} == pytest.approx({"a": 107, "b": 170}, abs=0.01)

@@ -27,11 +27,11 @@ def test_without_tensorflow_or_the_data_it_says_that_it_skipped(monkeypatch):
 
 @pytest.mark.parametrize(
     ("make", "column", "shape", "classes"),
-    [(image_recipe, "image", (8, 8, 1), 4), (table_recipe, "features", (4,), 1), (text_recipe, "tokens", (None,), 100)],
+    [(image_recipe, "image", (8, 8, 1), 4), (table_recipe, "input0", (1,), 1), (text_recipe, "tokens", (None,), 100)],
 )
 def test_the_synthetic_data_has_the_real_shape(tmp_path, make, column, shape, classes):
     manifest = synthetic_data(load_recipe(Project(tmp_path, **make(tmp_path)).recipe), tmp_path, False).manifest
-    assert (manifest.columns[column].shape, manifest.num_classes) == (shape, classes)
+    assert (manifest.columns[column].shape, manifest.data_schema.label.column.size) == (shape, classes)
 
 
 def test_a_dry_run_does_not_reach_for_s3(tmp_path):

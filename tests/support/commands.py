@@ -193,7 +193,7 @@ class Project:
     def __init__(self, folder, store=None, **recipe):
         self.store = store or Location(str(folder / "store"))
         self.recipe = folder / "recipe.yaml"
-        recipe["model"] = {"folder": str(MODELS), **recipe["model"]}
+        recipe["model"] = {"folder": str(MODELS), **recipe.get("model", {})}
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
 
     def start(self, run_id, settings=None, workers=2, extra=(), spawn=False, **options):

@@ -23,7 +23,7 @@ def _prepared(spark, run):
     if not folder.children():
         for name, data in _PREPARED.get(fingerprint, {}).items():
             (folder / name).write(data)
-    prepared, reused = prepare_data(spark, run.recipe, run.store)
+    prepared, reused = prepare_data(spark, run.recipe, run.store, run=run)
     if not reused:
         _PREPARED[fingerprint] = {name: (folder / name).read() for name in folder.children()}
     return prepared

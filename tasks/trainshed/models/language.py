@@ -14,7 +14,7 @@ _STATE_RESET_RATE = 0.1
 
 
 def token_input(spec: DataSpec, model: str) -> keras.KerasTensor:
-    if spec.input.type != "words":
+    if not spec.vocabulary:
         found, other = ("images", "lenet") if spec.input.type == "image" else ("a table", "null")
         raise InputError(f"The model '{model}' takes text, and the data is {found}. Set model.builder to {other}.")
     return keras.Input((None,), dtype="int32", name="tokens")

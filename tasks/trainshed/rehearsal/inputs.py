@@ -32,7 +32,13 @@ def _upload(key: str, source: str, folder: Location) -> str:
 
 def with_inputs_in(folder: Location, recipe: Recipe) -> Recipe:
     changes: dict[str, Any] = {}
+    document = recipe.model_dump(mode="json")
     for key, sources in inputs_of(recipe).items():
         moved = [_upload(key, source, folder) for source in sources]
-        changes[key] = moved if key.removeprefix("data.") in recipe.data.splits else moved[0]
-    return recipe_from(recipe.model_dump(mode="json"), changes, f"recipe {recipe.name}")
+        if key.startswith("data.inputs."):
+            # A column's name may hold dots.
+            column, _, option = key.removeprefix("data.inputs.").rpartition(".")
+            document["data"]["inputs"][column][option] = moved[0]
+        else:
+            changes[key] = moved if key.removeprefix("data.") in recipe.data.splits else moved[0]
+    return recipe_from(document, changes, f"recipe {recipe.name}")

@@ -41,7 +41,7 @@ def test_every_format_gives_the_same_shuffled_records(spark, tmp_path, make):
         images, labels = images_of(prepared, split)
         np.testing.assert_array_equal(images, IMAGES[numbers[split]])
         np.testing.assert_array_equal(labels, LABELS[numbers[split]])
-        assert prepared.manifest.splits[split].class_counts == dict(enumerate(np.bincount(labels)))
+        assert prepared.manifest.splits[split].class_counts["label"] == dict(enumerate(np.bincount(labels)))
         assert set(labels[:20]) == {0, 1, 2, 3}
     assert sorted(numbers["train"] + numbers["validation"]) == list(range(200))
     assert len(numbers["validation"]) == 20
@@ -84,7 +84,7 @@ def test_float_datums_of_mixed_sizes_are_resized(spark, tmp_path):
     np.testing.assert_allclose(
         images_of(prepared)[0], np.broadcast_to(np.reshape([-1.5, -0.5, 4.5], (3, 1, 1, 1)), (3, 4, 6, 2))
     )
-    assert prepared.manifest.num_classes == 10
+    assert prepared.schema.label.column.size == 10
 
 
 @needs_shared

@@ -23,7 +23,7 @@ def test_many_pieces_give_what_a_plain_loop_gives(spark, tmp_path):
     assert table_of(prepared)["SampleID"].to_pylist() == [str(number) for number in range(400)]
     train = prepared.manifest.splits["train"]
     assert len(train.shards) > 3
-    assert train.unknown_tokens == " ".join(expected).count("<unk>")
+    assert train.unknown["tokens"] == " ".join(expected).count("<unk>")
 
 
 def test_files_of_every_kind_in_one_folder(spark, tmp_path):

@@ -12,7 +12,7 @@ def totals_of(accumulator, labels, logits, workers=3):
     shares = []
     for rows in np.array_split(np.arange(len(labels)), workers):
         accumulator.reset()
-        accumulator.update(labels[rows], Outputs(logits[rows], logits[rows]))
+        accumulator.update(Outputs(labels[rows], logits[rows], logits[rows]))
         shares.append(accumulator.totals())
     return [sum(parts) for parts in zip(*shares, strict=True)]
 
@@ -79,6 +79,19 @@ def test_precision_recall_and_f1_are_the_positive_classes(positive, shift):
     options = {"average": "binary", "pos_label": positive, "zero_division": 0}
     expected = metrics.precision_recall_fscore_support(labels, logits.argmax(1), **options)
     assert list(counts.results(totals_of(counts, labels, logits)).values()) == pytest.approx(expected[:3])
+
+
+def test_a_set_of_classes_is_scored_class_by_class():
+    chance = np.random.default_rng(2)
+    present = (chance.random((2000, 3)) < [0.5, 0.2, 0.05]).astype(np.float32)
+    logits = (chance.normal(size=present.shape) + 2 * present - 1).astype(np.float32)
+    ranking, counts = Ranking(["auc"], range(3)), ClassCounts(["f1"], range(3))
+    found = ranking.results(totals_of(ranking, present, logits)) | counts.results(totals_of(counts, present, logits))
+    expected = {
+        "auc": metrics.roc_auc_score(present, logits),
+        "f1": metrics.f1_score(present, logits > 0, average="macro"),
+    }
+    assert found == pytest.approx(expected, abs=2e-4)
 
 
 def test_one_class_has_no_auc():

@@ -10,7 +10,7 @@ from sklearn import metrics
 from trainshed.config.metric_names import METRIC_NAMES, MODES
 from trainshed.config.metrics import Metric
 from trainshed.errors import InputError
-from trainshed.spec import Column, DataSpec
+from trainshed.spec import Column
 from trainshed.training.interfaces import Outputs
 from trainshed.training.metrics.keras_metric import KerasMetric
 from trainshed.training.metrics.selection import accumulators_for
@@ -22,9 +22,8 @@ PAIR, IS_LAST = LOGITS[:, 2:], (LABELS == 3).astype(np.int32)
 VALUES, GUESSES = LOGITS[:, 0], LOGITS[:, :1] + LOGITS[:, 1:2] / 3
 
 
-def spec_of(classes, names=None, vocabulary=None):
-    label = Column((), "float32" if classes == 1 else "int32")
-    return DataSpec({"features": Column((1,), "float32"), "label": label}, classes, names, vocabulary)
+def label_of(classes, names=None, kind="class"):
+    return Column((), "float32", "number", 1) if classes == 1 else Column((), "int32", kind, classes, names)
 
 
 def on_three_workers(accumulator, labels, output):
@@ -32,7 +31,7 @@ def on_three_workers(accumulator, labels, output):
     for rows in np.array_split(np.arange(len(labels)), 3):
         accumulator.reset()
         own = tf.constant(output[rows])
-        accumulator.update(labels[rows], Outputs(own, own if labels.dtype == np.int32 else None))
+        accumulator.update(Outputs(tf.constant(labels[rows]), own, own if labels.dtype == np.int32 else None))
         shares.append(accumulator.totals())
     (result,) = accumulator.results([sum(parts) for parts in zip(*shares, strict=True)]).values()
     return result
@@ -62,7 +61,7 @@ def on_three_workers(accumulator, labels, output):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_kerass_classes_give_scikit_learns_scores(name, args, labels, output, expected):
-    accumulator = accumulators_for([Metric(name=name, args=args)], spec_of(output.shape[1]))[0]
+    accumulator = accumulators_for([Metric(name=name, args=args)], label_of(output.shape[1]))[0]
     assert on_three_workers(accumulator, labels, output) == pytest.approx(expected, rel=1e-3)
 
 
@@ -87,27 +86,27 @@ def test_a_users_class_serves_only_if_its_variables_add_up():
 
 
 @pytest.mark.parametrize(
-    ("name", "args", "spec", "message"),
+    ("name", "args", "label", "message"),
     [
-        ("F1Score", {}, spec_of(4), "several numbers"),
-        ("AUC", {"from_logits": True}, spec_of(4), "Remove from_logits"),
-        ("PrecisionAtRecall", {}, spec_of(4), "recall"),
-        ("auc", {}, spec_of(1), "needs classes"),
-        ("rmse", {}, spec_of(4), "needs a label that is a number"),
-        ("f1", {}, spec_of(4, vocabulary=("a",)), "not offered for language models"),
-        ("auc", {}, spec_of(5000), "at most 2,048 classes"),
-        ("f1", {"average": "micro"}, spec_of(4), "takes no argument 'average'"),
-        ("f1", {"positive": "dgo"}, spec_of(2, ("cat", "dog")), "Did you mean 'dog'"),
+        ("F1Score", {}, label_of(4), "several numbers"),
+        ("AUC", {"from_logits": True}, label_of(4), "Remove from_logits"),
+        ("PrecisionAtRecall", {}, label_of(4), "recall"),
+        ("auc", {}, label_of(1), "needs classes"),
+        ("rmse", {}, label_of(4), "needs a label that is a number"),
+        ("f1", {}, label_of(4, kind="next_word"), "not offered for language models"),
+        ("auc", {}, label_of(5000), "at most 2,048 classes"),
+        ("f1", {"average": "micro"}, label_of(4), "takes no argument 'average'"),
+        ("f1", {"positive": "dgo"}, label_of(2, ("cat", "dog")), "Did you mean 'dog'"),
     ],
 )
-def test_what_cannot_be_computed_is_refused_by_name(name, args, spec, message):
+def test_what_cannot_be_computed_is_refused_by_name(name, args, label, message):
     with pytest.raises(InputError, match=f"'{name}'.*{message}"):
-        on_three_workers(accumulators_for([Metric(name=name, args=args)], spec)[0], LABELS, LOGITS)
+        on_three_workers(accumulators_for([Metric(name=name, args=args)], label)[0], LABELS, LOGITS)
 
 
 @pytest.mark.parametrize(("names", "positive"), [(("No", "Yes"), False), (("bad", "good"), "bad"), (None, 0)])
 def test_the_positive_class_is_named_as_in_the_data(names, positive):
-    (counts, _) = accumulators_for([Metric(name="recall", args={"positive": positive})], spec_of(2, names))
+    (counts, _) = accumulators_for([Metric(name="recall", args={"positive": positive})], label_of(2, names))
     assert on_three_workers(counts, IS_LAST, PAIR) == pytest.approx(
         metrics.recall_score(IS_LAST, PAIR.argmax(1), pos_label=0)
     )

@@ -44,12 +44,13 @@ def test_a_users_own_loss_and_metrics_are_what_is_reported(spark, local_project,
 
 def test_two_classes_train_alike_with_or_without_a_sigmoid_and_a_named_loss(spark, local_project, tmp_path):
     project = local_project(**table_recipe(tmp_path, "dear", metrics=["binary_accuracy"]))
-    assert not gives_probabilities(project.train(spark, "plain").parts.publish())
+    plain = project.train(spark, "plain")
+    assert gives_probabilities(plain.parts.publish(), plain.prepared.schema) == [False]
     project.train(spark, "named", {"train.loss": "binary_crossentropy"})
     squashed = project.train(
         spark, "sigmoid", {"train.loss": "binary_crossentropy", "model.args.activation": "sigmoid"}
     )
-    assert gives_probabilities(squashed.parts.publish())
+    assert gives_probabilities(squashed.parts.publish(), squashed.prepared.schema) == [True]
     for run_id in ("named", "sigmoid"):
         np.testing.assert_allclose(project.weights(run_id), project.weights("plain"), atol=1e-5)
         scores = last_validation(project, run_id)
@@ -111,7 +112,7 @@ def test_language_models_learn_and_are_scored_by_the_full_softmax(spark, text, s
 
 def test_the_plain_rnn_practises_starting_from_zeros_but_scores_with_its_state():
     keras.utils.set_random_seed(0)
-    model = word_rnn(DataSpec({"tokens": Column((None,), "int32")}, num_classes=5))
+    model = word_rnn(DataSpec({"tokens": Column((None,), "int32")}, num_classes=5, vocabulary=tuple("abcde")))
     tokens, state = tf.fill((1000, 1), 3), tf.ones((1000, 100))
     from_zeros = model([tokens, 0 * state])[1]
 
