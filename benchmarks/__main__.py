@@ -1,11 +1,11 @@
-"""python -m benchmarks [training] [preparation] [links] [accounting] [--rounds N]"""
+"""python -m benchmarks [training] [preparation] [tables] [links] [accounting] [--rounds N]"""
 
 import argparse
 
-from benchmarks import accounting, links, preparation, training
+from benchmarks import accounting, links, preparation, tables, training
 from benchmarks.product import WORK
 
-PARTS = {"training": training, "preparation": preparation, "links": links, "accounting": accounting}
+PARTS = {"training": training, "preparation": preparation, "tables": tables, "links": links, "accounting": accounting}
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS))

@@ -3,10 +3,13 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from trainshed.data.readers.lmdb import write_lmdb
 
 _WORDS_AT_ONCE = 2_000_000
+_CLICKS_IN_A_FILE = 250_000
+NUMBERS, IDS = [f"n{n}" for n in range(13)], [f"c{n}" for n in range(26)]
 
 
 def zipf_text(path, size, types):
@@ -35,4 +38,24 @@ def noisy_lmdb(folder, records, shape):
         )
         write_lmdb(folder / "part", images)
         (folder / "part").rename(folder / "data.mdb")
+    return folder
+
+
+def click_table(folder, rows):
+    """Shaped like Criteo's log: skewed counts and ids of 8 hex digits, a tenth of them missing.
+
+    The id columns range from 10 to a million possible values, each n times rarer than the first.
+    """
+    folder.mkdir(exist_ok=True)
+    for first in range(0, rows, _CLICKS_IN_A_FILE):
+        if (path := folder / f"part-{first:09d}.parquet").exists():
+            continue
+        chance, count = np.random.default_rng([rows, first]), min(_CLICKS_IN_A_FILE, rows - first)
+        columns = {name: np.floor(chance.lognormal(n / 3, 1.5, count)) for n, name in enumerate(NUMBERS)}
+        for name, size in zip(IDS, np.geomspace(10, 10**6, len(IDS)), strict=True):
+            drawn = ((size + 1) ** chance.random(count)).astype(np.uint32) * np.uint32(2654435761)
+            columns[name] = np.frombuffer(drawn.tobytes().hex().encode(), "S8").astype(str)
+        table = {name: pa.array(values, mask=chance.random(count) < 0.1) for name, values in columns.items()}
+        pq.write_table(pa.table(table | {"clicked": chance.random(count) < 0.25}), folder / ".part")
+        (folder / ".part").rename(path)
     return folder

@@ -34,9 +34,11 @@ def timed(script, source):
     output.parent.mkdir()
     os.sync()
     line = [sys.executable, PEERS / script, source, output]
+    submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]"]
     if script == "plain_text.py":
-        submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]"]
         line = [*submit, PEERS / script, source, output, VOCABULARY]
+    elif script == "mllib_table.py":
+        line = [*submit, "--driver-memory", "12g", PEERS / script, source, output]
     variables = java_environment() | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     return product.figure_from("seconds", [(line, variables)])
 

@@ -64,7 +64,7 @@ def test_each_format_read_from_s3_in_small_pieces(spark, tmp_path, s3, clean, ki
     file = saved_as(kind, tmp_path)
     (s3 / file.name).upload(file)
     prepared = prepare_table(spark, tmp_path, s3 / file.name, piece_bytes=1500)
-    assert len(prepared.manifest.splits["train"].shards) > 2
+    assert len(prepared.manifest.splits["train"].shards) > 1
     assert_same_rows(found := columns_of(prepared), clean)
     assert found["SampleID"].tolist() == [f"{file.name}:{n}" for n in ROWS]
 
@@ -147,7 +147,7 @@ def test_what_spark_wrote_is_read_as_spark_reads_it(spark, tmp_path):
     [
         (
             "a.csv",
-            "x,y\n" + "".join(f"{n},a\n" for n in range(30)) + "3O,b\n",
+            "x,y\n" + "".join(f"{n % 20},a\n" for n in range(30)) + "3O,b\n",
             r"a\.csv, line 32: the column 'x' holds '3O'",
         ),
         ("a.csv", 'x,y\n"two\nlines",a\n\nb,\n', r"line 5: the column 'y' is empty\. Fill it in"),

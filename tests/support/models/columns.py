@@ -25,5 +25,5 @@ def unnamed_outputs(spec):
 
 
 def misnamed_input(spec):
-    x = keras.Input((1,))
+    x = keras.Input((1,), name="xx")
     return keras.Model({"xx": x}, layers.Dense(spec.num_classes)(x))

@@ -21,7 +21,7 @@ from trainshed.system.duckdb_session import connection
 
 # Text holds none of these. The first splits nothing, for a file of one column; with the second, only padding is null.
 NO_DELIMITER, _NO_CELL = "\x1f", "\x1e"
-# A last row of our own. DuckDB ends without a word if a quote is never closed, and then this one does not come back.
+# A last row of our own. DuckDB says nothing of a quote that is never closed, but this then does not come back as a row.
 _END = "\x1d"
 _READ = """
     FROM read_csv($path, columns = $columns, delim = $delimiter, quote = $quote, escape = $quote, nullstr = $null,
@@ -108,6 +108,8 @@ class Splitter:
                     for batch in cursor.sql(_READ, params=values).to_arrow_reader(rows):
                         table, line = _numbered(pa.Table.from_batches([batch]), line)
                         ended = table["0"][-1].as_py() == _END
+                        if not (ended or lenient) and any(_END in str(cells[-1]) for cells in table.columns):
+                            raise _unclosed(f"{self.file.uri}, line {table[LINE][-1]}")
                         yield table.slice(0, len(table) - ended)
             except (duckdb.Error, OSError, pa.ArrowException) as error:
                 raise self._explained(str(error), Path(file.name), first_line) from None

@@ -1,0 +1,65 @@
+"""The default model on public tables, untuned, against scikit-learn's scores of its predictions."""
+
+import json
+
+import pandas as pd
+import pytest
+import yaml
+from sklearn import metrics
+
+from tests.support.commands import in_process
+from tests.support.data import SHARED, needs_shared
+
+pytestmark = [pytest.mark.acceptance, needs_shared]
+
+ADULT = "age workclass fnlwgt education years marital occupation relationship race sex gain loss hours country income"
+TIDY = """
+from pyspark.sql import functions
+
+
+def labels(frame):
+    return frame.withColumn("income", functions.rtrim(frame.income, functions.lit(".")))
+"""
+
+
+def trained(folder, data):
+    (folder / "tidy.py").write_text(TIDY)
+    (folder / "recipe.yaml").write_text(yaml.safe_dump({"data": data, "train": {"epochs": 10}}))
+    in_process("run", "recipe.yaml", "--run-id=one", cwd=folder)
+    result = json.loads((folder / "trainshed-store/runs/one/result.json").read_text())
+    print({key: result[key] for key in ("steps", "workers", "validation", "test")})
+    return result
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "score", "floor"),
+    [
+        ("adult", {"label": "income", "csv": {"names": ADULT.split(), "missing": "?"}, "prepare": "tidy:labels"}, "auc", 0.92),
+        ("telco", {"label": "Churn"}, "auc", 0.83),
+        ("clothing-reviews", {"label": "Recommended IND", "exclude": "Rating"}, "auc", 0.9),
+        ("banking77", {"label": "category"}, "accuracy", 0.88),
+    ],
+    ids=["adult", "telco", "clothing-reviews", "banking77"],
+)
+def test_a_public_table_as_it_is(tmp_path, name, data, score, floor):
+    files = ("adult.data", "adult.test") if name == "adult" else ("train.csv", "test.csv")
+    train, test = (str(SHARED / name / file) for file in files)
+    found = trained(tmp_path, data | {"train": train, "test": test})["test"][score]
+    assert found >= floor
+
+    in_process("predict", "one", test, "--output=out", "--format=parquet", cwd=tmp_path)
+    rows = pd.read_parquet(tmp_path / "out")
+    options = {"names": ADULT.split(), "skiprows": 1} if name == "adult" else {}
+    truth = pd.read_csv(test, **options)[data["label"]][[int(key.rpartition(":")[2]) for key in rows["SampleID"]]]
+    if score == "auc":
+        expected = metrics.roc_auc_score(truth, [pair[1] for pair in rows["probabilities"]])
+    else:
+        expected = metrics.accuracy_score(truth, rows["prediction"])
+    print("scikit-learn:", expected)
+    assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_taxi_rides_from_tfrecords(tmp_path):
+    result = trained(tmp_path, {"train": str(SHARED / "taxi-tfrecords"), "label": "tips", "holdout": 0.1})
+    # The label is standardised, so its mean alone would have a loss of about 1.
+    assert result["validation"]["loss"] < 0.6
