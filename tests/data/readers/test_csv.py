@@ -79,6 +79,7 @@ def test_the_column_is_chosen_by_name_or_position(tmp_path):
     ("content", "settings", "message"),
     [
         (table() + '7,"never closed,1\n8,x,1\n', {}, "line 6: a quoted field is not closed"),
+        (table() + '"never closed,1,1\n8,x,1\n', {}, "line 6: a quoted field is not closed"),
         (table() + "7,one, two,1\n", {}, "line 6: the row has 4 fields, not 3"),
         (table() + "7\n", {}, "line 6: the row has 1 fields, not 3"),
         (table(), {"column": "txt"}, "no single column 'txt'; it has 'id', 'body', 'score'"),

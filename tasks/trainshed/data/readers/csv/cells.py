@@ -101,20 +101,23 @@ class Splitter:
                 "longest": min(MAX_LINE_BYTES, size + 16),
                 "buffer": min(2 * MAX_LINE_BYTES, 2 * size + 64),
             }
-            line, ended = first_line, False
+            line, last = first_line, None
             try:
                 with connection().cursor() as cursor:
                     rows = max(1, batch_bytes * (lines + 1) // max(1, size))
                     for batch in cursor.sql(_READ, params=values).to_arrow_reader(rows):
-                        table, line = _numbered(pa.Table.from_batches([batch]), line)
-                        ended = table["0"][-1].as_py() == _END
-                        if not (ended or lenient) and any(_END in str(cells[-1]) for cells in table.columns):
-                            raise _unclosed(f"{self.file.uri}, line {table[LINE][-1]}")
-                        yield table.slice(0, len(table) - ended)
+                        if last is not None:
+                            yield last
+                        last, line = _numbered(pa.Table.from_batches([batch]), line)
             except (duckdb.Error, OSError, pa.ArrowException) as error:
                 raise self._explained(str(error), Path(file.name), first_line) from None
-            if not (ended or lenient):
-                raise _unclosed(f"{self.file.uri}, line {line}")
+        ended = last is not None and last["0"][-1].as_py() == _END
+        if not (ended or lenient):
+            # The cells before the quote come back as a short row.
+            is_short = last is not None and not last[str(self.width - 2)][-1].is_valid
+            raise _unclosed(f"{self.file.uri}, line {last[LINE][-1] if last and is_short else line}")
+        if last is not None:
+            yield last.slice(0, len(last) - ended)
 
     def _explained(self, error: str, path: Path, first_line: int) -> InputError:
         where = self.file.uri
