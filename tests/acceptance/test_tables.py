@@ -34,7 +34,12 @@ def trained(folder, data):
 @pytest.mark.parametrize(
     ("name", "data", "score", "floor"),
     [
-        ("adult", {"label": "income", "csv": {"names": ADULT.split(), "missing": "?"}, "prepare": "tidy:labels"}, "auc", 0.92),
+        (
+            "adult",
+            {"label": "income", "csv": {"names": ADULT.split(), "missing": "?"}, "prepare": "tidy:labels"},
+            "auc",
+            0.92,
+        ),
         ("telco", {"label": "Churn"}, "auc", 0.83),
         ("clothing-reviews", {"label": "Recommended IND", "exclude": "Rating"}, "auc", 0.9),
         ("banking77", {"label": "category"}, "accuracy", 0.88),

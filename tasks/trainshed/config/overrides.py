@@ -13,6 +13,8 @@ from trainshed.config.secret_check import refuse_secrets
 from trainshed.config.settings import set_key, validate
 from trainshed.store import absolute_uri
 
+LATEST = "latest:"
+"""Before a recipe's name, it stands for the model that this recipe published last."""
 # Arguments mean nothing to another builder or optimizer, so they go when it is replaced.
 _ARGUMENTS_OF = {"model.builder": "model.args", "train.optimizer.name": "train.optimizer.args"}
 _PATH_KEYS = (*(f"data.{split}" for split in SPLITS), "data.vocab", "model.folder", "model.files", "train.init_from")
@@ -70,7 +72,8 @@ def anchor_paths(document: dict[str, Any], folder: Path) -> None:
             return [anchored(item) for item in value]
         if isinstance(value, dict):
             return {name: anchored(item) for name, item in value.items()}
-        return absolute_uri(value, folder) if isinstance(value, str) and value else value
+        is_path = isinstance(value, str) and value and not value.startswith(LATEST)
+        return absolute_uri(value, folder) if is_path else value
 
     for key in _PATH_KEYS:
         # A split that is a mapping is a query.

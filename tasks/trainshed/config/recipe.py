@@ -2,11 +2,21 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from trainshed.config.data import Data
+from trainshed.config.keras_callbacks import Callbacks
 from trainshed.config.metric_names import MODES, Mode, guessed_mode
-from trainshed.config.metrics import ClassWeight, Function, Functions, Metrics, Named
+from trainshed.config.metrics import ClassWeight, Function, Metrics, Named
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
 from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt, not_boolean
@@ -14,6 +24,8 @@ from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt, 
 MOST_STEPS = 10**9
 # What the default model trains with, unless the recipe names an optimizer.
 _DEFAULT_MODELS_OPTIMIZER = {"optimizer": {"name": "adam"}, "learning_rate": 0.001}
+# Where the recipe has no such key, the builder's `compile()` decides. So a copy of the recipe must not gain them.
+LEFT_TO_COMPILE = ("optimizer", "learning_rate")
 
 Color = Literal["auto", "auto_bgr", "grey", "rgb", "bgr"]
 
@@ -32,6 +44,7 @@ class Model(Settings):
     args: dict[str, JsonValue] = Field(default_factory=dict)
     folder: str | None = None
     files: dict[str, str] = Field(default_factory=dict)
+    from_logits: bool | None = None
 
 
 class Optimizer(Settings):
@@ -84,7 +97,7 @@ class Train(Settings):
     class_weight: ClassWeight | dict[Spelt, ClassWeight] | None = None
     metrics: Metrics = ()
     sampled_softmax: Positive | None = None
-    callbacks: Functions = ()
+    callbacks: Callbacks = ()
 
     @property
     def last_step(self) -> int:
@@ -112,6 +125,13 @@ class Train(Settings):
         """Returns `balanced`, a mapping from classes to weights, or None."""
         by_label = self.class_weights_by_label
         return by_label.get(label) if by_label else self.class_weight
+
+    def says(self, key: str) -> bool:
+        return key in self.model_fields_set
+
+    @model_serializer(mode="wrap")
+    def _without_what_is_left_to_compile(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if key not in LEFT_TO_COMPILE or self.says(key)}
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:

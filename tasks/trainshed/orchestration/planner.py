@@ -17,6 +17,7 @@ from trainshed.orchestration.trigger_form import Form, dated_paths
 from trainshed.project.recipe_file import recipe_from
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.run import Run, run_folder
+from trainshed.stages.resume_check import with_earlier_optimizer
 from trainshed.store import Location
 from trainshed.store.records import Versioned, read_record, write_record
 
@@ -102,7 +103,9 @@ def _is_planned(earlier: Run, dag_run_id: str, form: Form, recipe: Recipe, targe
     began_it = planned.dag_run is None and form.resume is None and earlier.attempt.number == 1
     # Where the batch is given for each worker, the frozen recipe holds their total.
     derived = {"train": {"batch_size"}} if recipe.train.worker_batch_size else None
-    same = earlier.recipe.model_dump(exclude=derived) == recipe.model_dump(exclude=derived)
+    same = earlier.recipe.model_dump(exclude=derived) == with_earlier_optimizer(recipe, earlier).model_dump(
+        exclude=derived
+    )
     return (
         (began_it or planned.dag_run == dag_run_id)
         and same

@@ -19,7 +19,7 @@ from trainshed.runs.result import REPORT, RESULT
 from trainshed.runs.run import Attempt, Run, run_folder
 from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.metric_check import check_metrics
-from trainshed.stages.resume_check import check_resume
+from trainshed.stages.resume_check import check_resume, with_earlier_optimizer
 from trainshed.store import Location
 from trainshed.store.lease import hold_lease
 from trainshed.system.extras import require_extra
@@ -112,7 +112,7 @@ class Plan:
             **shared,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             workers=workers,
-            recipe=_with_global_batch(recipe, workers, earlier),
+            recipe=with_earlier_optimizer(_with_global_batch(recipe, workers, earlier), earlier),
             target=self.target,
             code=f"code/{hashlib.sha256(code).hexdigest()}.zip" if code else None,
             files={name: f"code/{Location(uri).sha256()}" for name, uri in recipe.model.files.items()},

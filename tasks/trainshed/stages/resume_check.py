@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 
 from trainshed.config.code_refs import INSTALLED_CODE, PICKLED_FILE
+from trainshed.config.recipe import LEFT_TO_COMPILE, Recipe
 from trainshed.config.settings import flatten
 from trainshed.data.loader.epochs import last_step
 from trainshed.data.loader.packing import feature_names
@@ -24,6 +25,19 @@ _FREE_KEYS = (
     *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
 )
 _SHOWN = 10
+
+
+def with_earlier_optimizer(recipe: Recipe, earlier: Run | None) -> Recipe:
+    """A run whose stored recipe spells out the default optimizer goes on with it, whatever its builder compiles."""
+    if earlier is None or not earlier.has_snapshots():
+        return recipe
+    before, train = earlier.recipe.train, recipe.train
+    kept = {
+        key: getattr(before, key)
+        for key in LEFT_TO_COMPILE
+        if before.says(key) and getattr(before, key) == getattr(train, key)
+    }
+    return recipe.model_copy(update={"train": train.model_copy(update=kept)})
 
 
 def check_resume(earlier: Run, attempt: Attempt) -> None:
