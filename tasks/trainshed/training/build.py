@@ -26,7 +26,7 @@ from trainshed.training.cpu import speed_up_lstms
 from trainshed.training.interfaces import Parts
 from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.tasks.activations import layer_outputs
-from trainshed.training.tasks.optimizer import KerasUpdate
+from trainshed.training.tasks.optimizer import KerasUpdate, optimizer_for
 from trainshed.training.tasks.preprocessing import Preprocessing
 from trainshed.training.tasks.published_model import published_model
 from trainshed.training.tasks.sampled_softmax import SampledSoftmax
@@ -96,7 +96,7 @@ def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str], 
     if wiring.unused and rank == 0:
         log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
-    update = KerasUpdate(model, train)
+    update = KerasUpdate(optimizer_for(model, train), model.trainable_variables, train)
     sampled = train.sampled_softmax
     parts = Parts(
         feed=feed,

@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from trainshed.config.recipe import RateSchedule
-from trainshed.training.tasks.optimizer import rate_at
+from trainshed.training.tasks.rate_schedule import rate_at
 
 
 @pytest.mark.parametrize(

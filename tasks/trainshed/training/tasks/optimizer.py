@@ -1,90 +1,167 @@
-"""The default update rule: any Keras optimizer, with the recipe's schedule, weight decay and clipping."""
+"""The default update rule: the recipe's or the builder's Keras optimizer, with the recipe's schedule and clipping."""
 
-import math
 from collections.abc import Sequence
 
 import keras
 import tensorflow as tf
+from keras.optimizers import LossScaleOptimizer, MultiOptimizer, Optimizer
 
 from trainshed.config.recipe import RateSchedule, Train
 from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
+from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Tensor, Variable
+from trainshed.training.tasks.rate_schedule import rate_at
 
+_OWN_RATE = "own_rate"
 _OWN_KEYS = {
-    "learning_rate": "train.learning_rate",
+    "learning_rate": "train.learning_rate and train.lr_schedule",
     "global_clipnorm": "train.clip_norm",
     "gradient_accumulation_steps": "train.accumulate",
 }
 
 
-def _optimizer(settings: Train) -> keras.optimizers.Optimizer:
+def optimizer_for(model: keras.Model, settings: Train) -> Optimizer:
+    """What the builder compiled holds wherever the recipe is silent."""
+    compiled = getattr(model, "optimizer", None) if model.compiled else None
+    plain = compiled.inner_optimizer if isinstance(compiled, LossScaleOptimizer) else compiled
+    if isinstance(plain, MultiOptimizer) and settings.says("learning_rate") != settings.says("optimizer"):
+        raise InputError(
+            "The model is compiled with a MultiOptimizer, which has several rates. "
+            "Set both train.optimizer and train.learning_rate to replace it, or neither."
+        )
+    optimizer = plain
+    if plain is None or settings.says("optimizer"):
+        silent = plain is not None and not settings.says("learning_rate")
+        optimizer = _named(settings, plain.get_config()["learning_rate"] if silent else settings.learning_rate)
+    elif settings.says("learning_rate"):
+        optimizer = _with_rate(plain, settings.learning_rate)
+    optimizer = _with_own_rates(optimizer, model)
+    if compiled is not None and optimizer is plain:
+        return compiled
+    return LossScaleOptimizer(optimizer) if settings.precision == "mixed_float16" else optimizer
+
+
+def _named(settings: Train, rate: object) -> Optimizer:
     kinds = {
         name.lower(): kind
         for name, kind in vars(keras.optimizers).items()
-        if isinstance(kind, type) and name not in ("Optimizer", "LossScaleOptimizer")
+        if isinstance(kind, type)
+        and issubclass(kind, Optimizer)
+        and kind not in (Optimizer, LossScaleOptimizer, MultiOptimizer)
     }
     name, arguments = settings.optimizer.name, settings.optimizer.args
     if name.lower() not in kinds:
         raise InputError(f"train.optimizer.name '{name}' is no Keras optimizer. {suggestion(name.lower(), kinds)}")
+    if isinstance(rate, dict):
+        raise InputError("train.optimizer replaces the compiled optimizer and its schedule. Set train.learning_rate.")
     for key in arguments.keys() & _OWN_KEYS:
         raise InputError(f"train.optimizer.args cannot hold '{key}'. Set {_OWN_KEYS[key]} instead.")
     try:
-        return kinds[name.lower()](
-            learning_rate=settings.learning_rate, global_clipnorm=settings.clip_norm, **arguments
-        )
+        return kinds[name.lower()](learning_rate=rate, **arguments)
     except (TypeError, ValueError) as error:
         raise InputError(f"train.optimizer.args do not suit '{name}': {error}") from None
+
+
+def _has_schedule(optimizer: Optimizer) -> bool:
+    return not isinstance(optimizer.learning_rate, keras.Variable)
+
+
+def _copy(optimizer: Optimizer, **changes: object) -> Optimizer:
+    return type(optimizer).from_config(optimizer.get_config() | changes)
+
+
+def _with_rate(optimizer: Optimizer, rate: float) -> Optimizer:
+    if _has_schedule(optimizer):
+        return _copy(optimizer, learning_rate=rate)
+    optimizer.learning_rate = rate
+    return optimizer
+
+
+def _with_own_rates(optimizer: Optimizer, model: keras.Model) -> Optimizer:
+    """Gives each layer with an `own_learning_rate`, such as a pretrained encoder, a copy of the optimizer."""
+    layers = [layer for layer in all_layers(model) if getattr(layer, "own_learning_rate", None) is not None]
+    rates = {id(weight): float(layer.own_learning_rate) for layer in layers for weight in layer.trainable_weights}
+    if not rates or isinstance(optimizer, MultiOptimizer):
+        return optimizer
+    copies = {rate: _copy(optimizer, learning_rate=rate, name=_OWN_RATE) for rate in rates.values()}
+    return MultiOptimizer(lambda weight: copies[rates[id(weight)]] if id(weight) in rates else optimizer)
 
 
 class KerasUpdate:
     """The `UpdateRule` that wraps a Keras optimizer."""
 
-    def __init__(self, model: keras.Model, settings: Train) -> None:
-        self._settings = settings
-        self._weights = list(model.trainable_variables)
-        self._inner = _optimizer(settings)
-        self.rate_factor = tf.Variable(1.0)
-        float16 = settings.precision == "mixed_float16"
-        self._optimizer = keras.optimizers.LossScaleOptimizer(self._inner) if float16 else self._inner
+    skips_unused_weights = True
+
+    def __init__(
+        self, optimizer: Optimizer, weights: Sequence[Variable], settings: Train, rate_factor: Variable = None
+    ) -> None:
+        self.optimizer, self.weights, self._settings = optimizer, list(weights), settings
+        self.rate_factor = tf.Variable(1.0) if rate_factor is None else rate_factor
+        self._base_rates: dict[Optimizer, float | None] = {}
+
+    @property
+    def _parts(self) -> dict[Optimizer, float | None]:
+        """The optimizers within, each with its base rate, or None where it has a schedule of its own.
+
+        They are built on demand, since a model that brings its own rule should not pay for this one's slots.
+        """
+        if not self._base_rates:
+            with tf.init_scope():
+                if not self.optimizer.built:
+                    self.optimizer.build(self.weights)
+                inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+                for part in getattr(inner, "optimizers", [inner]):
+                    self._base_rates[part] = self._base_rate(part)
+                    if self._settings.clip_norm:
+                        part.clipnorm = part.clipvalue = part.global_clipnorm = None
+        return self._base_rates
+
+    def _base_rate(self, part: Optimizer) -> float | None:
+        if not _has_schedule(part):
+            return float(part.learning_rate.numpy())
+        if self._settings.lr_schedule != RateSchedule():
+            raise InputError(
+                "train.lr_schedule cannot be laid over the schedule that the model was compiled with. "
+                "Remove it, or set train.learning_rate to replace that schedule."
+            )
+        return None
 
     @property
     def variables(self) -> Sequence[Variable]:
-        # Built on demand, since a model that brings its own rule should not pay for this one's slots.
-        if not self._optimizer.built:
-            self._optimizer.build(self._weights)
-        return list(self._optimizer.variables)
+        return list(self.optimizer.variables) if self._parts else []
 
     def learning_rate(self, step: Tensor) -> Tensor:
-        return self.rate_factor * rate_at(step, self._settings.learning_rate, self._settings.lr_schedule)
+        """Of several rates, it returns the default one."""
+        part = max(reversed(self._parts), key=lambda part: part.name != _OWN_RATE)
+        if (base := self._parts[part]) is not None:
+            return self._rate(step, base)
+        with keras.StatelessScope([(part.variables[0], tf.cast(step, part.variables[0].dtype))]):
+            return tf.convert_to_tensor(part.learning_rate)
+
+    def _rate(self, step: Tensor, base: float) -> Tensor:
+        return self.rate_factor * rate_at(step, base, self._settings.lr_schedule)
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        return self._optimizer.scale_loss(loss)
+        return self.optimizer.scale_loss(loss)
 
-    def apply(self, gradients: Sequence[Tensor], step: Tensor) -> None:
-        if decay := self._settings.weight_decay:
-            factor = self.scale_loss(decay)
-            gradients = [gradient + factor * weight for gradient, weight in zip(gradients, self._weights, strict=True)]
-        self._inner.learning_rate.assign(self.learning_rate(step))
-        self._optimizer.apply(list(gradients), self._weights)
+    def apply(self, gradients: Sequence[Tensor], step: Tensor, weights: Sequence[Variable] | None = None) -> None:
+        weights, settings = self.weights if weights is None else weights, self._settings
+        for part, base in self._parts.items():
+            if base is not None and settings.lr_schedule != RateSchedule():
+                part.learning_rate.assign(self._rate(step, base))
+        if settings.weight_decay:
+            factor = self.scale_loss(settings.weight_decay)
+            decays = [tf.cast(factor, weight.dtype) * weight for weight in weights]
+            gradients = [decay if own is None else own + decay for own, decay in zip(gradients, decays, strict=True)]
+        if settings.clip_norm:
+            gradients = tf.clip_by_global_norm(list(gradients), self.scale_loss(settings.clip_norm))[0]
+        self.optimizer.apply(list(gradients), list(weights))
 
+    @property
+    def has_averages(self) -> bool:
+        return any(part.use_ema and int(part.iterations.numpy()) for part in self._parts)
 
-def rate_at(step: Tensor, base: float, schedule: RateSchedule) -> Tensor:
-    step = tf.cast(step, tf.float64)
-    warmup_factor = tf.minimum((step + 1) / max(schedule.warmup, 1), 1.0)
-    return tf.cast(base * warmup_factor * _decay(step, schedule), tf.float32)
-
-
-def _decay(step: Tensor, schedule: RateSchedule) -> Tensor:
-    gamma = tf.constant(schedule.gamma, tf.float64)
-    if schedule.kind == "step":
-        start = schedule.every if schedule.start is None else schedule.start
-        return gamma ** tf.maximum(tf.floor((step - start) / schedule.every) + 1, 0.0)
-    if schedule.kind == "multistep":
-        return gamma ** tf.reduce_sum(tf.cast(step >= tf.constant(schedule.at, tf.float64), tf.float64))
-    if schedule.kind == "inverse":
-        return (1 + gamma * step) ** -schedule.power
-    if schedule.kind == "constant" or schedule.horizon is None:
-        return 1.0
-    done = tf.clip_by_value((step - schedule.warmup) / (schedule.horizon - schedule.warmup), 0.0, 1.0)
-    return (1 - done) ** schedule.power if schedule.kind == "polynomial" else (1 + tf.cos(math.pi * done)) / 2
+    def write_averages(self) -> None:
+        """Overwrites the weights with their moving averages, as `fit` does when it ends."""
+        self.optimizer.finalize_variable_values(self.weights)
