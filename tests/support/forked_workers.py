@@ -18,7 +18,7 @@ PRELOADED = ["trainshed.training.loop", "trainshed.worker.predict", "trainshed.w
 
 
 @cache
-def _fork_server():
+def fork_server():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     # TensorFlow reads some of these when it is imported.
@@ -45,7 +45,7 @@ class ForkedWorker:
     """As much of Popen as a worker's task uses."""
 
     def __init__(self, events, environment, cores):
-        context = _fork_server()
+        context = fork_server()
         (commands, stdin), (stdout, output) = os.pipe(), os.pipe()
         started, ready = context.Pipe()
         theirs = [*map(Connection, (os.dup(events), commands, output)), ready]

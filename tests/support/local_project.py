@@ -1,6 +1,6 @@
 """Runs the training loop inside the test's own process."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 from tests.support.commands import Project
@@ -29,20 +29,31 @@ def _prepared(spark, run):
     return prepared
 
 
+def run_loop(job, collectives):
+    from trainshed.training.build import build_model
+    from trainshed.training.loop import Loop
+
+    built = build_model(job)
+    reporter = SimpleNamespace(during=lambda _: nullcontext(), note_progress=lambda: None, stop_requested=False)
+    reporter.send = lambda event: None
+    loop = Loop(job, collectives, built, reporter)
+    loop.restore()
+    loop.run()
+    return built
+
+
 class LocalProject(Project):
     """Trains as one worker inside the test's own process, which spares starting Spark and TensorFlow each time."""
 
-    def train(self, spark, run_id, overrides=None):
-        from trainshed.training.build import build_model
-        from trainshed.training.distributed.collectives import Collectives
-        from trainshed.training.loop import Loop
-
+    @contextmanager
+    def job(self, spark, run_id, overrides=None, workers=1):
+        """Plans and prepares a run, and gives its first worker's job."""
         recipe = load_recipe(self.recipe, overrides)
-        plan = make_plan(recipe, load_target("local"), self.store, run_id, 1)
+        plan = make_plan(recipe, load_target("local"), self.store, run_id, workers)
         with hold_lease(plan.folder) as lease:
             run = plan.begin()
             newest = Snapshots(run.folder).newest_verified()
-            job = Job(
+            yield Job(
                 kind="train",
                 run_uri=run.folder.uri,
                 lease=lease.number,
@@ -52,10 +63,19 @@ class LocalProject(Project):
                 peers=["alone"],
                 scratch=str(self.recipe.parent),
             )
-            built = build_model(job)
-            reporter = SimpleNamespace(during=lambda _: nullcontext(), note_progress=lambda: None, stop_requested=False)
-            reporter.send = lambda event: None
-            loop = Loop(job, Collectives(job), built, reporter)
-            loop.restore()
-            loop.run()
-        return built
+
+    def train(self, spark, run_id, overrides=None):
+        from trainshed.training.distributed.collectives import Collectives
+
+        with self.job(spark, run_id, overrides) as job:
+            return run_loop(job, Collectives(job))
+
+    def publish(self, built):
+        """Writes a trained model's folder as a whole run would, and gives its model.keras."""
+        from trainshed.inference.export import save_schema
+        from trainshed.inference.keras_file import save_keras_file
+
+        (folder := (built.run.folder / "model").local_path).mkdir()
+        save_keras_file(built.parts.publish(), folder / "model.keras")
+        save_schema(built.prepared, folder)
+        return str(folder / "model.keras")

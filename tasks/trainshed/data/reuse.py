@@ -7,6 +7,7 @@ import numpy as np
 from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog
 from trainshed.data.columns.packed import too_fine_for_float32
+from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.prepared import Prepared, prepared_folder
 from trainshed.store import Location
 from trainshed.store.records import digest_of
@@ -16,6 +17,8 @@ def fingerprint_for(catalog: Catalog, recipe: Recipe, code_digest: str | None, s
     fingerprint = catalog.fingerprint(recipe)
     if code_digest:
         fingerprint = digest_of([fingerprint, code_digest])[:32]
+    if catalog.kind != "images" and (model := EarlierModel.of(recipe)):
+        fingerprint = digest_of([fingerprint, model.digest])[:32]
     earlier = Prepared.find(prepared_folder(store, fingerprint))
     # Nothing tells whether a query's tables, or the files that a table names, have changed.
     if recipe.data.queries or (earlier and earlier.schema.reads_other_files):

@@ -4,6 +4,7 @@ import hashlib
 import keyword
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import Schema
-
-SCHEMA = "schema.json"
+from trainshed.data.shards.schema import SCHEMA, Schema
+from trainshed.inference.keras_file import save_keras_file
+from trainshed.training.interfaces import Batch
+from trainshed.training.tasks.logits import are_probabilities
 
 
 def by_label(outputs: Any, schema: Schema) -> list[Any]:
@@ -24,14 +26,28 @@ def by_label(outputs: Any, schema: Schema) -> list[Any]:
     return list(tf.nest.flatten(outputs)[:1])
 
 
-def gives_probabilities(model: keras.Model, schema: Schema) -> list[bool]:
-    """Returns whether each label's output is the result of a sigmoid or a softmax. Its values cannot show that."""
-    # Those of several classes do, since they add up to 1.
-    if len(schema.labels) == 1 and schema.label.type != "classes" and model.outputs[0].shape[-1] != 1:
-        return [False]
-    structure = model.input if schema.model_takes == "dict" else model.inputs[0]
-    zeros = tf.nest.map_structure(lambda t: np.zeros((1, *(size or 1 for size in t.shape[1:])), t.dtype), structure)
-    return [hasattr(output, "_keras_logits") for output in by_label(model(zeros), schema)]
+def inputs_from(batch: Batch, schema: Schema, wanted: Any) -> Any:
+    """Returns a stored batch as a published model takes it. `wanted` is the spec of its input, or a dict of them."""
+    keys = schema.input_keys
+    if isinstance(wanted, dict):
+        return {name: tf.cast(batch[keys[name]], spec.dtype) for name, spec in wanted.items()}
+    return tf.cast(batch[next(iter(keys.values()))], wanted.dtype)
+
+
+def input_of(model: keras.Model) -> Any:
+    return model.input if isinstance(getattr(model, "input", None), dict) else model.inputs[0]
+
+
+def gives_probabilities(model: keras.Model, schema: Schema, inputs: Any) -> list[bool]:
+    """Returns whether each label's output holds probabilities. The values of a SavedModel cannot show that."""
+    if all(label.type in ("number", "next_word") for label in schema.labels):
+        return [False] * len(schema.labels)
+    traced: list[Any] = []
+    tf.function(lambda given: traced.extend(by_label(model(given), schema)), autograph=False).get_concrete_function(
+        inputs
+    )
+    samples = [partial(lambda n: by_label(model(inputs), schema)[n], n) for n in range(len(schema.labels))]
+    return list(map(are_probabilities, traced, samples))
 
 
 def save_schema(prepared: Prepared, folder: Path) -> None:
@@ -62,7 +78,7 @@ def weights_sha256(model: keras.Model) -> str:
 
 def save_model(model: keras.Model, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    model.save(folder / "model.keras")
+    save_keras_file(model, folder / "model.keras")
     by_name = isinstance(getattr(model, "input", None), dict)
     signature = [_signature(model.input)] if by_name else None
     model.export(str(folder / "saved_model"), format="tf_saved_model", verbose=False, input_signature=signature)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.schema import SAMPLE_ID, Schema
-from trainshed.inference.export import by_label, load_saved_model
+from trainshed.inference.export import by_label, inputs_from, load_saved_model
 from trainshed.inference.language_model import log_probabilities
 from trainshed.runs.result import PREDICTION
 from trainshed.spec import Column
@@ -26,7 +27,9 @@ def _class(scores: Array, label: Column, are_probabilities: bool) -> Columns:
     chosen, names = scores[:, : label.size].argmax(axis=1), dict(enumerate(label.names or ()))
     return {
         PREDICTION: np.array([names.get(n, str(n)) for n in chosen.tolist()], object) if names else chosen,
-        "probabilities": np.exp(log_probabilities(scores)),
+        "probabilities": scores / scores.sum(1, keepdims=True)
+        if are_probabilities
+        else np.exp(log_probabilities(scores)),
     }
 
 
@@ -47,17 +50,27 @@ def predictions(
     batches: Iterable[Columns],
     note_progress: Callable[[], None],
 ) -> Iterator[Columns]:
+    """`are_probabilities` is empty for a model whose outputs are no scores of its labels."""
     saved, wanted = load_saved_model(folder)
-    keys = schema.input_keys
     for batch in batches:
-        if schema.model_takes == "dict":
-            inputs = {name: tf.cast(batch[keys[name]], spec.dtype) for name, spec in wanted.items()}
-        else:
-            inputs = tf.cast(batch[next(iter(keys.values()))], wanted.dtype)
-        rows, outputs = {SAMPLE_ID: batch[SAMPLE_ID]}, by_label(saved.serve(inputs), schema)
-        for label, output, flag in zip(schema.labels, outputs, are_probabilities, strict=True):
-            scores = np.asarray(output, np.float32).reshape(len(output), -1)
-            decoded = _DECODERS[label.type](scores, label.column, flag)
-            rows |= {schema.score_name(label, name): column for name, column in decoded.items()}
+        outputs = saved.serve(inputs_from(batch, schema, wanted))
+        columns = _decoded(outputs, are_probabilities, schema) if are_probabilities else _as_they_are(outputs)
         note_progress()
-        yield rows
+        yield {SAMPLE_ID: batch[SAMPLE_ID]} | columns
+
+
+def _rows(output: Any) -> Array:
+    return np.asarray(output, np.float32).reshape(len(output), -1)
+
+
+def _decoded(outputs: Any, are_probabilities: Sequence[bool], schema: Schema) -> Columns:
+    columns: Columns = {}
+    for label, output, flag in zip(schema.labels, by_label(outputs, schema), are_probabilities, strict=True):
+        decoded = _DECODERS[label.type](_rows(output), label.column, flag)
+        columns |= {schema.score_name(label, name): column for name, column in decoded.items()}
+    return columns
+
+
+def _as_they_are(outputs: Any) -> Columns:
+    named = outputs if isinstance(outputs, dict) else dict(enumerate(tf.nest.flatten(outputs)))
+    return {f"{name}/{PREDICTION}" if len(named) > 1 else PREDICTION: _rows(each) for name, each in named.items()}

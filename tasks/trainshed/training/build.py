@@ -2,9 +2,11 @@
 
 import inspect
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -23,16 +25,22 @@ from trainshed.runs.run import Run
 from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.cpu import speed_up_lstms
-from trainshed.training.interfaces import Parts
+from trainshed.training.hooks.compiled_loss import CompiledLoss
+from trainshed.training.hooks.parts import check_model, uses_hooks, with_hooks
+from trainshed.training.hooks.several_workers import check_shareable
+from trainshed.training.interfaces import Batch, Parts
 from trainshed.training.metrics.selection import accumulators_for
+from trainshed.training.step_state import StepState, step_state
 from trainshed.training.tasks.activations import layer_outputs
+from trainshed.training.tasks.heads import HEADS
 from trainshed.training.tasks.optimizer import KerasUpdate, optimizer_for
 from trainshed.training.tasks.preprocessing import Preprocessing
-from trainshed.training.tasks.published_model import published_model
+from trainshed.training.tasks.published_model import Published
 from trainshed.training.tasks.sampled_softmax import SampledSoftmax
 from trainshed.training.tasks.supervised import Supervised
-from trainshed.training.tasks.warm_start import start_from
+from trainshed.training.tasks.trial import Trial, made_up_batch
 from trainshed.training.tasks.wiring import Wiring
+from trainshed.training.warm_start.copying import start_from
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +54,19 @@ class BuiltModel:
     prepared: Prepared
     model: keras.Model
     parts: Parts
+    trial: Trial | None
+    """None if the model has replaced the feed or the objective, which may then take any batch."""
+    loss: CompiledLoss | None
+    scored_outputs: Callable[[Batch], Any] | None
+    """Gives for a stored batch what the published model should. None if the model publishes itself in its own way."""
+
+    def step_state(self, workers: int) -> StepState:
+        """Also refuses a model that this many workers would train otherwise than one."""
+        state, train = step_state(self.model, self.parts, self.trial), self.run.recipe.train
+        if workers > 1 and self.trial and self.loss:
+            weighted = bool(self.prepared.schema.weight or train.class_weight)
+            check_shareable(self.model, self.parts, self.loss, self.trial, weighted)
+        return state
 
 
 def build_model(job: Job) -> BuiltModel:
@@ -53,7 +74,7 @@ def build_model(job: Job) -> BuiltModel:
     run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
     unpack_code(run.code(), Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
-    return BuiltModel(run, prepared, *_model_and_parts(run.recipe, prepared, files, job.rank))
+    return _built(run, prepared, files, job.rank)
 
 
 def _target(label: Field, sequence_length: int) -> Column:
@@ -82,13 +103,14 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
     )
 
 
-def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str], rank: int) -> tuple[keras.Model, Parts]:
-    manifest, schema, train = prepared.manifest, prepared.schema, recipe.train
+def _built(run: Run, prepared: Prepared, files: dict[str, str], rank: int) -> BuiltModel:
+    recipe, manifest, schema, train = run.recipe, prepared.manifest, prepared.schema, run.recipe.train
     feed = Preprocessing(recipe, prepared)
     spec = _spec(recipe, prepared, feed, files)
     keras.config.set_dtype_policy(train.precision)
     keras.utils.set_random_seed(recipe.seed)
     model = _build(recipe, spec)
+    check_model(model)
     wiring = Wiring(model, schema)
     if not model.built:
         columns = {key: feed.column(key) for key in wiring.keys.values()}
@@ -97,18 +119,30 @@ def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str], 
         log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
     update = KerasUpdate(optimizer_for(model, train), model.trainable_variables, train)
-    sampled = train.sampled_softmax
-    parts = Parts(
+    trial = Trial(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)
+    heads = [HEADS[label.type](label, train, manifest) for label in schema.labels]
+    loss = CompiledLoss(model, wiring, trial, heads, schema, train) if uses_hooks(model) else None
+    published = Published(model, wiring, feed, schema, lambda: not loss or bool(loss.heads))
+    defaults = Parts(
         feed=feed,
-        objective=SampledSoftmax(model, spec, recipe) if sampled else Supervised(model, wiring, train, manifest),
+        objective=SampledSoftmax(model, spec, recipe)
+        if train.sampled_softmax
+        else Supervised(model, wiring, trial, heads, schema, train, loss),
         update=update,
-        publish=partial(published_model, model, wiring, feed, schema),
-        start=partial(start_from, model, train.init_from),
+        publish=published.model,
+        start=partial(start_from, model, wiring, recipe, prepared),
         features=partial(layer_outputs, model, feed, wiring),
         set_rate_factor=update.rate_factor.assign,
         accumulators=[accumulators_for(metrics_of(train, manifest, each), each.column) for each in schema.labels],
     )
-    return model, model.training_parts(recipe, spec, parts) if hasattr(model, "training_parts") else parts
+    if loss:
+        defaults = with_hooks(defaults, model, loss, heads, trial, recipe)
+    parts = model.training_parts(recipe, spec, defaults) if hasattr(model, "training_parts") else defaults
+    if parts.objective is not defaults.objective or parts.update is not defaults.update:
+        parts = replace(parts, train_step=None, update=update if parts.update is parts.train_step else parts.update)
+    is_default = parts.feed is feed and parts.objective is defaults.objective
+    scored = partial(published.expected, parts.feed) if parts.publish is defaults.publish else None
+    return BuiltModel(run, prepared, model, parts, trial if is_default else None, loss, scored)
 
 
 def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:

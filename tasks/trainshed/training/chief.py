@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import keras
 import tensorflow as tf
 
 from trainshed.callbacks import Event
+from trainshed.config.keras_callbacks import OWN_CALLBACK
 from trainshed.config.metrics import Named
 from trainshed.config.user_code import find_function
 from trainshed.errors import InputError
@@ -54,6 +56,10 @@ def load_callback(named: Named) -> Callable[[Event], object]:
     A class is instantiated with them and then called; a function gets them after the event.
     """
     found = find_function("train.callbacks", named.name)
+    if inspect.isclass(found) and issubclass(found, keras.callbacks.Callback):
+        raise InputError(
+            f"train.callbacks '{named.name}' is a Keras callback, which runs only under fit(). {OWN_CALLBACK}"
+        )
     try:
         inspect.signature(found).bind(*([] if inspect.isclass(found) else [None]), **named.args)
     except TypeError as error:

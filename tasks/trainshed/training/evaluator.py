@@ -35,6 +35,7 @@ class Evaluator:
             (label, each) for label, some in enumerate(parts.accumulators) for each in some if each.names or plot_every
         ]
         self._labels, self._accumulators = [label for label, _ in owned], [each for _, each in owned]
+        self._all = [*self._accumulators, *filter(None, [parts.model_metrics])]
         self._traced: Any = None
         self._names: list[str] = []
         self._sizes: list[int] = []
@@ -54,7 +55,7 @@ class Evaluator:
                 # A worker whose share is empty still needs the scores' names and shapes, to add its zeros.
                 sums = dict.fromkeys(self._sums(self._batches.scoring(0, 1, 1)), 0.0)
                 self._reset()
-        states = [accumulator.totals() for accumulator in self._accumulators]
+        states = [accumulator.totals() for accumulator in self._all]
         self._names, self._sizes = list(sums), [len(state) for state in states]
         return [np.array(list(sums.values())), *(array for state in states for array in state)]
 
@@ -62,7 +63,10 @@ class Evaluator:
         """Returns the number of samples and each score. After a loss that is not finite, only the means."""
         scores = means_of(dict(zip(self._names, totals[0].tolist(), strict=True)), self._schema.unit)
         if math.isfinite(scores["loss"]):
-            for label, (accumulator, state) in zip(self._labels, self._states(totals), strict=True):
+            states = self._states(totals)
+            for accumulator, state in states[len(self._labels) :]:
+                scores |= {name: each for name, each in accumulator.results(state).items() if name not in scores}
+            for label, (accumulator, state) in zip(self._labels, states, strict=False):
                 results = accumulator.results(state).items()
                 scores |= {self._schema.score_name(self._schema.labels[label], name): each for name, each in results}
         return scores
@@ -73,11 +77,11 @@ class Evaluator:
 
     def _states(self, totals: Sequence[Array]) -> list[tuple[Accumulator, list[Array]]]:
         arrays = iter(totals[1:])
-        return [(each, list(islice(arrays, size))) for each, size in zip(self._accumulators, self._sizes, strict=True)]
+        return [(each, list(islice(arrays, size))) for each, size in zip(self._all, self._sizes, strict=True)]
 
     def _reset(self) -> None:
         self.confusion, self.true_and_predicted = Counter(), []
-        for accumulator in self._accumulators:
+        for accumulator in self._all:
             accumulator.reset()
 
     def _sums(self, batches: Iterable[Columns]) -> dict[str, float]:

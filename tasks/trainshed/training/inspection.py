@@ -1,5 +1,7 @@
 """Finds out what a Keras model is made of, and what a traced function does with its variables."""
 
+import inspect
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -15,12 +17,49 @@ def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
     return list(model._flatten_layers())
 
 
+def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def own_weights(layer: keras.layers.Layer) -> list[Variable]:
+    within = {id(weight) for inner in sublayers(layer) for weight in inner.weights}
+    return [weight for weight in layer.weights if id(weight) not in within]
+
+
+def refresh_caches(model: keras.Model) -> None:
+    """Call it after assigning weights. `Normalization` computes with copies of its own."""
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+
+
+def custom_objects(model: keras.Model, further: Iterable[object] = ()) -> dict[str, Any]:
+    """Returns the classes and functions of the user's own that Keras needs to load such a model."""
+    layers = all_layers(model)
+    held = [*layers, *(value for layer in layers for value in vars(layer).values())]
+    used = [each if inspect.isfunction(each) else type(each) for each in held if _is_stored_by_name(each)]
+    named = [each for each in (*further, *used) if inspect.isfunction(each) or inspect.isclass(each)]
+    return {
+        keras.saving.get_registered_name(each): each
+        for each in named
+        if each.__name__ != "<lambda>" and not each.__module__.startswith(("keras.", "keras_hub.", "tensorflow."))
+    }
+
+
+def _is_stored_by_name(value: object) -> bool:
+    return inspect.isfunction(value) or (hasattr(type(value), "get_config") and not isinstance(value, keras.Optimizer))
+
+
 def overrides(model: keras.Model, method: str) -> bool:
     return getattr(getattr(model, method), "__func__", None) is not getattr(keras.Model, method)
 
 
 def is_float(variable: Variable) -> bool:
     return bool(tf.as_dtype(variable.dtype).is_floating)
+
+
+def is_seed(variable: Variable) -> bool:
+    return "seed_generator_state" in variable.name
 
 
 def identity_of(variable: Variable) -> int:

@@ -18,6 +18,10 @@ Tensor = Any
 Variable = Any
 Array = NDArray[Any]
 Batch = Mapping[str, Tensor]
+AllReduce = Callable[[Sequence[Tensor]], list[Tensor]]
+"""Turns this worker's gradients of a mean loss into the dense gradients of the whole batch's. None stays None."""
+TrainStep = Callable[[Batch, Tensor, AllReduce], dict[str, Tensor]]
+"""Given the feed's result and the step's number, updates the weights and returns the mean loss and metrics."""
 
 
 class Outputs(NamedTuple):
@@ -194,6 +198,9 @@ class Parts:
         export: Writes the model to a folder in formats of its own. It gets the step of each regular or final
             snapshot, or None when the model is published.
         accumulators: For each label, what computes further scores of validation and test data from its `outputs`.
+        model_metrics: Gives further scores of validation and test data, which the objective itself adds up.
+        train_step: Trains in place of `objective` and `update`, as a model's own `train_step` does. It is dropped
+            if either of those is replaced.
 
     Example:
         class Regressor(keras.Sequential):
@@ -210,6 +217,8 @@ class Parts:
     set_rate_factor: Callable[[float], object] | None = None
     export: Callable[[Location, int | None], None] = lambda folder, step: None
     accumulators: Sequence[Sequence[Accumulator]] = ()
+    model_metrics: Accumulator | None = None
+    train_step: TrainStep | None = None
 
 
 def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:

@@ -57,13 +57,15 @@ class Loop:
             split: open_batches(prepared, split, recipe, collectives.rank, collectives.size, self._scratch)
             for split in prepared.manifest.splits.keys() - {"test"}
         }
+        changed = built.step_state(collectives.size)
         self._sync = sync = synchronisation(
-            collectives, recipe.sync, model, parts.update, len(rows) / recipe.train.batch_size
+            collectives, recipe.sync, model, parts.update, changed.statistics, len(rows) / recipe.train.batch_size
         )
-        self._stepper = Stepper(collectives, model, parts, sync, recipe, len(rows))
+        self._stepper = Stepper(collectives, model, parts, changed, sync, recipe, len(rows))
         self._state = TrainingState(
             collectives,
             model,
+            parts.update,
             parts.update.variables,
             sync.update_state_is_local,
             sync.variables,
@@ -212,7 +214,8 @@ class Loop:
         """Runs validation, and returns whether `train.monitor` is the best so far."""
         assert self._evaluator is not None
         began, train = time.monotonic(), self._recipe.train
-        own = self._evaluator.totals(self._collectives.rank, self._collectives.size, train.validation_batches)
+        with self._state.averaged():
+            own = self._evaluator.totals(self._collectives.rank, self._collectives.size, train.validation_batches)
         with self._reporter.during(Phase.WAITING):
             totals = self._collectives.all_reduce_now(own)
         means = self._evaluator.scores(totals)

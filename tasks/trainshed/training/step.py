@@ -16,8 +16,9 @@ from trainshed.runs.scores import COUNT
 from trainshed.training.cpu import scaled
 from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives, bytes_in
-from trainshed.training.distributed.sync import Synchronisation, statistics_of
+from trainshed.training.distributed.sync import Synchronisation
 from trainshed.training.interfaces import Batch, Parts, Tensor, signature_of
+from trainshed.training.step_state import StepState
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Stepper:
         collectives: Collectives,
         model: keras.Model,
         parts: Parts,
+        changed: StepState,
         sync: Synchronisation,
         recipe: Recipe,
         rows: int,
@@ -70,8 +72,7 @@ class Stepper:
         self._weights = list(model.trainable_variables)
         if not self._weights:
             raise InputError("The model has no trainable weights. Leave at least one layer trainable.")
-        self._statistics = statistics_of(model)
-        self._seeds = [variable for variable in model.variables if variable.name == "seed_generator_state"]
+        self._statistics, self._seeds = changed.statistics, changed.seeds
         self.state = [tf.Variable(tf.zeros((rows, *shape))) for shape in parts.objective.state_shapes]
         with tf.device("CPU"):
             # Another thread reads this for the watchdog, to tell a stuck worker from those that wait for it.
@@ -126,10 +127,17 @@ class Stepper:
 
     def _step(self, step: Tensor, batches: Sequence[Batch]) -> Tensor:
         self._reseed(step)
+        self.gradient_bytes.assign([0.0, 0.0])
+        if self._parts.train_step:
+            return tf.stack([*self._own_step(step, batches[0]), 0.0])
         gradients, sums = self._collectives.run(self._combined_gradients, step, batches)
+        if not getattr(self._parts.update, "skips_unused_weights", False):
+            gradients = [tf.zeros_like(w) if g is None else g for g, w in zip(gradients, self._weights, strict=True)]
         self._parts.update.apply(gradients, step)
         # A sum is non-finite whenever one of its terms is, and costs one pass.
-        bad = ~tf.math.is_finite(tf.add_n([tf.cast(tf.reduce_sum(gradient), tf.float32) for gradient in gradients]))
+        bad = ~tf.math.is_finite(
+            sum(tf.cast(tf.reduce_sum(each), tf.float32) for each in gradients if each is not None)
+        )
         # Under float16 dynamic loss scaling overflows occasionally by design; the optimizer skips those steps.
         expected = self._recipe.train.precision == "mixed_float16"
         return tf.stack([*sums, 0.0 if expected else tf.cast(bad, tf.float32)])
@@ -140,19 +148,47 @@ class Stepper:
             first, second = (mix(self._recipe.seed, self._collectives.rank, number, [0, 1]) % 2**30).tolist()
             state.assign(tf.cast(tf.stack([first + step, tf.constant(second, tf.int64)]), state.dtype))
 
+    def _own_step(self, step: Tensor, batch: Batch) -> list[Tensor]:
+        """Runs outside the strategy, where Keras would scale the loss and all-reduce after clipping."""
+        assert self._parts.train_step is not None
+        count = tf.cast(tf.shape(batch["label"])[0], tf.float32)
+        share = count / self._recipe.train.batch_size
+
+        def all_reduce(gradients: Sequence[Tensor]) -> list[Tensor]:
+            weighted = [_weighted(gradient, share) for gradient in gradients]
+            return list(self._collectives.run(lambda: self._combined(step, weighted, share, None)))
+
+        before = [tf.identity(variable) for variable in self._statistics]
+        means = self._parts.train_step(self._parts.feed({**batch, "number": step}, True), step, all_reduce)
+        self._collectives.run(lambda: self._combined(step, [], share, before))
+        self._names = [COUNT, *means]
+        return [count, *(mean * count for mean in means.values())]
+
     def _combined_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor]]:
         before = [tf.identity(variable) for variable in self._statistics]
         gradients, sums, weight = self._own_gradients(step, batches)
-        self.gradient_bytes.assign(bytes_in(gradients))
-        # Averaging the statistics too keeps all workers' models equal, so any of them can score or be saved.
-        changes = [(now - old) * tf.cast(weight, old.dtype) for now, old in zip(self._statistics, before, strict=True)]
-        with self._waiting(step, after=gradients):
-            gradients, (weight, *changes) = self._sync.combine(gradients, [tf.identity(weight), *changes])
-        self._mark(2 * step + 2, after=[weight])
+        return self._combined(step, gradients, weight, before), sums
+
+    def _combined(
+        self, step: Tensor, gradients: Sequence[Tensor], weight: Tensor, before: Sequence[Tensor] | None
+    ) -> list[Tensor]:
+        """All-reduces gradients that are weighted by this worker's share.
+
+        The step's last call gives the statistics as they were `before` it. Averaging those too keeps all workers'
+        models equal, so any of them can score or be saved.
+        """
+        sent = [gradient for gradient in gradients if gradient is not None]
+        self.gradient_bytes.assign_add(bytes_in(sent))
+        statistics = list(zip(self._statistics, before or (), strict=False))
+        changes = [(now - old) * tf.cast(weight, old.dtype) for now, old in statistics]
+        with self._waiting(step, after=sent or changes):
+            sums, (weight, *changes) = self._sync.combine(sent, [tf.identity(weight), *changes])
+        self._mark(2 * step + (0 if before is None else 2), after=[weight])
         factor = tf.math.divide_no_nan(1.0, weight)
-        for variable, old, change in zip(self._statistics, before, changes, strict=True):
+        for (variable, old), change in zip(statistics, changes, strict=True):
             variable.assign(old + change * tf.cast(factor, old.dtype))
-        return [_scaled_and_dense(gradient, factor) for gradient in gradients], sums
+        dense = (_scaled_and_dense(total, factor) for total in sums)
+        return [None if gradient is None else next(dense) for gradient in gradients]
 
     def _own_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor], Tensor]:
         """Returns this worker's gradients, its metric sums and its share of the step's samples.
@@ -180,10 +216,9 @@ class Stepper:
         for variable, value in zip(self.state, state, strict=True):
             variable.assign(value)
         sums = tf.unstack(tf.add_n(rows))
-        gradients = [
-            tf.zeros_like(w) if total is None else total for total, w in zip(totals, self._weights, strict=True)
-        ]
-        return gradients, sums, sums[0] / nominal
+        if all(total is None for total in totals):
+            raise InputError("The loss depends on none of the model's trainable weights. Check the loss and the model.")
+        return totals, sums, sums[0] / nominal
 
 
 def _added(total: Tensor, gradient: Tensor) -> Tensor:
@@ -193,6 +228,12 @@ def _added(total: Tensor, gradient: Tensor) -> Tensor:
         values, indices = tf.concat([total.values, gradient.values], 0), tf.concat([total.indices, gradient.indices], 0)
         return tf.IndexedSlices(values, indices, total.dense_shape)
     return total + gradient
+
+
+def _weighted(gradient: Tensor, share: Tensor) -> Tensor:
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(_weighted(gradient.values, share), gradient.indices, gradient.dense_shape)
+    return None if gradient is None else gradient * tf.cast(share, gradient.dtype)
 
 
 def _scaled_and_dense(gradient: Tensor, factor: Tensor) -> Tensor:

@@ -1,9 +1,22 @@
 """A worker's part of the evaluate stage."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
 
 from trainshed.data.loader.batches import open_batches
-from trainshed.inference.export import gives_probabilities, save_model, save_schema, weights_sha256
+from trainshed.inference.export import (
+    gives_probabilities,
+    input_of,
+    inputs_from,
+    save_model,
+    save_schema,
+    weights_sha256,
+)
+from trainshed.inference.export_check import ExportCheck
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import saved_language_model
 from trainshed.inference.row_writer import write_rows
@@ -18,12 +31,15 @@ from trainshed.store.records import StoredFile
 from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.state import load_arrays, restore_model
 from trainshed.training.devices import configure_devices
+from trainshed.training.interfaces import Batch
 from trainshed.worker.scoring import score_test_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
+_CHECKED_ROWS = 16
 
 
 def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
+    check = ExportCheck() if job.rank == 0 else None
     configure_devices(job)
     reporter.phase = Phase.BUILDING
     built, scratch = build_model(job), Path(job.scratch)
@@ -42,9 +58,9 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
                 features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
         result = score_test_split(job, run, built, batches, reporter)
     model = None
-    if job.rank == 0:
+    if check:
         with reporter.during(Phase.SAVING):
-            model = _stage_model(built, run, lease, scratch / "model")
+            model = _stage_model(built, run, lease, check, scratch)
     return result.model_copy(update={"files": features, "model": model})
 
 
@@ -56,10 +72,13 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
     restore_model(built.model, built.prepared.folder.name, snapshot, arrays)
 
 
-def _stage_model(built: BuiltModel, run: Run, lease: Lease, folder: Path) -> ExportedModel:
+def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, scratch: Path) -> ExportedModel:
     """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
-    model, prepared = built.parts.publish(), built.prepared
+    model, prepared, folder = built.parts.publish(), built.prepared, scratch / "model"
     save_model(model, folder)
+    rows = _real_rows(built, scratch)
+    inputs, scored = inputs_from(rows, prepared.schema, input_of(model)), built.scored_outputs
+    check.compare(folder, model, inputs, lambda: scored(rows) if scored else model(inputs))
     built.parts.export(Location(str(folder)), None)
     save_schema(prepared, folder)
     sampled = []
@@ -76,5 +95,21 @@ def _stage_model(built: BuiltModel, run: Run, lease: Lease, folder: Path) -> Exp
         weights_sha256=weights_sha256(model),
         model_files=files,
         sampled_text=sampled,
-        gives_probabilities=gives_probabilities(model, prepared.schema),
+        gives_probabilities=_output_kinds(built, model, inputs),
     )
+
+
+def _real_rows(built: BuiltModel, scratch: Path) -> Batch:
+    prepared = built.prepared
+    split = next(name for name in ("test", "validation", "train") if name in prepared.manifest.splits)
+    batch = next(iter(open_batches(prepared, split, built.run.recipe, 0, 1, scratch).scoring(0, 1)))
+    # A language model gives a score for every word at every place.
+    count = 2 if prepared.schema.sampling == "token_stream" else _CHECKED_ROWS
+    return {key: tf.constant(column[:count]) for key, column in batch.items()}
+
+
+def _output_kinds(built: BuiltModel, model: keras.Model, inputs: Any) -> Sequence[bool]:
+    schema, from_logits = built.prepared.schema, built.run.recipe.model.from_logits
+    if built.loss and not built.loss.heads:
+        return []
+    return gives_probabilities(model, schema, inputs) if from_logits is None else [not from_logits] * len(schema.labels)

@@ -25,6 +25,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
     # Loaded late: importing TensorFlow is wasted if the data is unreachable.
     load_keras()
+    from trainshed.inference.keras_file import save_keras_file
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback
     from trainshed.training.devices import configure_devices
@@ -43,16 +44,15 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         built.parts.features([name for name in recipe.features.layers if name != recipe.features.label])
     split = open_batches(prepared, "train", recipe, 0, 1, scratch)
     batches = split.training(range(recipe.train.accumulate))
+    changed, sync = built.step_state(run.workers), AllReduce(collectives, recipe.sync)
+    stepper = Stepper(collectives, built.model, built.parts, changed, sync, recipe, recipe.train.batch_size)
     _ = built.parts.update.variables
-    stepper = Stepper(
-        collectives, built.model, built.parts, AllReduce(collectives, recipe.sync), recipe, recipe.train.batch_size
-    )
     stepper.take(0, batches, ControlFlags())
     if any(each.names for some in built.parts.accumulators for each in some):
         silent: Any = SimpleNamespace(during=lambda phase: nullcontext(), note_progress=lambda: None)
         Evaluator(built.parts, prepared.schema, split, silent).totals(0, 1, most=1)
     # A model that cannot be saved would fail only once all the training has been paid for.
-    built.parts.publish().save(scratch / "model.keras")
+    save_keras_file(built.parts.publish(), scratch / "model.keras")
     found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
     return "\n".join(filter(None, [found, inferred_inputs(prepared.schema)]))
 

@@ -45,12 +45,12 @@ def test_a_users_own_loss_and_metrics_are_what_is_reported(spark, local_project,
 def test_two_classes_train_alike_with_or_without_a_sigmoid_and_a_named_loss(spark, local_project, tmp_path):
     project = local_project(**table_recipe(tmp_path, "dear", metrics=["binary_accuracy"]))
     plain = project.train(spark, "plain")
-    assert gives_probabilities(plain.parts.publish(), plain.prepared.schema) == [False]
+    assert gives_probabilities(plain.parts.publish(), plain.prepared.schema, tf.ones((2, 4))) == [False]
     project.train(spark, "named", {"train.loss": "binary_crossentropy"})
     squashed = project.train(
         spark, "sigmoid", {"train.loss": "binary_crossentropy", "model.args.activation": "sigmoid"}
     )
-    assert gives_probabilities(squashed.parts.publish(), squashed.prepared.schema) == [True]
+    assert gives_probabilities(squashed.parts.publish(), squashed.prepared.schema, tf.ones((2, 4))) == [True]
     for run_id in ("named", "sigmoid"):
         np.testing.assert_allclose(project.weights(run_id), project.weights("plain"), atol=1e-5)
         scores = last_validation(project, run_id)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -30,6 +31,15 @@ class Fit(NamedTuple):
     file: bytes | None = None
 
 
+def with_earlier_scaling(fit: Fit, earlier: Fit) -> Fit:
+    """For a type that learns only a mean and a deviation. Data of format 1 has none in its schema."""
+    alike = all(
+        np.shape(fit.values["fitted"].get(key)) == np.shape(earlier.values["fitted"].get(key, ()))
+        for key in ("mean", "std")
+    )
+    return earlier if alike and fit.values["column"].shape == earlier.values["column"].shape else fit
+
+
 class ColumnType(Settings):
     """Its fields are its options in the recipe. `observe` and the encoder run in Spark's tasks, on slices of rows."""
 
@@ -44,6 +54,10 @@ class ColumnType(Settings):
     def fit(self, statistics: Any) -> Fit:
         """Raises BadValue, with any position, if the column as a whole will not do."""
         raise NotImplementedError
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        """Returns the fit for a model that starts from one whose column of this name and type had the earlier fit."""
+        return fit
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         raise NotImplementedError

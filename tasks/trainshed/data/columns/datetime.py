@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.column_type import Array, ColumnType, Encoder, Fit
+from trainshed.data.columns.column_type import Array, ColumnType, Encoder, Fit, with_earlier_scaling
 from trainshed.data.columns.statistics import Moments, standardised
 from trainshed.data.columns.values import as_floats, is_number, refuse_any, value_type
 from trainshed.data.shards.schema import Field
@@ -37,6 +37,9 @@ class Datetime(ColumnType):
         about = f"around {np.datetime64(int(statistics.mean), 's').astype('datetime64[D]')}"
         column = Column((1 + 2 * len(_PERIODS),), "float32", "datetime")
         return Fit({"column": column, "extras": extras, "fitted": statistics.scaling, "about": about})
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        return with_earlier_scaling(fit, earlier)
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         def encode(values: pa.Array) -> dict[str, Array]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field as Limits
 
-from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
+from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit, with_earlier_scaling
 from trainshed.data.columns.lookup import FIRST, UNKNOWN, vocabulary_lookup
 from trainshed.data.columns.statistics import Counts, Moments, standardised
 from trainshed.data.columns.values import Texts, as_floats, as_texts, padded, present_items, refuse_any
@@ -126,6 +126,9 @@ class NumberLabel(ColumnType):
         about = f"mean {statistics.mean:.6g}, standard deviation {statistics.std:.6g}"
         fitted = statistics.scaling if self.standardise else {}
         return Fit({"column": Column((), "float32", "number", 1), "fitted": fitted, "about": about})
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        return with_earlier_scaling(fit, earlier)
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         return lambda values: {"": standardised(_complete(values), field.fitted) if field.fitted else _complete(values)}

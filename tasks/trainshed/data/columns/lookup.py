@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from trainshed.config.values import Positive
 from trainshed.data.columns.column_type import Array, ColumnType, Fit
 from trainshed.data.columns.statistics import Counts
 from trainshed.data.columns.values import Texts
+from trainshed.data.shards.earlier_model import extended
 from trainshed.spec import Column
 
 UNKNOWN, FIRST = 1, 2
@@ -45,6 +47,15 @@ def vocabulary_lookup(values: Sequence[str]) -> Lookup:
     return lambda column: column.spread(find(hashes(column.texts)))
 
 
+def grown(column: Column, values: int) -> Column:
+    """Returns an earlier model's column with indices for this many values."""
+    return replace(column, size=values + FIRST)
+
+
+def _listing(values: Sequence[str]) -> bytes:
+    return json.dumps(values, ensure_ascii=False, indent=0).encode()
+
+
 class Indexed(ColumnType):
     """The options and the work that categories, ids, words and sequences share."""
 
@@ -60,8 +71,19 @@ class Indexed(ColumnType):
             return Fit({"column": Column(shape, "int32", name, self.buckets + 1), "about": f"{self.buckets:,} buckets"})
         values = counts.commonest(self.vocab_size, self.min_count)["value"].to_pylist()
         column = Column(shape, "int32", name, len(values) + FIRST)
-        listing = json.dumps(values, ensure_ascii=False, indent=0).encode()
-        return Fit({"column": column, "unknown": UNKNOWN, "about": f"{len(values):,} {noun}"}, listing)
+        return Fit({"column": column, "unknown": UNKNOWN, "about": f"{len(values):,} {noun}"}, _listing(values))
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        # Hashing and subword tokenizers have no unknown value, and give the same indices every time.
+        if fit.values.get("unknown") is None or earlier.values["unknown"] is None:
+            return fit
+        before = json.loads(earlier.file or b"[]")
+        values = extended(before, json.loads(fit.file or b"[]"), self.vocab_size)
+        # A length that was fitted stays too, since a model's weights may depend on it.
+        shaped = fit if getattr(self, "max_length", None) else earlier
+        column = replace(grown(earlier.values["column"], len(values)), shape=shaped.values["column"].shape)
+        about = f"{len(before):,} values of the earlier model, and {len(values) - len(before):,} new ones"
+        return Fit(shaped.values | {"column": column, "about": about}, _listing(values))
 
     def lookup(self, file: bytes | None) -> Lookup:
         if buckets := self.buckets:

@@ -8,9 +8,10 @@ import pyarrow as pa
 from pydantic import Field as Limits
 
 from trainshed.data.columns.column_type import Array, ColumnType, Encoder, Fit
-from trainshed.data.columns.lookup import FIRST, key_lookup
+from trainshed.data.columns.lookup import FIRST, grown, key_lookup
 from trainshed.data.columns.statistics import Counts, Moments, Quantiles, Several, standardised
 from trainshed.data.columns.values import as_floats
+from trainshed.data.shards.earlier_model import extended
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
 
@@ -46,6 +47,13 @@ class Number(ColumnType):
         fitted = moments.scaling | {"edges": edges.tolist()}
         values = {"column": Column((1,), "float32", "number"), "extras": extras, "fitted": fitted, "about": about}
         return Fit(values, json.dumps([int(value) for value in common]).encode() if has_values else None)
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        if earlier.file is None:
+            return earlier
+        values = extended(json.loads(earlier.file), json.loads(fit.file or b"[]"), _MOST_VALUES)
+        extras = earlier.values["extras"] | {"value": grown(earlier.values["extras"]["value"], len(values))}
+        return Fit(earlier.values | {"extras": extras}, json.dumps(values).encode())
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         edges, find = np.array(field.fitted["edges"]), key_lookup(np.array(json.loads(file or b"[]"), np.float64))

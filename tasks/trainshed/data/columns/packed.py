@@ -12,6 +12,7 @@ from trainshed.data.columns.lookup import FIRST, UNKNOWN, vocabulary_lookup
 from trainshed.data.columns.statistics import Counts
 from trainshed.data.columns.values import as_texts
 from trainshed.data.columns.vector import Vector, dense
+from trainshed.data.shards.earlier_model import extended
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
 
@@ -60,7 +61,13 @@ class OneHot(ColumnType):
         return Counts.of(column.texts, column.counts, 2 * MOST_CATEGORIES)
 
     def fit(self, statistics: Any) -> Fit:
-        values = sorted(statistics.commonest()["value"].to_pylist())
+        return self._of(sorted(statistics.commonest()["value"].to_pylist()))
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        return self._of(extended(earlier.values["fitted"]["values"], fit.values["fitted"]["values"]))
+
+    @staticmethod
+    def _of(values: list[str]) -> Fit:
         if len(values) > MOST_CATEGORIES:
             raise BadValue(
                 0,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
+from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit, with_earlier_scaling
 from trainshed.data.columns.statistics import Moments, standardised
 from trainshed.data.columns.values import (
     as_floats,
@@ -132,6 +132,9 @@ class Vector(ColumnType):
         fitted = moments.scaling if self.standardise else {"mean": 0.0, "std": 1.0}
         about = f"{'x'.join(map(str, moments.mean.shape))} numbers"
         return Fit({"column": Column(moments.mean.shape, "float32", "vector"), "fitted": fitted, "about": about})
+
+    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
+        return with_earlier_scaling(fit, earlier)
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         shape = tuple(filter(None, field.column.shape))

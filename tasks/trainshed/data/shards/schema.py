@@ -12,7 +12,7 @@ IMAGE, FEATURES, TOKENS, LABEL, ROW_WEIGHT = "image", "features", "tokens", "lab
 """Keys in shards and batches. The first label is always `label`, and the first image `image`."""
 MIXED_WITH, OWN_SHARE = "mixed_with", "own_share"
 """What mixup adds to a training batch: for each row, the row that was mixed into it, and how much of it is its own."""
-VOCABULARY = "vocab.txt"
+VOCABULARY, SCHEMA = "vocab.txt", "schema.json"
 
 
 class Field(Record):

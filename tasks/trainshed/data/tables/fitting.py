@@ -9,11 +9,12 @@ import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.columns.column_type import Array, BadValue
+from trainshed.data.columns.column_type import Array, BadValue, Fit
 from trainshed.data.loader.sample_order import share
+from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.placement import Placement
 from trainshed.data.shards.prepared import MEAN, STD, write_array
-from trainshed.data.shards.schema import Field, Schema
+from trainshed.data.shards.schema import LABEL, Field, Schema
 from trainshed.data.tables.cells import HashedHoldout, read_column
 from trainshed.data.tables.parts import TablePart
 from trainshed.data.tables.roles import Roles, TypedColumn
@@ -59,7 +60,26 @@ def _observed(columns: Sequence[TypedColumn], is_kept: IsKept, group: Sequence[t
     return sums
 
 
-def _fitted(column: TypedColumn, places: Sequence[tuple[Location, int, int]], folder: Location, origin: str) -> Any:
+def _carried_over(column: TypedColumn, fit: Fit, earlier: EarlierModel | None) -> Fit:
+    field = earlier and earlier.field(column.name)
+    if (
+        not earlier
+        or not field
+        or field.type != fit.values["column"].type
+        or field.key.startswith(LABEL) != column.key.startswith(LABEL)
+    ):
+        return fit
+    values = {name: getattr(field, name) for name in ("column", "extras", "fitted", "unknown", "about")}
+    return column.type.carried_over(fit, Fit(values, earlier.file_of(field)))
+
+
+def _fitted(
+    column: TypedColumn,
+    places: Sequence[tuple[Location, int, int]],
+    folder: Location,
+    origin: str,
+    earlier: EarlierModel | None,
+) -> Any:
     total = None
     for file, start, end in places:
         with file.open(start) as stream:
@@ -68,7 +88,7 @@ def _fitted(column: TypedColumn, places: Sequence[tuple[Location, int, int]], fo
     if total is None:
         raise InputError(f"data.holdout leaves no row of {origin} to train on. Lower it.")
     try:
-        values, content = column.type.fit(total)
+        values, content = _carried_over(column, column.type.fit(total), earlier)
     except BadValue as error:
         raise InputError(f"{origin}: the column '{column.name}' {error.problem}.") from None
     stored = None if content is None else StoredFile.of(f"{column.key}.json", content)
@@ -79,7 +99,12 @@ def _fitted(column: TypedColumn, places: Sequence[tuple[Location, int, int]], fo
 
 
 def fit_schema(
-    work: Workspace, parts: Sequence[TablePart], roles: Roles, spellings: dict[str, str], folder: Location
+    work: Workspace,
+    parts: Sequence[TablePart],
+    roles: Roles,
+    spellings: dict[str, str],
+    folder: Location,
+    earlier: EarlierModel | None,
 ) -> tuple[Schema, list[StoredFile]]:
     """Writes the vocabularies into `folder`, and returns them with the schema."""
     columns, scratch, is_kept, origin = (
@@ -99,7 +124,7 @@ def fit_schema(
 
     observed = work.map(observe, groups)
     tasks = [(each, [(file, ends[n], ends[n + 1]) for file, ends in observed]) for n, each in enumerate(columns)]
-    fitted = work.map(lambda task: _fitted(task[0], task[1], folder, origin), tasks)
+    fitted = work.map(lambda task: _fitted(task[0], task[1], folder, origin, earlier), tasks)
     fields: dict[str, Field] = {field.key: field for field, _ in fitted}
     schema = Schema(
         source="table",

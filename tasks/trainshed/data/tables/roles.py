@@ -103,7 +103,7 @@ def require_columns(parts: Parts, roles: Roles) -> None:
             log.warning("%s: no row has a value for %s.", split[0].origin.name, ", ".join(map(repr, absent)))
 
 
-def decide_roles(work: Workspace, parts: Sequence[TablePart]) -> Roles:
+def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | None) -> Roles:
     data, named, names = work.recipe.data, work.recipe.names_inputs, column_names(parts)
 
     def found(key: str, name: str) -> str:
@@ -121,11 +121,18 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart]) -> Roles:
     # pandas stores its index under such a name.
     others = [name for name in names if name not in (*taken, identifier) and not name.startswith("__index_level_")]
     inputs = data.declared_inputs or dict.fromkeys([found("data.features", n) for n in data.features or others], _AUTO)
+    inferred = named and _AUTO in inputs.values()
+    left_out: dict[str, str] = {}
+    if inferred and earlier and earlier.model_takes == "dict":
+        # Today's rows might be read otherwise, and the earlier model's weights would then not fit.
+        left_out = {name: reason for name, reason in earlier.left_out.items() if inputs.get(name) == _AUTO}
+        known = {each.name: Typed(type=each.type) for each in earlier.inputs if inputs.get(each.name) == _AUTO}
+        order = inputs if data.declared_inputs else known | inputs
+        inputs = {name: known.get(name, inputs[name]) for name in order if name not in left_out}
     open_names = [name for name, typed in (inputs | labels).items() if typed == _AUTO or not named]
     sample = sample_columns(work, parts, open_names) if open_names else {}
 
     reads_text = named or not parts[0].origin.has_types
-    left_out: dict[str, str] = {}
     chosen: dict[str, Typed] = {}
     for name, typed in inputs.items():
         kind = (
@@ -151,7 +158,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart]) -> Roles:
         weight=TypedColumn.of("data.weight", data.weight, ROW_WEIGHT, Typed(type="weight")) if data.weight else None,
         id=identifier,
         left_out=left_out,
-        inferred=named and _AUTO in inputs.values(),
+        inferred=inferred,
     )
 
 

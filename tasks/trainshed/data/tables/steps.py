@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.schema import Schema
 from trainshed.data.tables.encoding import Encoding
 from trainshed.data.tables.file_spellings import gather_evidence, shown_spellings, with_spellings
@@ -25,11 +26,12 @@ class ReadyTable:
 
 
 def fit_table(work: Workspace, parts: Parts, folder: Location) -> ReadyTable:
-    roles = decide_roles(work, parts["train"])
+    earlier = EarlierModel.of(work.recipe)
+    roles = decide_roles(work, parts["train"], earlier and earlier.schema)
     require_columns(parts, roles)
     evidence = gather_evidence(work, parts, roles.spelt)
     parts = with_spellings(work, parts, roles.spelt, evidence, {})
-    schema, files = fit_schema(work, parts["train"], roles, shown_spellings(evidence, roles.spelt), folder)
+    schema, files = fit_schema(work, parts["train"], roles, shown_spellings(evidence, roles.spelt), folder, earlier)
     return ReadyTable.of(Encoding(schema, roles, folder), parts, files, work.piece_bytes)
 
 

@@ -12,6 +12,7 @@ from trainshed.data.formats import Source
 from trainshed.data.readers.csv.pieces import CsvText, csv_text_pieces
 from trainshed.data.readers.text import TextPiece, text_pieces
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize, write_table
+from trainshed.data.shards.earlier_model import EarlierModel, extended
 from trainshed.data.shards.placement import IN_ORDER, Placement
 from trainshed.data.shards.prepared import Manifest, vocabulary_in
 from trainshed.data.shards.schema import VOCABULARY, Schema, text_schema
@@ -55,6 +56,12 @@ def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
     parts = _text_parts(job, catalog.splits)
     placement = job.placement(parts["train"], scattered=job.order == "shuffled")
     words = given or vocabulary.from_counts(_count(job, parts["train"], placement), data.text, data.vocab_size)
+    if (
+        not given
+        and (earlier := EarlierModel.of(job.recipe))
+        and set(data.text.special_tokens) <= set(earlier.vocabulary)
+    ):
+        words = extended(earlier.vocabulary, words, data.vocab_size)
 
     listing = "".join(f"{word}\n" for word in words).encode()
     (job.folder / VOCABULARY).write(listing)

@@ -1,7 +1,9 @@
 """Turns the variables of a training worker into a snapshot's arrays, and back."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -9,12 +11,15 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 
 from trainshed.errors import InputError
 from trainshed.runs.snapshots import Snapshot
 from trainshed.training.distributed.collectives import Collectives
-from trainshed.training.interfaces import Variable
+from trainshed.training.inspection import is_float, refresh_caches
+from trainshed.training.interfaces import UpdateRule, Variable
+from trainshed.training.tasks.trial import restoring
 
 Arrays = dict[str, NDArray[Any]]
 _PLAIN = (str, int, float, bool, type(None))
@@ -69,7 +74,8 @@ def _assign(group: str, variables: Sequence[Variable], arrays: Arrays, snapshot:
         changes = [f"{group} variable {n}: {a} -> {b}" for n, (a, b) in enumerate(zip_longest(before, after)) if a != b]
         raise _cannot_resume(snapshot, changes)
     for variable, array in zip(variables, stored, strict=True):
-        variable.assign(array)
+        # NumPy's files hold bfloat16 as bytes of no type.
+        variable.assign(array.view(tf.as_dtype(variable.dtype).as_numpy_dtype) if array.dtype.kind == "V" else array)
 
 
 def _copied(value: Variable | NDArray[Any]) -> NDArray[Any]:
@@ -81,13 +87,17 @@ def load_arrays(path: Path) -> Arrays:
         return dict(archive)
 
 
-def restore_model(model: keras.Model, data: str, snapshot: Snapshot, arrays: Arrays) -> None:
+def restore_model(model: keras.Model, data: str, snapshot: Snapshot, arrays: Arrays, averaged: bool = True) -> None:
+    """With `averaged`, it takes the moving averages of the weights if the optimizer kept any."""
     changes = list(_layer_changes(snapshot.layers, describe_layers(model)))
     if snapshot.data != data:
         changes.append(f"prepared data: {snapshot.data} -> {data}")
     if changes:
         raise _cannot_resume(snapshot, changes)
     _assign("model", model.weights, arrays, snapshot)
+    if averaged and "averaged/0" in arrays:
+        _assign("averaged", model.trainable_weights, arrays, snapshot)
+    refresh_caches(model)
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,7 @@ class TrainingState:
 
     collectives: Collectives
     model: keras.Model
+    rule: UpdateRule
     update: Sequence[Variable]
     update_is_local: bool
     sync: Sequence[Variable]
@@ -109,14 +120,32 @@ class TrainingState:
     def variables(self) -> list[Variable]:
         return [*self.model.weights, *self.update, *self.sync, *self.carried]
 
+    @contextmanager
+    def averaged(self) -> Iterator[bool]:
+        """Puts the weights' moving averages in their place, if there are any. All workers enter it together."""
+        rule: Any = self.rule
+        if not getattr(rule, "has_averages", False):
+            yield False
+            return
+        weights = self.model.trainable_weights
+        with restoring(weights):
+            rule.write_averages()
+            if self.update_is_local:
+                for weight, total in zip(weights, self.collectives.all_reduce_now(weights), strict=True):
+                    weight.assign(total / self.collectives.size)
+            yield True
+
     def capture(self) -> Arrays:
         """Copies the state into arrays. All workers call this together, and only the chief gets the arrays."""
         by_rank = [variable.numpy()[None] for variable in self.update] if self.update_is_local else []
         gathered = self.collectives.all_gather_now([*by_rank, *self.carried])
+        with self.averaged() as has_averages:
+            averaged = list(map(_copied, self.model.trainable_weights)) if has_averages else []
         if not self.collectives.is_chief:
             return {}
         groups = {
             "model": self.model.weights,
+            "averaged": averaged,
             "update": [] if self.update_is_local else self.update,
             "update_by_rank": gathered[: len(by_rank)],
             "sync": self.sync,
@@ -125,7 +154,7 @@ class TrainingState:
         return {f"{group}/{n}": _copied(value) for group, values in groups.items() for n, value in enumerate(values)}
 
     def restore(self, data: str, snapshot: Snapshot, arrays: Arrays) -> None:
-        restore_model(self.model, data, snapshot, arrays)
+        restore_model(self.model, data, snapshot, arrays, averaged=False)
         own = {}
         for name, array in arrays.items():
             group, number = name.split("/")
@@ -139,9 +168,14 @@ class TrainingState:
 
     def adopt_chiefs_weights(self) -> None:
         """Broadcasts the chief's weights, since a builder may use randomness that the seed does not control."""
-        weights = [weight for weight in self.model.weights if weight.dtype == "float32"]
-        sent = [
-            weight.numpy() if self.collectives.is_chief else np.zeros(weight.shape, np.float32) for weight in weights
-        ]
-        for weight, value in zip(weights, self.collectives.all_reduce_now(sent), strict=True):
-            weight.assign(value)
+        if self.collectives.size == 1:
+            return
+        weights = list(filter(is_float, self.model.weights))
+        sums = np.array([[zlib.crc32(_copied(weight).tobytes()) for weight in weights]], np.int64)
+        by_rank = self.collectives.all_gather_now([sums])[0]
+        differing = [weight for weight, each in zip(weights, by_rank.T, strict=True) if each.min() != each.max()]
+        sent = [_copied(weight).astype("float64" if weight.dtype == "float64" else "float32") for weight in differing]
+        sent = sent if self.collectives.is_chief else [np.zeros_like(array) for array in sent]
+        for weight, value in zip(differing, self.collectives.all_reduce_now(sent), strict=True):
+            weight.assign(tf.cast(value, weight.dtype))
+        refresh_caches(self.model)

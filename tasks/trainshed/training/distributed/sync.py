@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from trainshed.config.recipe import Sync
 from trainshed.training.distributed.collectives import Collectives
+from trainshed.training.inspection import is_float
 from trainshed.training.interfaces import Tensor, UpdateRule, Variable
 
 
@@ -92,14 +93,20 @@ class LocalSteps:
     """
 
     def __init__(
-        self, collectives: Collectives, settings: Sync, model: keras.Model, update: UpdateRule, share: float
+        self,
+        collectives: Collectives,
+        settings: Sync,
+        model: keras.Model,
+        update: UpdateRule,
+        statistics: Sequence[Variable],
+        share: float,
     ) -> None:
         self._collectives, self._settings, self._share = collectives, settings, share
         self.update_state_is_local = settings.optimizer_state == "local"
         self._weights = list(model.trainable_variables)
         # Scalars, such as the step count, are the same on all workers already.
         slots = [] if self.update_state_is_local else [v for v in update.variables if len(v.shape) and is_float(v)]
-        self._others = [*statistics_of(model), *slots]
+        self._others = [*statistics, *slots]
         self._anchors = [tf.Variable(tf.zeros_like(variable)) for variable in (*self._weights, *self._others)]
         outer = self._weights if settings.mode == "diloco" else []
         self.variables: Sequence[Variable] = [tf.Variable(tf.zeros_like(weight)) for weight in outer]
@@ -129,30 +136,16 @@ class LocalSteps:
             variable.assign(anchor.assign_add(move))
 
 
-def is_float(variable: Variable) -> bool:
-    return bool(tf.as_dtype(variable.dtype).is_floating)
-
-
-def statistics_of(model: keras.Model) -> list[Variable]:
-    """Returns the variables that the forward pass may change, such as batch norm's moving means.
-
-    Frozen layers change nothing, and are left out.
-    """
-
-    def frozen(layer: keras.layers.Layer) -> list[Variable]:
-        if not layer.trainable:
-            return list(layer.weights)
-        return [weight for inner in getattr(layer, "layers", ()) for weight in frozen(inner)]
-
-    frozen_ids = {id(weight) for weight in frozen(model)}
-    return [weight for weight in model.non_trainable_weights if is_float(weight) and id(weight) not in frozen_ids]
-
-
 def synchronisation(
-    collectives: Collectives, settings: Sync, model: keras.Model, update: UpdateRule, share: float
+    collectives: Collectives,
+    settings: Sync,
+    model: keras.Model,
+    update: UpdateRule,
+    statistics: Sequence[Variable],
+    share: float,
 ) -> Synchronisation:
     return (
         AllReduce(collectives, settings)
         if settings.mode == "allreduce"
-        else LocalSteps(collectives, settings, model, update, share)
+        else LocalSteps(collectives, settings, model, update, statistics, share)
     )

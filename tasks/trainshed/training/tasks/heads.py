@@ -11,18 +11,17 @@ from trainshed.errors import InputError
 from trainshed.training.cpu import cross_entropy
 from trainshed.training.interfaces import Outputs, Tensor
 from trainshed.training.metrics.selection import is_accumulated
+from trainshed.training.tasks.logits import logits_behind
 from trainshed.training.tasks.losses_and_metrics import measure
 
+CROSS_ENTROPY = "cross_entropy"
 Values = dict[str, Tensor]
 """The loss and the metrics of each sample."""
 
 
-def _logits(output: Tensor) -> Tensor:
-    # A model that ends in a softmax or a sigmoid remembers the logits behind it.
-    return tf.cast(getattr(output, "_keras_logits", output), tf.float32)
-
-
 class Head:
+    """`probabilities` says whether the output holds those, and not logits."""
+
     default_loss: Named | None = None
 
     def __init__(self, label: Field, train: Train, manifest: Manifest) -> None:
@@ -37,15 +36,28 @@ class Head:
             if metric.name != "accuracy" and not is_accumulated(metric)
         }
 
-    def __call__(self, labels: Tensor, output: Tensor) -> tuple[Values, Outputs | None]:
+    def suits(self, output: Tensor) -> bool:
+        """Returns whether an output has just the shape of this label's scores."""
+        return output.shape.rank == 2 and output.shape[-1] == self._size
+
+    def targets(self, labels: Tensor) -> Tensor:
+        """Returns the stored labels as a loss gets them."""
+        return labels
+
+    def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
         raise NotImplementedError
 
-    def _measured(self, labels: Tensor, output: Tensor) -> Values:
-        return {name: metric(labels, output) for name, metric in self._metrics.items()}
+    def _measured(self, targets: Tensor, output: Tensor, behind: Tensor | None) -> Values:
+        return {name: metric(targets, output, behind) for name, metric in self._metrics.items()}
 
 
 class ClassHead(Head):
-    def _checked_logits(self, labels: Tensor, output: Tensor) -> Tensor:
+    def suits(self, output: Tensor) -> bool:
+        is_shared = self._size == 2 and output.shape[-1] == 1
+        return output.shape.rank == len(self.label.column.shape) + 2 and (output.shape[-1] == self._size or is_shared)
+
+    def _logits(self, labels: Tensor, output: Tensor, probabilities: bool) -> tuple[Tensor, Tensor | None]:
+        """Returns a logit for each class, and the logits behind the output if it holds probabilities."""
         classes, width = self._size, output.shape[-1]
         # Two classes may share one score.
         if output.shape.rank != labels.shape.rank + 1 or ((width or classes) < classes and classes > 2):
@@ -60,38 +72,46 @@ class ClassHead(Head):
             raise InputError(
                 f"The labels must lie within 0 to {classes - 1} for this model. Set data.classes to a number."
             )
-        logits = _logits(output)
-        return tf.concat([tf.zeros_like(logits), logits], axis=-1) if width == 1 else logits
+        behind = logits_behind(output, independent=width == 1) if probabilities else None
+        logits = tf.cast(output, tf.float32) if behind is None else behind
+        return tf.concat([tf.zeros_like(logits), logits], axis=-1) if width == 1 else logits, behind
 
-    def __call__(self, labels: Tensor, output: Tensor) -> tuple[Values, Outputs | None]:
-        logits = self._checked_logits(labels, output)
-        loss = self._loss(labels, output) if self._loss else cross_entropy(logits, labels)
-        values = {"loss": loss, "accuracy": tf.cast(tf.argmax(logits, -1, tf.int32) == labels, tf.float32)}
-        return values | self._measured(labels, output), Outputs(labels, tf.cast(output, tf.float32), logits)
+    def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
+        logits, behind = self._logits(targets, output, probabilities)
+        loss = self._loss(targets, output, behind) if self._loss else cross_entropy(logits, targets)
+        values = {"loss": loss, "accuracy": tf.cast(tf.argmax(logits, -1, tf.int32) == targets, tf.float32)}
+        return values | self._measured(targets, output, behind), Outputs(targets, tf.cast(output, tf.float32), logits)
 
 
 class NextWordHead(ClassHead):
-    def __call__(self, labels: Tensor, output: Tensor) -> tuple[Values, Outputs | None]:
-        entropy = cross_entropy(self._checked_logits(labels, output), labels)
-        values = {"loss": self._loss(labels, output), "cross_entropy": entropy} if self._loss else {"loss": entropy}
-        return values | self._measured(labels, output), None
+    def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
+        logits, behind = self._logits(targets, output, probabilities)
+        entropy = cross_entropy(logits, targets)
+        values = {"loss": entropy}
+        if self._loss:
+            values = {"loss": self._loss(targets, output, behind), CROSS_ENTROPY: entropy}
+        return values | self._measured(targets, output, behind), None
 
 
 class ClassesHead(Head):
     """Each class is a yes or no of its own. A row counts as accurate if all of them are right."""
 
-    def __call__(self, labels: Tensor, output: Tensor) -> tuple[Values, Outputs | None]:
-        if output.shape.rank != 2 or output.shape[-1] != self._size:
+    def targets(self, labels: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.one_hot(labels - 1, self._size), axis=1)
+
+    def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
+        if not self.suits(output):
             raise InputError(
                 f"The model's {self._output} has the shape {output.shape}. End it with Dense({self._size})."
             )
-        present, logits = tf.reduce_sum(tf.one_hot(labels - 1, self._size), axis=1), _logits(output)
+        behind = logits_behind(output, independent=True) if probabilities else None
+        logits = tf.cast(output, tf.float32) if behind is None else behind
         if self._loss:
-            loss = self._loss(present, output)
+            loss = self._loss(targets, output, behind)
         else:
-            loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(present, logits), axis=-1)
-        values = {"loss": loss, "accuracy": tf.cast(tf.reduce_all((logits > 0) == (present > 0), -1), tf.float32)}
-        return values | self._measured(present, output), Outputs(present, tf.cast(output, tf.float32), logits)
+            loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=-1)
+        values = {"loss": loss, "accuracy": tf.cast(tf.reduce_all((logits > 0) == (targets > 0), -1), tf.float32)}
+        return values | self._measured(targets, output, behind), Outputs(targets, tf.cast(output, tf.float32), logits)
 
 
 class NumberHead(Head):
@@ -99,16 +119,20 @@ class NumberHead(Head):
 
     default_loss = Named(name="mse")
 
-    def __call__(self, labels: Tensor, output: Tensor) -> tuple[Values, Outputs | None]:
-        if output.shape.rank != 2 or output.shape[-1] != 1:
+    def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
+        if not self.suits(output):
             raise InputError(
                 f"The model's {self._output} has the shape {output.shape}. For regression, end it with Dense(1)."
             )
         assert self._loss is not None
-        loss = self._loss(labels, output)
+        behind = logits_behind(output, independent=True) if probabilities else None
+        loss = self._loss(targets, output, behind)
         if scaling := self.label.fitted:
-            labels, output = (tf.cast(each, tf.float32) * scaling["std"] + scaling["mean"] for each in (labels, output))
-        return {"loss": loss} | self._measured(labels, output), Outputs(labels, tf.cast(output, tf.float32), None)
+            targets, output = (
+                tf.cast(each, tf.float32) * scaling["std"] + scaling["mean"] for each in (targets, output)
+            )
+        values = {"loss": loss} | self._measured(targets, output, behind)
+        return values, Outputs(targets, tf.cast(output, tf.float32), None)
 
 
 HEADS = {"class": ClassHead, "next_word": NextWordHead, "classes": ClassesHead, "number": NumberHead}

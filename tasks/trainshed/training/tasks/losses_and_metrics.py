@@ -13,8 +13,8 @@ from trainshed.config.user_code import find_function
 from trainshed.errors import InputError
 from trainshed.training.interfaces import Tensor
 
-Measure = Callable[[Tensor, Tensor], Tensor]
-"""A function from the labels and the model's output to a value for each label."""
+Measure = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+"""Gives a value for each label, from the labels, the model's output and, if that holds probabilities, their logits."""
 
 _ALIASES = {"mse": "mean_squared_error", "mae": "mean_absolute_error", "mape": "mean_absolute_percentage_error"}
 
@@ -30,7 +30,7 @@ def measure(key: str, named: Named) -> Measure:
         named: The name of a Keras function or a `module:function`, and its arguments.
 
     Returns:
-        A function from the labels and the model's output to a float32 value for each label.
+        A function that gives a float32 value for each label.
 
     Example:
         # train.metrics: [{name: "model:within", args: {margin: 0.5}}]
@@ -44,8 +44,8 @@ def measure(key: str, named: Named) -> Measure:
     except TypeError as error:
         raise InputError(f"{key} '{named.name}': {error}. It is called as function(labels, output, **args).") from None
 
-    def scored(labels: Tensor, output: Tensor) -> Tensor:
-        arguments = (labels, output, {}) if own else _for_keras(function, labels, output)
+    def scored(labels: Tensor, output: Tensor, logits: Tensor | None) -> Tensor:
+        arguments = (labels, output, {}) if own else _for_keras(function, labels, output, logits)
         values = tf.cast(function(*arguments[:2], **arguments[2] | named.args), tf.float32)
         wanted = output.shape[:-1]
         if values.shape.rank == wanted.rank + 1:
@@ -76,16 +76,17 @@ def _keras_function(key: str, name: str) -> Callable[..., Any]:
     )
 
 
-def _for_keras(function: Callable[..., Any], labels: Tensor, output: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+def _for_keras(
+    function: Callable[..., Any], labels: Tensor, output: Tensor, logits: Tensor | None
+) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Returns the labels, scores and options in the form that a Keras function expects.
 
     Each wants its own form of labels, and silently misreads logits as probabilities.
     """
-    logits = getattr(output, "_keras_logits", None)
     parameters, scores = inspect.signature(function).parameters, tf.cast(output, tf.float32)
     options: dict[str, Any] = {}
     if "from_logits" in parameters:
-        scores, options = scores if logits is None else tf.cast(logits, tf.float32), {"from_logits": True}
+        scores, options = scores if logits is None else logits, {"from_logits": True}
     elif "threshold" in parameters and logits is None:
         scores = tf.sigmoid(scores)
     # A set of classes is zeros and ones already.

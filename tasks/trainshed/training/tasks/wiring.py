@@ -9,6 +9,7 @@ import tensorflow as tf
 from trainshed.config.settings import suggestion
 from trainshed.data.shards.schema import Schema
 from trainshed.errors import InputError
+from trainshed.training.inspection import overrides
 from trainshed.training.interfaces import Tensor
 
 
@@ -23,6 +24,7 @@ def state_shapes_of(model: keras.Model) -> list[tuple[int, ...]]:
 class Wiring:
     def __init__(self, model: keras.Model, schema: Schema) -> None:
         self._model, self._schema, by_name = model, schema, schema.model_takes == "dict"
+        self._has_own_loss = model.compiled or overrides(model, "compute_loss") or overrides(model, "train_step")
         self.state_shapes = [] if by_name else state_shapes_of(model)
         self._names: Any = self._wanted_names() if by_name else next(iter(schema.input_keys))
         self.keys = {name: schema.input_keys[name] for name in tf.nest.flatten(self._names)}
@@ -55,30 +57,46 @@ class Wiring:
     def inputs(self, batch: Mapping[str, Tensor]) -> Any:
         return tf.nest.map_structure(lambda name: batch[self.keys[name]], self._names)
 
-    def __call__(
+    def predict(
         self, batch: Mapping[str, Tensor], state: Sequence[Tensor] = (), **options: bool
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """Calls the model. Returns its output for each label, and its next state."""
-        inputs, labels = self.inputs(batch), [label.name for label in self._schema.labels]
-        outputs = self._model([inputs, *state] if state else inputs, **options)
-        if self._schema.model_takes == "dict":
-            return self._by_label(outputs, labels), []
-        output, *next_state = tf.nest.flatten(outputs)
-        if len(next_state) != len(self.state_shapes):
+    ) -> tuple[Any, list[Tensor]]:
+        """Calls the model. Returns its outputs in its own structure, and its next state."""
+        inputs = self.inputs(batch)
+        if not state:
+            return self._model(inputs, **options), []
+        output, *next_state = tf.nest.flatten(self._model([inputs, *state], **options))
+        self._check_state(len(next_state))
+        return output, next_state
+
+    def _check_state(self, further_outputs: int) -> None:
+        if further_outputs != len(self.state_shapes):
             raise InputError(
-                f"The model takes {len(self.state_shapes)} state inputs and gives {len(next_state)} outputs after its "
+                f"The model takes {len(self.state_shapes)} state inputs and gives {further_outputs} outputs after its "
                 "first. Give the scores first, then one output for each state input."
             )
-        return [output], next_state
 
-    def _by_label(self, outputs: Any, labels: list[str]) -> list[Tensor]:
-        if not isinstance(outputs, dict):
-            outputs = tf.nest.flatten(outputs)
-            names = list(getattr(self._model, "output_names", None) or ())
-            if len(outputs) == len(labels) == 1 or sorted(names) == sorted(labels):
-                outputs = dict(zip(names if len(labels) > 1 else labels, outputs, strict=True))
+    def output_names(self, prediction: Any) -> list[str]:
+        """Returns the name of each output, in the order of `keras.tree.flatten`, or nothing if they have none."""
+        if isinstance(prediction, dict):
+            return list(keras.tree.flatten(type(prediction)({name: name for name in prediction})))
+        return list(getattr(self._model, "output_names", None) or ())
+
+    def places(self, prediction: Any) -> list[int]:
+        """Returns the place of each label's output in `keras.tree.flatten(prediction)`."""
+        labels, names = [label.name for label in self._schema.labels], self.output_names(prediction)
+        count = len(keras.tree.flatten(prediction))
+        by_name = self._schema.model_takes == "dict"
+        if set(labels) <= set(names) and (count == len(labels) or self._has_own_loss):
+            return [names.index(label) for label in labels]
+        # Only a loss of the model's own can give further outputs a use.
+        if len(labels) == 1 and (self._has_own_loss or (count == 1 and not (by_name and isinstance(prediction, dict)))):
+            return [0]
+        if not by_name:
+            self._check_state(count - 1)
         # An order alone could silently cross two labels.
-        if not isinstance(outputs, dict) or outputs.keys() != set(labels):
-            given = f"the outputs {list(outputs)}" if isinstance(outputs, dict) else f"{len(outputs)} unnamed outputs"
-            raise InputError(f"The model gives {given}, and the labels are {labels}. Return a dict by label name.")
-        return [outputs[label] for label in labels]
+        given = f"the outputs {list(prediction)}" if isinstance(prediction, dict) else f"{count} unnamed outputs"
+        raise InputError(f"The model gives {given}, and the labels are {labels}. Return a dict by label name.")
+
+    def by_label(self, prediction: Any) -> list[Tensor]:
+        outputs = keras.tree.flatten(prediction)
+        return [outputs[place] for place in self.places(prediction)]

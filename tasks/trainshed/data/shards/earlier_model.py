@@ -1,0 +1,50 @@
+"""What the model in `train.init_from` knew of its data. Its encoders carry over, so its weights keep their meaning."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from trainshed.config.recipe import Recipe
+from trainshed.data.shards.prepared import DATA_PROFILE, Manifest, vocabulary_in
+from trainshed.data.shards.schema import SCHEMA, VOCABULARY, Field, Schema
+from trainshed.store import Location
+from trainshed.store.records import digest_of, read_record
+
+
+@dataclass(frozen=True)
+class EarlierModel:
+    schema: Schema
+    folder: Location
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self | None:
+        """Returns None unless the model lies in a folder that a run published."""
+        if recipe.train.init_from is None:
+            return None
+        folder = Location(recipe.train.init_from).parent
+        if (folder / SCHEMA).is_file():
+            return cls(Schema.model_validate_json((folder / SCHEMA).read()), folder)
+        # A run of format 1 keeps its schema beside the model's folder.
+        manifest = read_record(folder.parent / DATA_PROFILE, Manifest) if folder.name == "model" else None
+        return manifest and cls(manifest.data_schema, folder)
+
+    def field(self, name: str) -> Field | None:
+        return next((each for each in self.schema.fields if each.name == name), None)
+
+    def file_of(self, field: Field) -> bytes | None:
+        return (self.folder / field.file).read() if field.file else None
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """A language model's words."""
+        return vocabulary_in((self.folder / VOCABULARY).read()) if self.schema.source == "text" else []
+
+    @property
+    def digest(self) -> str:
+        files = [(self.folder / each.file).sha256() for each in self.schema.fields if each.file]
+        return digest_of([self.schema.model_dump(mode="json"), files])
+
+
+def extended(earlier: Sequence[str], now: Iterable[str], most: int | None = None) -> list[str]:
+    """Returns the earlier values in their places, and then the new ones for which there is room."""
+    return list(dict.fromkeys([*earlier, *now]))[: most and max(most, len(earlier))]

@@ -1,0 +1,80 @@
+"""What `fit` does on one machine, one worker and two do too."""
+
+import sys
+from importlib import import_module
+from unittest import mock
+
+import keras
+import numpy as np
+import pytest
+
+from tests.support.commands import MODELS
+from tests.support.data import make_text, sentences
+from tests.support.hooks_table import hooks_recipe
+from trainshed.data.loader.batches import open_batches
+from trainshed.data.shards.prepared import Prepared
+from trainshed.runs.run import Run
+from trainshed.runs.snapshots import Snapshots
+from trainshed.store import Location
+from trainshed.training.checkpoint.state import load_arrays, restore_model
+
+with mock.patch.object(sys, "path", [str(MODELS), *sys.path]):
+    CASES = import_module("parity").CASES
+
+
+def project_for(local_project, folder, name):
+    case = CASES[name]
+    recipe = hooks_recipe(folder, "parity:build", **case.data)
+    if "text" in case.data:
+        recipe["data"] = {"train": make_text(folder / "train.txt", sentences(60)), "vocab_size": 12}
+    recipe["model"]["args"] = {"case": name}
+    recipe["train"] |= case.train | {"sequence_length": 3}
+    return local_project(**recipe)
+
+
+def trained_by_fit(case, job, folder):
+    """Gives the model, with its weights before `fit`."""
+    recipe, prepared = Run.open(job.run_uri).recipe, Prepared.open(Location(job.prepared_uri))
+    batches = open_batches(prepared, "train", recipe, 0, 1, folder).training(range(recipe.train.steps))
+    rows = {key: np.concatenate(np.asarray(column)) for key, column in batches.items()}
+    keras.config.set_dtype_policy("float32")
+    keras.utils.set_random_seed(recipe.seed)
+    model = case.build()
+    if "tokens" in rows:
+        x = rows["tokens"]
+        assert rows["weight"].all()
+        assert not x.all()
+    else:
+        offered = {name: rows[key] for name, key in prepared.schema.input_keys.items()}
+        x = {name: offered[name] for name in (model.input if getattr(model, "inputs", None) else ["x"])}
+    model(keras.tree.map_structure(lambda column: column[:1], x))
+    before = model.get_weights()
+    if case.compile:
+        model.compile(**case.compile | {"optimizer": case.compile["optimizer"]()})
+    model.run_eagerly = True
+    options = {"batch_size": recipe.train.batch_size, "sample_weight": rows.get("row_weight"), **case.fit}
+    history = model.fit(x, case.y(rows), shuffle=False, verbose=0, **options).history
+    return model, before, history
+
+
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+@pytest.mark.parametrize("name", CASES)
+def test_the_weights_are_those_of_fit(spark, local_project, worker_pair, tmp_path, name):
+    case, project = CASES[name], project_for(local_project, tmp_path, name)
+    with project.job(spark, "fit") as job:
+        model, before, history = trained_by_fit(case, job, tmp_path)
+    expected = model.get_weights()
+    assert max(abs(a - b).max() for a, b in zip(before, expected, strict=True)) > 1e-3
+    project.train(spark, "1")
+    if 2 in case.workers:
+        np.testing.assert_equal(*worker_pair.train(project, spark, "2"))
+    for run_id in map(str, case.workers):
+        snapshots = Snapshots(project.folder(run_id))
+        snapshot = snapshots.newest_verified()
+        model.set_weights(before)
+        restore_model(model, snapshot.data, snapshot, load_arrays(snapshots.fetch(snapshot, tmp_path)))
+        for found, right in zip(model.get_weights(), expected, strict=True):
+            np.testing.assert_allclose(found, right, rtol=0, atol=1e-5, err_msg=f"{run_id} workers")
+        if "loss" in history and name != "step_without_optimizer":
+            logged = np.mean([line["loss"] for line in project.metrics(run_id)])
+            assert logged == pytest.approx(history["loss"][0], rel=1e-4)
