@@ -141,6 +141,8 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], rank: int) -> Bu
     if parts.objective is not defaults.objective or parts.update is not defaults.update:
         parts = replace(parts, train_step=None, update=update if parts.update is parts.train_step else parts.update)
     is_default = parts.feed is feed and parts.objective is defaults.objective
+    if is_default and not train.sampled_softmax:
+        trial.run()
     scored = partial(published.expected, parts.feed) if parts.publish is defaults.publish else None
     return BuiltModel(run, prepared, model, parts, trial if is_default else None, loss, scored)
 

@@ -19,7 +19,7 @@ Variable = Any
 Array = NDArray[Any]
 Batch = Mapping[str, Tensor]
 AllReduce = Callable[[Sequence[Tensor]], list[Tensor]]
-"""Turns this worker's gradients of a mean loss into the dense gradients of the whole batch's. None stays None."""
+"""Turns this worker's gradients of a mean loss into those of the whole batch's. None stays None."""
 TrainStep = Callable[[Batch, Tensor, AllReduce], dict[str, Tensor]]
 """Given the feed's result and the step's number, updates the weights and returns the mean loss and metrics."""
 

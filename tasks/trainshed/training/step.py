@@ -17,7 +17,7 @@ from trainshed.training.cpu import scaled
 from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives, bytes_in
 from trainshed.training.distributed.sync import Synchronisation
-from trainshed.training.interfaces import Batch, Parts, Tensor, signature_of
+from trainshed.training.interfaces import Batch, Parts, Tensor, Variable, signature_of
 from trainshed.training.step_state import StepState
 
 
@@ -131,13 +131,12 @@ class Stepper:
         if self._parts.train_step:
             return tf.stack([*self._own_step(step, batches[0]), 0.0])
         gradients, sums = self._collectives.run(self._combined_gradients, step, batches)
-        if not getattr(self._parts.update, "skips_unused_weights", False):
-            gradients = [tf.zeros_like(w) if g is None else g for g, w in zip(gradients, self._weights, strict=True)]
+        if not getattr(self._parts.update, "takes_gradients_as_they_are", False):
+            gradients = list(map(_dense, gradients, self._weights))
         self._parts.update.apply(gradients, step)
         # A sum is non-finite whenever one of its terms is, and costs one pass.
-        bad = ~tf.math.is_finite(
-            sum(tf.cast(tf.reduce_sum(each), tf.float32) for each in gradients if each is not None)
-        )
+        values = [each.values if isinstance(each, tf.IndexedSlices) else each for each in gradients if each is not None]
+        bad = ~tf.math.is_finite(tf.add_n([tf.cast(tf.reduce_sum(each), tf.float32) for each in values]))
         # Under float16 dynamic loss scaling overflows occasionally by design; the optimizer skips those steps.
         expected = self._recipe.train.precision == "mixed_float16"
         return tf.stack([*sums, 0.0 if expected else tf.cast(bad, tf.float32)])
@@ -155,7 +154,7 @@ class Stepper:
         share = count / self._recipe.train.batch_size
 
         def all_reduce(gradients: Sequence[Tensor]) -> list[Tensor]:
-            weighted = [_weighted(gradient, share) for gradient in gradients]
+            weighted = [_scaled(gradient, share) for gradient in gradients]
             return list(self._collectives.run(lambda: self._combined(step, weighted, share, None)))
 
         before = [tf.identity(variable) for variable in self._statistics]
@@ -187,8 +186,8 @@ class Stepper:
         factor = tf.math.divide_no_nan(1.0, weight)
         for (variable, old), change in zip(statistics, changes, strict=True):
             variable.assign(old + change * tf.cast(factor, old.dtype))
-        dense = (_scaled_and_dense(total, factor) for total in sums)
-        return [None if gradient is None else next(dense) for gradient in gradients]
+        means = (_scaled(total, factor) for total in sums)
+        return [None if gradient is None else next(means) for gradient in gradients]
 
     def _own_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor], Tensor]:
         """Returns this worker's gradients, its metric sums and its share of the step's samples.
@@ -230,15 +229,11 @@ def _added(total: Tensor, gradient: Tensor) -> Tensor:
     return total + gradient
 
 
-def _weighted(gradient: Tensor, share: Tensor) -> Tensor:
+def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
     if isinstance(gradient, tf.IndexedSlices):
-        return tf.IndexedSlices(_weighted(gradient.values, share), gradient.indices, gradient.dense_shape)
-    return None if gradient is None else gradient * tf.cast(share, gradient.dtype)
+        return tf.IndexedSlices(_scaled(gradient.values, factor), gradient.indices, gradient.dense_shape)
+    return None if gradient is None else scaled(gradient, tf.cast(factor, gradient.dtype))
 
 
-def _scaled_and_dense(gradient: Tensor, factor: Tensor) -> Tensor:
-    factor = tf.cast(factor, gradient.dtype)
-    if isinstance(gradient, tf.IndexedSlices):
-        # Dense before the update: a norm over rows that repeat would be wrong.
-        return tf.math.unsorted_segment_sum(gradient.values * factor, gradient.indices, gradient.dense_shape[0])
-    return scaled(gradient, factor)
+def _dense(gradient: Tensor, weight: Variable) -> Tensor:
+    return tf.zeros_like(weight) if gradient is None else tf.convert_to_tensor(gradient)

@@ -29,7 +29,7 @@ class Vae(Noisy):
     def call(self, inputs):
         return self.decoder(self.encoder(inputs["x"])[:, :2])
 
-    def _losses(self, x):
+    def _scored(self, x):
         mean, log_variance = ops.split(self.encoder(x), 2, axis=1)
         error = ops.mean(ops.square(self.decoder(mean + ops.exp(log_variance / 2) * self.noise(x)) - x))
         divergence = ops.mean(mean**2 + ops.exp(log_variance) - log_variance - 1) / 2
@@ -39,14 +39,14 @@ class Vae(Noisy):
 
     def train_step(self, data):
         with tf.GradientTape() as tape:
-            loss = self._losses(data["x"])
+            loss = self._scored(data["x"])
         self.optimizer.apply_gradients(
             zip(tape.gradient(loss, self.trainable_weights), self.trainable_weights, strict=True)
         )
         return {"loss": self.total.result(), "kl": self.divergence.result()}
 
     def test_step(self, data):
-        self._losses(data["x"])
+        self._scored(data["x"])
         return {"loss": self.total.result(), "kl": self.divergence.result()}
 
 

@@ -103,9 +103,9 @@ class CompiledLoss:
         }
         losses = [replaced.get(place, loss) for place, loss in enumerate(losses)]
         if replaced:
-            given = (model.get_compile_config() or {}).get("loss_weights")
-            weights = [1.0 if weight is None else weight for weight in self._for_each_output(given)]
             with tf.init_scope():
+                given = None if model.loss is None else model.get_compile_config().get("loss_weights")
+                weights = [1.0 if weight is None else weight for weight in self._for_each_output(given)]
                 # A subclass may have given `compile` other arguments. The metrics of an earlier call stay.
                 keras.Model.compile(
                     model,

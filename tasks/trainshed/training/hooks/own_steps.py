@@ -46,8 +46,7 @@ class FitData:
         failures = []
         for self.takes_labels in (True, False):
             try:
-                with tf.init_scope():
-                    return tf.function(step, autograph=False).get_concrete_function(signature_of(self._trial.batch))
+                return tf.function(step, autograph=False).get_concrete_function(signature_of(self._trial.batch))
             except (InputError, TypeError, ValueError, AttributeError, KeyError) as error:
                 if isinstance(error, InputError) and self.takes_labels:
                     raise
@@ -131,7 +130,7 @@ class OwnTrainStep:
     @cached_property
     def traced(self) -> Any:
         """One step on this worker alone. Tracing it builds the optimizers that the step uses."""
-        traced = self.data.traced(lambda batch: self(batch, tf.constant(0, tf.int64), _dense))
+        traced = self.data.traced(lambda batch: self(batch, tf.constant(0, tf.int64), list))
         said = [f"train.{key}" for key in ("optimizer", "learning_rate") if self._train.says(key)]
         if said and list(self._updates) != [self._model.optimizer]:
             raise InputError(
@@ -177,10 +176,6 @@ class OwnTrainStep:
     def write_averages(self) -> None:
         for update in self._updates.values():
             update.write_averages()
-
-
-def _dense(gradients: Sequence[Tensor]) -> list[Tensor]:
-    return [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
 
 
 def _reset(metrics: Iterable[keras.metrics.Metric]) -> None:

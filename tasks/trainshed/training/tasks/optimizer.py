@@ -91,7 +91,8 @@ def _with_own_rates(optimizer: Optimizer, model: keras.Model) -> Optimizer:
 class KerasUpdate:
     """The `UpdateRule` that wraps a Keras optimizer."""
 
-    skips_unused_weights = True
+    takes_gradients_as_they_are = True
+    """As under `fit`: None for a weight that is not used, and an embedding's as one row for each use."""
 
     def __init__(
         self, optimizer: Optimizer, weights: Sequence[Variable], settings: Train, rate_factor: Variable = None
@@ -150,6 +151,9 @@ class KerasUpdate:
         for part, base in self._parts.items():
             if base is not None and settings.lr_schedule != RateSchedule():
                 part.learning_rate.assign(self._rate(step, base))
+        if settings.weight_decay or settings.clip_norm:
+            # A norm over rows that repeat would be wrong.
+            gradients = [None if each is None else tf.convert_to_tensor(each) for each in gradients]
         if settings.weight_decay:
             factor = self.scale_loss(settings.weight_decay)
             decays = [tf.cast(factor, weight.dtype) * weight for weight in weights]

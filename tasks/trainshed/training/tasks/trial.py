@@ -1,7 +1,7 @@
 """Tries a model on a made-up batch, to learn what its outputs and its layers' losses are."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property
 from typing import Any
 
@@ -55,15 +55,23 @@ def restoring(variables: Sequence[Variable]) -> Iterator[None]:
             variable.assign(value)
 
 
+def _eagerly() -> AbstractContextManager[object]:
+    # init_scope also turns gradient tapes off, which some models use in `call`.
+    return tf.init_scope() if tf.inside_function() else nullcontext()
+
+
 class Trial:
     """It calls the model, which forgets the losses of the call before. So ask it first, and then call the model.
 
-    Nothing is tried until it is asked for, since a model with parts of its own may take other inputs.
+    Nothing is tried until it is run or asked, since a model with parts of its own may take other inputs.
     """
 
     def __init__(self, model: keras.Model, wiring: Wiring, batch: Batch, from_logits: bool | None) -> None:
         self._model, self._wiring, self._from_logits = model, wiring, from_logits
         self.batch = batch
+
+    def run(self) -> None:
+        _ = self.probabilities, self.summed_losses
 
     def state(self, batch: Batch) -> list[Tensor]:
         return [tf.zeros((tf.shape(batch["label"])[0], *shape)) for shape in self._wiring.state_shapes]
@@ -83,8 +91,7 @@ class Trial:
         def call(batch: Batch) -> None:
             found[:] = self._predict(batch, True), self._added_losses()
 
-        with tf.init_scope():
-            tf.function(call, autograph=False).get_concrete_function(signature_of(self.batch))
+        tf.function(call, autograph=False).get_concrete_function(signature_of(self.batch))
         return found[0], found[1]
 
     @property
@@ -106,7 +113,7 @@ class Trial:
 
         @cache
         def sample() -> list[Tensor]:
-            with tf.init_scope(), restoring(self._changeable):
+            with _eagerly(), restoring(self._changeable):
                 return list(keras.tree.flatten(self._predict(self.batch, False)))
 
         return [are_probabilities(each, lambda n=n: sample()[n]) for n, each in enumerate(outputs)]  # type: ignore[misc]
@@ -118,7 +125,7 @@ class Trial:
             return []
         sizes = []
         for batch in (self.batch, None):
-            with tf.init_scope(), restoring(self._changeable):
+            with _eagerly(), restoring(self._changeable):
                 self._predict(batch or twice(self.batch), True)
                 sizes.append([abs(float(tf.reduce_sum(loss))) for loss in self._added_losses()])
         return [n for n, (once, doubled) in enumerate(zip(*sizes, strict=True)) if doubled > 1.5 * once > 0]

@@ -58,6 +58,9 @@ def load_network(file: Path, uri: str, model: keras.Model, users_code: Iterable[
                 config = json.loads(archive.read("config.json"))
             for section in _sections(config):
                 section.pop("compile_config", None)
+                # Keras 3.16 writes a name that 3.15 does not know.
+                if section.get("class_name") == "GroupedQueryAttention" and section.get("module") == "keras.layers":
+                    section["class_name"] = "GroupQueryAttention"
             objects |= _with_own_lambdas(config, model, uri)
             with keras.saving.custom_object_scope(objects):
                 earlier = keras.saving.deserialize_keras_object(config, safe_mode=True)
