@@ -77,7 +77,7 @@ def test_the_scripts_pass_shellcheck():
 
 
 def test_a_node_installs_the_versions_that_are_tested():
-    needed, pending = set(), [("trainshed", "train")]
+    needed, pending = set(), [("trainshed", "train"), ("trainshed", "pretrained")]
     while pending:
         name, extra = pending.pop()
         for wanted in map(Requirement, distribution(name).requires or []):

@@ -11,12 +11,16 @@ _MODULES = {
     "rehearse": ("moto",),
     "mlflow": ("mlflow",),
     "train": ("tensorflow",),
+    "pretrained": ("keras_hub", "safetensors", "huggingface_hub"),
 }
 
 
+def missing_modules(extra: str) -> list[str]:
+    return [module for module in _MODULES[extra] if find_spec(module) is None]
+
+
 def require_extra(extra: str, purpose: str) -> None:
-    missing = [module for module in _MODULES[extra] if find_spec(module) is None]
-    if missing:
+    if missing := missing_modules(extra):
         raise InputError(
             f"{purpose} needs {' and '.join(missing)}. Install trainshed with the extra '{extra}', "
             f"for example: pip install '.[{extra}]'"
