@@ -1,7 +1,10 @@
 """What a model builder is told about the data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from trainshed.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class DataSpec:
         labels: The classes of the first label that occur in any split.
         files: The local path of each file in the recipe's `model.files`.
         feature_names: For a table without `data.inputs`, the name of each of its `features`.
+        encoders: Has a key for each input with a pretrained encoder, which `encoder(name)` returns.
 
     Example:
         def build(spec, units=128):
@@ -54,6 +58,19 @@ class DataSpec:
     feature_names: tuple[str, ...] | None = None
     extras: Mapping[str, Column] = field(default_factory=dict)
     target_names: tuple[str, ...] = ("label",)
+    encoders: Mapping[str, Callable[[Column, bool], Any]] = field(default_factory=dict)
+
+    def encoder(self, name: str, pooled: bool = True) -> Any:
+        """Returns an input's pretrained encoder: a Keras model from that input to one vector for each row.
+
+        It is frozen or adapted as the recipe says. Without `pooled`, it gives a vector for each token, patch or place.
+        """
+        if name not in self.encoders:
+            raise InputError(
+                f"The model asks for the encoder of '{name}', and {list(self.encoders) or 'no inputs'} have one. "
+                "Give that column an `encoder` in data.inputs."
+            )
+        return self.encoders[name](self.inputs[name], pooled)
 
     @property
     def inputs(self) -> dict[str, Column]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from trainshed.errors import InputError
@@ -57,19 +58,23 @@ def validate(kind: type[SettingsT], document: Any, origin: str | Callable[[str],
         raise InputError("\n".join(lines.values())) from None
 
 
+def _keys(kind: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in kind.model_fields.items()}
+
+
 def _explain(kind: type[BaseModel], problem: ErrorDetails) -> tuple[str, str]:
     section: type[BaseModel] | None = kind
     path: list[str] = []
     for part in problem["loc"]:
         # pydantic also puts list positions and the names of union members into the location.
-        if section is not None and part in section.model_fields:
+        if section is not None and part in _keys(section):
             path.append(str(part))
-            section = next(_sections_in(section.model_fields[str(part)].annotation), None)
+            section = next(_sections_in(_keys(section)[str(part)].annotation), None)
     if problem["type"] == "extra_forbidden" and section is not None:
         name = str(problem["loc"][-1])
         key = ".".join([*path, name])
         elsewhere = [other for other in _dotted_keys(kind) if other.rsplit(".", 1)[-1] == name]
-        advice = f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggestion(name, section.model_fields)
+        advice = f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggestion(name, _keys(section))
         return key, f"unknown key '{key}'. {advice}"
     key = ".".join(path)
     if problem["type"] == "missing":
@@ -88,7 +93,7 @@ def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _dotted_keys(kind: type[BaseModel]) -> Iterator[str]:
-    for name, field in kind.model_fields.items():
+    for name, field in _keys(kind).items():
         yield name
         for section in _sections_in(field.annotation):
             if section is not kind:

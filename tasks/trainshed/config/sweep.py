@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from trainshed.config.encoders import is_tuning_key
 from trainshed.config.settings import Settings
 
 MOST_TRIALS = 1000
@@ -46,7 +47,7 @@ class Sweep(Settings):
 
     @model_validator(mode="after")
     def _varies_training_only(self) -> Self:
-        for key in self.values:
+        for key in (key for key in self.values if not is_tuning_key(key)):
             if key in _SHARED or not any(f"{key}.".startswith(f"{swept}.") for swept in _SWEPT + _SWEPT_TRANSFORMS):
                 raise ValueError(
                     f"'{key}' cannot be swept, because trials share their data and files. "

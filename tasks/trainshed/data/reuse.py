@@ -7,13 +7,15 @@ import numpy as np
 from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog
 from trainshed.data.columns.packed import too_fine_for_float32
+from trainshed.data.encoders.columns import as_fingerprinted
+from trainshed.data.encoders.planning import places_of
 from trainshed.data.shards.prepared import Prepared, prepared_folder
 from trainshed.store import Location
 from trainshed.store.records import digest_of
 
 
 def fingerprint_for(catalog: Catalog, recipe: Recipe, code_digest: str | None, store: Location) -> str:
-    fingerprint = catalog.fingerprint(recipe)
+    fingerprint = catalog.fingerprint(as_fingerprinted(recipe, places_of(recipe)))
     if code_digest:
         fingerprint = digest_of([fingerprint, code_digest])[:32]
     earlier = Prepared.find(prepared_folder(store, fingerprint))

@@ -11,6 +11,7 @@ from trainshed.config.data import Data, Query
 from trainshed.config.recipe import Recipe
 from trainshed.data.bundled_datasets import write_bundled_dataset
 from trainshed.data.catalog import kind_of
+from trainshed.data.encoders.planning import as_checked, why_out_of_reach
 from trainshed.data.formats import Source, find_source
 from trainshed.data.images.parts import ImagePiece
 from trainshed.data.images.sizes import with_image_options
@@ -45,6 +46,9 @@ class DataUnavailable(Exception):
 
 
 def synthetic_data(recipe: Recipe, folder: Path, use_network: bool) -> Prepared:
+    if reason := why_out_of_reach(recipe):
+        raise DataUnavailable(reason)
+    recipe = as_checked(recipe)
     data, place = recipe.data, Location(str(folder / "prepared"))
     named_as_text = not data.label and (data.vocab_size or data.vocab or data.format in ("text", "csv"))
     source = None if named_as_text else _source(data, folder, use_network)

@@ -18,12 +18,17 @@ _LARGEST_EMBEDDING = 2**23
 def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -> keras.Model:
     if spec.vocabulary:
         return word_lstm(spec)
-    columns = {**spec.inputs, **spec.extras}
+    # An encoder finds the padding by itself.
+    spare = {f"{name}:mask" for name in spec.encoders}
+    columns = {name: each for name, each in {**spec.inputs, **spec.extras}.items() if name not in spare}
     names = _layer_names([*columns, *spec.targets])
     inputs = {name: keras.Input(each.shape, dtype=each.dtype, name=name) for name, each in columns.items()}
     blocks = []
     for name, column in columns.items():
-        if column.type != "mask":
+        if name in spec.encoders:
+            # Encoders differ widely in the scale of their vectors.
+            blocks.append(layers.LayerNormalization(name=f"scaled_{names[name]}")(spec.encoder(name)(inputs[name])))
+        elif column.type != "mask":
             encode = _ENCODERS.get(column.type) or (_indices if column.size else _numbers)
             blocks.append(encode(inputs[name], column, names[name], inputs.get(f"{name}:mask")))
     joined = layers.Concatenate(name="inputs_joined")(blocks) if len(blocks) > 1 else blocks[0]

@@ -48,6 +48,8 @@ class Attempt(Settings):
     """The archive of the user's model code, relative to the store."""
     files: dict[str, str] = Field(default_factory=dict)
     """The copy of each file in `model.files`, relative to the store."""
+    encoders: dict[str, str] = Field(default_factory=dict)
+    """By column, the copy of its pretrained encoder, relative to the store."""
     inputs: dict[str, list[FileInfo]] = Field(default_factory=dict)
     """By recipe key, the first of the files that it named, to show what changed when a resume is refused."""
     inputs_digest: str = ""

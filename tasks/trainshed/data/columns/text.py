@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import model_validator
 
+from trainshed.config.encoders import HUB, EncoderOptions
 from trainshed.config.values import Positive
-from trainshed.data.columns.column_type import Array, Encoder, Fit
+from trainshed.data.columns.column_type import Array, BadValue, Encoder, Fit
 from trainshed.data.columns.lookup import Indexed
 from trainshed.data.columns.sequence import Length, fitting_length, with_mask
 from trainshed.data.columns.statistics import Quantiles, Several
 from trainshed.data.columns.values import Texts, as_texts, padded, present_items
+from trainshed.data.encoders.description import TextModel, describe
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.spec import Column
@@ -22,7 +24,6 @@ from trainshed.store import Location
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 """Scripts that put no spaces between words. Each of their characters counts as one."""
 _STANDS_ALONE = rf"([{UNSPACED}]|[^\p{{L}}\p{{N}}\p{{M}}\s\p{{Z}}])"
-_HUB = "hf://"
 
 
 def _rows(values: pa.Array) -> pa.Array:
@@ -35,7 +36,7 @@ def _from_hub(name: str) -> bytes:
     from tokenizers import Tokenizer
 
     try:
-        return str(Tokenizer.from_pretrained(name.removeprefix(_HUB)).to_str()).encode()
+        return str(Tokenizer.from_pretrained(name.removeprefix(HUB)).to_str()).encode()
     except Exception as error:
         raise InputError(
             f"The tokenizer {name} cannot be fetched ({' '.join(str(error).split())[:200]}). "
@@ -51,7 +52,9 @@ def _compiled(content: bytes) -> Any:
     return tokenizers.Tokenizer.from_str(content.decode()).compile()
 
 
-class Text(Indexed):
+class Text(Indexed, EncoderOptions):
+    """By the time that it observes and fits, its pretrained encoder is a folder."""
+
     vocab_size: Positive = 50_000
     min_count: Positive = 2
     max_length: Length | None = None
@@ -60,15 +63,22 @@ class Text(Indexed):
 
     @model_validator(mode="after")
     def _has_one_vocabulary(self) -> Self:
-        if self.tokenizer and (others := self.model_fields_set - {"tokenizer", "max_length"}):
+        others = self.model_fields_set - {"max_length", *EncoderOptions.model_fields}
+        if self.source and others:
+            raise ValueError(f"an encoder brings its own tokenizer. Remove '{min(others)}'.")
+        if self.tokenizer and (others := others - {"tokenizer"}):
             raise ValueError(f"a tokenizer brings its own vocabulary and rules. Remove '{min(others)}'.")
         return self
 
+    @property
+    def _subwords(self) -> str | None:
+        return self.encoder_source or self.tokenizer
+
     def reads_other_files(self, field: Field) -> bool:
-        return self.tokenizer is not None and not self.tokenizer.startswith(_HUB)
+        return self.tokenizer is not None and not self.tokenizer.startswith(HUB)
 
     def _tokenizer_file(self, name: str) -> bytes:
-        if name.startswith(_HUB):
+        if name.startswith(HUB):
             return _from_hub(name)
         file = Location(name) if Location(name).is_file() else Location(name) / "tokenizer.json"
         try:
@@ -83,25 +93,38 @@ class Text(Indexed):
         return present_items(pc.utf8_split_whitespace(spaced), None)
 
     def observe(self, values: pa.Array) -> Any:
-        if self.tokenizer is None:
+        if self._subwords is None:
             lengths, words = self._words(values)
             return Several((self.counted(words), Quantiles.of(lengths[lengths > 0])))
         texts = [] if self.max_length else _rows(values).drop_null().to_pylist()
-        pieces = _compiled(self._tokenizer_file(self.tokenizer)).encode_batch(texts, padding=None, truncation=None)
+        pieces = _compiled(self._tokenizer_file(self._subwords)).encode_batch(texts, padding=None, truncation=None)
         return Several((0, Quantiles.of(np.array([len(each.ids) for each in pieces]))))
 
     def fit(self, statistics: Any) -> Fit:
         counts, lengths = statistics.each
         shape = (self.max_length or fitting_length(lengths),)
-        if self.tokenizer is None:
+        if self._subwords is None:
             return with_mask(self.indexed(counts, "text", shape, "words"))
-        content = self._tokenizer_file(self.tokenizer)
-        size = max(_compiled(content).get_vocab().values()) + 1
-        return with_mask(Fit({"column": Column(shape, "int32", "text", size), "about": f"{size:,} subwords"}, content))
+        tokenizer = _compiled(content := self._tokenizer_file(self._subwords))
+        size, pad = max(tokenizer.get_vocab().values()) + 1, _padding(tokenizer)
+        values: dict[str, Any] = {"about": f"{size:,} subwords"}
+        if self.source:
+            shape, values["fitted"] = (min(shape[0], self._encoders_limit(size, pad)),), {"pad": pad}
+        return with_mask(Fit(values | {"column": Column(shape, "int32", "text", size)}, content))
+
+    def _encoders_limit(self, subwords: int, pad: int | None) -> int:
+        model = describe(Location(self.source), "The encoder")
+        assert isinstance(model, TextModel)
+        if pad is None:
+            raise BadValue(0, "has an encoder whose tokenizer has neither [PAD] nor <pad>. Use another model")
+        if subwords > model.vocabulary_size:
+            sizes = f"{model.vocabulary_size:,} subwords, whose tokenizer has {subwords:,}"
+            raise BadValue(0, f"has an encoder of {sizes}. Save the model with its own tokenizer")
+        return model.most_tokens
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         width = field.column.shape[0] or 1
-        if self.tokenizer:
+        if self._subwords:
             return _subword_encoder(file or b"", width)
         lookup = self.lookup(file)
 
@@ -112,11 +135,15 @@ class Text(Indexed):
         return encode
 
 
+def _padding(tokenizer: Any) -> int | None:
+    return next((found for name in ("[PAD]", "<pad>") if (found := tokenizer.token_to_id(name)) is not None), None)
+
+
 def _subword_encoder(content: bytes, width: int) -> Encoder:
     from tokenizers import Truncation
 
     tokenizer = _compiled(content)
-    pad = next((found for name in ("[PAD]", "<pad>") if (found := tokenizer.token_to_id(name)) is not None), 0)
+    pad = _padding(tokenizer) or 0
 
     def encode(values: pa.Array) -> dict[str, Array]:
         texts = _rows(values).fill_null("").to_pylist()

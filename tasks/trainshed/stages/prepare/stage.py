@@ -8,10 +8,14 @@ from dataclasses import replace
 from pyspark import SparkContext
 
 from trainshed.config.code_refs import data_code_digest, pack_code
+from trainshed.config.encoders import encoder_columns
 from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.data.describe import inferred_inputs, summary
 from trainshed.data.downloads import copy_into_store, needs_copy
+from trainshed.data.encoders.columns import as_prepared, with_sources
+from trainshed.data.encoders.planning import places_of
+from trainshed.data.encoders.stored import keep
 from trainshed.data.reuse import fingerprint_for
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import DATA_PROFILE, Prepared, prepared_folder
@@ -57,15 +61,15 @@ def prepare_data(
     catalog = catalog_inputs(recipe.data)
     _refuse_change(run.attempt.inputs_digest if run else catalog.digest, catalog)
     fingerprint = run.attempt.fingerprint if run else fingerprint_for(catalog, recipe, data_code_digest(recipe), store)
-    folder = prepared_folder(store, fingerprint)
+    folder, encoders = prepared_folder(store, fingerprint), _stored_encoders(recipe, store, run)
     if prepared := Prepared.find(folder):
         return prepared, True
     # Two runs may prepare the same data at once. Their shards are equal, and their scratch files apart.
     scratch = (run.scratch if run else store / "scratch") / secrets.token_hex(8)
-    job = PrepareJob(spark, recipe, catalog.order(recipe.data), folder, scratch, piece_bytes)
+    job = PrepareJob(spark, as_prepared(recipe, encoders), catalog.order(recipe.data), folder, scratch, piece_bytes)
     try:
         with plain_errors(), user_modules(recipe, run.code() if run else pack_code(recipe)):
-            manifest = _PREPARERS[catalog.kind](job, with_copies(spark, catalog, store))
+            manifest = with_sources(_PREPARERS[catalog.kind](job, with_copies(spark, catalog, store)), recipe)
     finally:
         with suppress(StoreError):
             scratch.delete()
@@ -74,6 +78,15 @@ def prepare_data(
         check_rebuilt(run, manifest)
     write_record(folder / MANIFEST, manifest)
     return Prepared(folder, manifest), False
+
+
+def _stored_encoders(recipe: Recipe, store: Location, run: Run | None) -> dict[str, Location]:
+    """Fetches those that the plan could not, or that were lost since."""
+    places = run.attempt.encoders if run else places_of(recipe)
+    for name, options in encoder_columns(recipe.data).items():
+        # A YARN container may have no home to write to.
+        keep(options.source, store, places[name], own_cache=True)
+    return {name: store / place for name, place in places.items()}
 
 
 def _refuse_change(expected_digest: str, catalog: Catalog) -> None:

@@ -1,0 +1,1 @@
+"""The files of pretrained encoders: what they say, and how they get into the store."""
