@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from trainshed.config.encoders import EncoderOptions
 from trainshed.config.values import HeightWidth
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
 from trainshed.data.columns.values import is_bytes, is_text, single, value_type, wrong_type
@@ -44,7 +45,7 @@ def _pixels(position: int, cell: bytes | str) -> Pixels:
         raise BadValue(position, f"names {cell}, which {error}" if isinstance(cell, str) else str(error)) from None
 
 
-class Image(ColumnType):
+class Image(ColumnType, EncoderOptions):
     reads = "paths"
 
     size: HeightWidth | None = None
