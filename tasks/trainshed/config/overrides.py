@@ -18,7 +18,7 @@ LATEST = "latest:"
 # Arguments mean nothing to another builder or optimizer, so they go when it is replaced.
 _ARGUMENTS_OF = {"model.builder": "model.args", "train.optimizer.name": "train.optimizer.args"}
 _PATH_KEYS = (*(f"data.{split}" for split in SPLITS), "data.vocab", "model.folder", "model.files", "train.init_from")
-_PATH_OPTIONS = {"text": "tokenizer", "image": "root"}
+_PATH_OPTIONS = {"text": ("tokenizer", "encoder"), "image": ("root", "encoder")}
 
 
 def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: str) -> Recipe:
@@ -81,5 +81,7 @@ def anchor_paths(document: dict[str, Any], folder: Path) -> None:
             set_key(document, key, anchored(value))
     inputs = value_at(document, "data.inputs")
     for column in inputs.values() if isinstance(inputs, dict) else ():
-        if isinstance(column, dict) and (option := _PATH_OPTIONS.get(str(column.get("type")), "")) in column:
+        for option in (
+            column.keys() & _PATH_OPTIONS.get(str(column.get("type")), ()) if isinstance(column, dict) else ()
+        ):
             column[option] = anchored(column[option])

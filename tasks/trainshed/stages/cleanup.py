@@ -21,7 +21,7 @@ from trainshed.store.lease import hold_lease, is_held
 from trainshed.store.records import MANIFEST, Damaged, VersionedT, read_record
 
 _DIGEST = "[0-9a-f]{32}"
-_STORE_FOLDERS = {"runs", "prepared", "downloads", "code", "latest", "nodes", "meetings", "receipts"}
+_STORE_FOLDERS = {"runs", "prepared", "downloads", "encoders", "code", "latest", "nodes", "meetings", "receipts"}
 
 
 @dataclass(frozen=True)

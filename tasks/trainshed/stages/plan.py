@@ -12,6 +12,7 @@ from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.data.columns.registry import check_types
+from trainshed.data.encoders.planning import check_encoders, plan_encoders
 from trainshed.data.reuse import fingerprint_for
 from trainshed.errors import InputError
 from trainshed.runs.promotion import read_latest
@@ -58,6 +59,7 @@ def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
     if recipe.features and not recipe.data.test:
         raise InputError("Features are extracted from the test data. Set data.test.")
     check_code(recipe, fresh_nodes=target.kind == "emr")
+    check_encoders(recipe, target)
     every = recipe.snapshots.every_steps
     if every and train.steps is not None and every > train.steps:
         log.warning(
@@ -86,6 +88,7 @@ class Plan:
         else:
             fingerprint = fingerprint_for(self.catalog, self.recipe, data_code, self.folder.parent.parent)
         shared = {"number": number, "data_code": data_code, "fingerprint": fingerprint}
+        shared["encoders"] = plan_encoders(self.recipe, self.folder.parent.parent, earlier)
         run = self._attempt(self.folder, self.recipe, self.workers, shared)
         trial_workers = self.recipe.sweep.workers if self.recipe.sweep else 0
         trials = [
