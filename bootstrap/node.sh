@@ -49,7 +49,9 @@ make_environment() {
   fi
 
   local wheels=("$home"/files/trainshed-*.whl)
-  local wanted=("${wheels[0]}[train]" -r "$home/files/recipe-requirements.txt" -c "$home/files/constraints.txt")
+  local package
+  package="${wheels[0]}[$(<"$home/files/extras.txt")]"
+  local wanted=("$package" -r "$home/files/recipe-requirements.txt" -c "$home/files/constraints.txt")
   if $cuda; then
     wanted+=(-r "$home/files/cuda-requirements.txt")
   fi

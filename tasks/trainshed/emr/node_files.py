@@ -11,6 +11,7 @@ from pathlib import Path
 
 from trainshed.bundled import PACKAGE_FOLDER, bundled_path
 from trainshed.config.emr_profile import EmrProfile
+from trainshed.config.encoders import encoder_columns
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 from trainshed.spark.submit import DRIVER_SCRIPT
@@ -87,6 +88,7 @@ class NodeFiles:
     def gather(cls, recipe: Recipe, profile: EmrProfile) -> "NodeFiles":
         files = {path.name: path.read_bytes() for path in bundled_path("bootstrap").iterdir() if path.is_file()}
         files[DRIVER_SCRIPT.name] = DRIVER_SCRIPT.read_bytes()
+        files["extras.txt"] = b"train,pretrained\n" if encoder_columns(recipe.data) else b"train\n"
         files["recipe-requirements.txt"] = "".join(
             f"{line}\n" for line in ("# From the recipe.", *recipe.requirements)
         ).encode()
