@@ -23,6 +23,7 @@ from trainshed.runs.run import Run
 from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.cpu import speed_up_lstms
+from trainshed.training.encoders.offered import Encoders
 from trainshed.training.interfaces import Parts
 from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.tasks.activations import layer_outputs
@@ -53,7 +54,8 @@ def build_model(job: Job) -> BuiltModel:
     run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
     unpack_code(run.code(), Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
-    return BuiltModel(run, prepared, *_model_and_parts(run.recipe, prepared, files, job.rank))
+    encoders = Encoders(run, prepared.schema, Path(job.scratch))
+    return BuiltModel(run, prepared, *_model_and_parts(run.recipe, prepared, files, encoders, job.rank))
 
 
 def _target(label: Field, sequence_length: int) -> Column:
@@ -82,10 +84,12 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
     )
 
 
-def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str], rank: int) -> tuple[keras.Model, Parts]:
+def _model_and_parts(
+    recipe: Recipe, prepared: Prepared, files: dict[str, str], encoders: Encoders, rank: int
+) -> tuple[keras.Model, Parts]:
     manifest, schema, train = prepared.manifest, prepared.schema, recipe.train
     feed = Preprocessing(recipe, prepared)
-    spec = _spec(recipe, prepared, feed, files)
+    spec = replace(_spec(recipe, prepared, feed, files), encoders=encoders.by_input)
     keras.config.set_dtype_policy(train.precision)
     keras.utils.set_random_seed(recipe.seed)
     model = _build(recipe, spec)
@@ -93,6 +97,7 @@ def _model_and_parts(recipe: Recipe, prepared: Prepared, files: dict[str, str], 
     if not model.built:
         columns = {key: feed.column(key) for key in wiring.keys.values()}
         model(wiring.inputs({key: np.zeros((1, *filter(None, c.shape)), c.dtype) for key, c in columns.items()}))
+    encoders.refuse_unused()
     if wiring.unused and rank == 0:
         log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
