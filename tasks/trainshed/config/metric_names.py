@@ -32,6 +32,8 @@ MODES: dict[str, Mode] = dict.fromkeys(_LOWER_IS_BETTER.split(), "min")
 MODES |= dict.fromkeys(_HIGHER_IS_BETTER.split(), "max")
 METRIC_NAMES = MODES.keys() - {"loss", "cross_entropy", "perplexity"}
 """What `train.metrics` takes, beside `module:name`."""
+SINCE_KERAS_3_16 = {"sparse_categorical_focal_crossentropy"}
+"""`plan` does not know the workers' Keras. An older one refuses these as the model is built."""
 
 _SOUNDS_LIKE_AN_ERROR = re.compile(
     r"loss|perplexity|error|entropy|hinge|divergence|huber|cosh|poisson|^(r?ms|rmsl|msl|ma|map)e$|^(wer|cer|nll|brier)$"
