@@ -1,4 +1,4 @@
-"""Reads what a pretrained model's folder says about it, and refuses a model that would not be built as it was trained."""
+"""Reads what a pretrained model's folder says about it, and refuses one that would not be built as it was trained."""
 
 import json
 from dataclasses import dataclass

@@ -20,17 +20,23 @@ def download(source: str, names: Sequence[str], folder: Path, cache: Path | None
     for name in names:
         try:
             file = hf_hub_download(repository, name, revision=revision or None, cache_dir=cache)
-        except errors.RemoteEntryNotFoundError:
-            continue
         except (errors.HFValidationError, OSError) as error:
+            # A mirror's 404 does not say what is missing.
+            is_unknown = isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError)
+            if _status(error) == 404 and not is_unknown:
+                continue
             raise _explained(source, error) from None
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(Path(file).resolve())
 
 
+def _status(error: Exception) -> int | None:
+    answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    return getattr(answer, "status_code", None)
+
+
 def _explained(source: str, error: Exception) -> TrainshedError:
-    answers = (getattr(each, "response", None) for each in (error, error.__cause__))
-    if isinstance(error, ValueError) or any(getattr(each, "status_code", None) in _REFUSALS for each in answers):
+    if isinstance(error, ValueError) or _status(error) in _REFUSALS:
         return InputError(
             f"The hub has no model {source} that this machine may read. Correct the name or, for a private or gated "
             "model, set HF_TOKEN."

@@ -7,8 +7,8 @@ from trainshed.data.encoders.description import ImageModel, TextModel
 from trainshed.spec import Column
 from trainshed.training.interfaces import Tensor
 
-# Below any activation, and within float16's range.
-_NEVER_LARGEST = -1e4
+# Within float16's range.
+_BEYOND_ANY_ACTIVATION = 1e4
 
 
 def text_encoder(
@@ -29,7 +29,8 @@ def _pooled(vectors: Tensor, mask: Tensor, pooling: str) -> Tensor:
         return vectors[:, 0]
     present = ops.expand_dims(ops.cast(mask, vectors.dtype), -1)
     if pooling == "max":
-        return ops.max(vectors * present + (1 - present) * _NEVER_LARGEST, axis=1)
+        # Not an addition, which Keras takes for a bias when one row has as many tokens as a vector has values.
+        return ops.max(vectors * present - (1 - present) * _BEYOND_ANY_ACTIVATION, axis=1)
     return ops.sum(vectors * present, axis=1) / ops.maximum(ops.sum(present, axis=1), 1)
 
 
@@ -39,7 +40,8 @@ def image_encoder(backbone: keras.Model, model: ImageModel, column: Column, pool
         features = ops.repeat(features, 3, axis=-1)
     # A ViT has a position for each patch, and so takes one size only.
     if model.family == "vit" and column.shape[:2] != model.size:
-        features = layers.Resizing(*model.size, dtype="float32")(features)
+        # The layer Resizing would pass its default, training=True, on to the dropout after it.
+        features = ops.image.resize(features, model.size)
     features = backbone(layers.Rescaling(model.scale, model.offset, dtype="float32")(features))
     if pooled:
         features = features[:, 0] if model.family == "vit" else layers.GlobalAveragePooling2D()(features)
