@@ -98,6 +98,27 @@ def test_lora_on_two_workers_resumes_and_predicts_without_its_source_and_loads_w
 
 
 @pytest.mark.slow
+def test_three_encoders_in_half_precision_start_from_an_earlier_models_adapters(tmp_path):
+    recipe = text_recipe(tmp_path, tune="lora", learning_rate=0.03)
+    photos = sorted(make_image_folder(tmp_path / "photos", *pictures(64, (6, 6, 1))).glob("*/*.png"))
+    rows = pd.read_csv(tmp_path / "reviews.csv")
+    rows.assign(title=rows["review"], photo=photos).to_csv(tmp_path / "reviews.csv", index=False)
+    recipe["data"]["inputs"] |= {
+        "title": {"type": "text", "encoder": text_model(tmp_path / "other", seed=1), "learning_rate": 0.01},
+        "photo": {"type": "image", "encoder": vit(tmp_path / "vit"), "size": 6, "tune": "frozen"},
+    }
+    recipe["train"] |= {"precision": "mixed_float16", "learning_rate": 0.01}
+    project = Project(tmp_path, **recipe)
+    project.run("first", {"train.steps": 20}, workers=1)
+    project.run(
+        "again", {"train.steps": 0, "train.init_from": project.folder("first") / "model/model.keras"}, workers=1
+    )
+    first, again = (project.result(name)["test"]["loss"] for name in ("first", "again"))
+    assert first < 0.6
+    assert again == pytest.approx(first, abs=0.005)
+
+
+@pytest.mark.slow
 def test_the_model_check_builds_an_encoder_from_a_folder(tmp_path, monkeypatch):
     monkeypatch.delenv(SKIP_VARIABLE)
     project = Project(tmp_path, **text_recipe(tmp_path))
