@@ -25,6 +25,7 @@ from trainshed.runs.run import Run
 from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.cpu import speed_up_lstms
+from trainshed.training.encoders.offered import Encoders
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.hooks.parts import check_model, uses_hooks, with_hooks
 from trainshed.training.hooks.several_workers import check_shareable
@@ -74,7 +75,7 @@ def build_model(job: Job) -> BuiltModel:
     run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
     unpack_code(run.code(), Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
-    return _built(run, prepared, files, job.rank)
+    return _built(run, prepared, files, Encoders(run, prepared.schema, Path(job.scratch)), job.rank)
 
 
 def _target(label: Field, sequence_length: int) -> Column:
@@ -103,10 +104,10 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
     )
 
 
-def _built(run: Run, prepared: Prepared, files: dict[str, str], rank: int) -> BuiltModel:
+def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Encoders, rank: int) -> BuiltModel:
     recipe, manifest, schema, train = run.recipe, prepared.manifest, prepared.schema, run.recipe.train
     feed = Preprocessing(recipe, prepared)
-    spec = _spec(recipe, prepared, feed, files)
+    spec = replace(_spec(recipe, prepared, feed, files), encoders=encoders.by_input)
     keras.config.set_dtype_policy(train.precision)
     keras.utils.set_random_seed(recipe.seed)
     model = _build(recipe, spec)
@@ -115,6 +116,7 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], rank: int) -> Bu
     if not model.built:
         columns = {key: feed.column(key) for key in wiring.keys.values()}
         model(wiring.inputs({key: np.zeros((1, *filter(None, c.shape)), c.dtype) for key, c in columns.items()}))
+    encoders.refuse_unused()
     if wiring.unused and rank == 0:
         log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
