@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from trainshed.config.data import Data
 from trainshed.config.recipe import Recipe
+from trainshed.data.columns.augment import without_augment
 from trainshed.data.files.archives import is_tar
 from trainshed.data.files.discovery import HASH_MARK, InputFile, find_files, known_by_content, partition_values
 from trainshed.data.formats import IMAGE_FORMATS, TABLE_FORMATS, TEXT_FORMATS, Source, find_source
@@ -75,6 +76,7 @@ class Catalog:
         return data.order or ("source" if self.kind == "text" else "shuffled")
 
     def fingerprint(self, recipe: Recipe) -> str:
+        recipe = without_augment(recipe)
         data = recipe.data
         if self.kind == "text":
             settings = _hashed_settings(data, "vocab_size", "text", "csv")
@@ -84,6 +86,9 @@ class Catalog:
             settings = recipe.transform.model_dump(mode="json", include={"resize", "color"})
             settings |= _hashed_settings(data, "classes", "table")
             settings |= {"inputs": data.model_dump(mode="json")["inputs"]} if recipe.names_inputs else {}
+        if self.kind != "text" and recipe.names_inputs and isinstance(recipe.transform.mean, str):
+            # The mean of encoded images is computed only on demand.
+            settings["mean"] = True
         holdout = None if data.validation else data.holdout or None
         formats = {split: source.format for split, source in self.splits.items()}
         return digest_of([_FINGERPRINT_VERSION, self.digest, formats, self.order(data), holdout, settings])[:32]

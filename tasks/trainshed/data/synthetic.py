@@ -13,13 +13,14 @@ from trainshed.data.bundled_datasets import write_bundled_dataset
 from trainshed.data.catalog import kind_of
 from trainshed.data.formats import Source, find_source
 from trainshed.data.images.parts import ImagePiece
-from trainshed.data.images.sizes import with_image_options
+from trainshed.data.images.storage import Storage
 from trainshed.data.readers.idx import IdxPair
+from trainshed.data.readers.image_encoding import stored_file
 from trainshed.data.readers.image_folders import ImageFiles
 from trainshed.data.readers.lmdb import KeyRange
 from trainshed.data.readers.parquet import row_groups
 from trainshed.data.readers.sequencefile import SequenceFile
-from trainshed.data.shards.arrow_io import tensor_column
+from trainshed.data.shards.arrow_io import file_column, tensor_column
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import MEAN, Manifest, Prepared, write_array
 from trainshed.data.shards.schema import IMAGE, LABEL, SAMPLE_ID, TOKENS, VOCABULARY, Schema, image_schema, text_schema
@@ -125,15 +126,17 @@ def _first_piece(source: Source, data: Data) -> ImagePiece:
 
 def _images(recipe: Recipe, source: Source, place: Location, scratch: Path) -> Made:
     pictures = islice(_first_piece(source, recipe.data).pictures(scratch), _RECORDS)
-    seen = [(picture.pixels.shape, picture.label) for picture in pictures]
+    seen = [(picture.pixels.shape, picture.pixels.dtype.name, picture.label) for picture in pictures]
     if not seen:
         raise DataUnavailable(f"{source.files[0].uri} has no records")
-    transform = with_image_options(recipe, lambda: [shape for shape, _ in seen])
-    channels = {"grey": 1, "rgb": 3, "bgr": 3}.get(transform.color) or max(shape[2] for shape, _ in seen)
-    shape = (*(transform.resize or seen[0][0][:2]), channels)
+    shapes, dtypes, labels = zip(*seen, strict=True)
+    storage = Storage.chosen(recipe, lambda: list(zip(shapes, dtypes, strict=True)))
+    channels = {"grey": 1, "rgb": 3, "bgr": 3}.get(storage.color) or max(shape[2] for shape in shapes)
+    size = storage.size or shapes[0][:2]
+    blank = np.zeros((*size, channels), dtypes[0])
     # The sample may miss classes, but too low a count refuses no model that the real one would accept.
-    classes = recipe.data.classes if isinstance(recipe.data.classes, int) else max(2, len({label for _, label in seen}))
-    names = tuple(map(str, range(classes))) if isinstance(seen[0][1], str) else None
-    schema = image_schema(Column(shape, "uint8"), None, classes, names, recipe.names_inputs)
-    image = tensor_column(np.zeros((1, *shape), np.uint8))
+    classes = recipe.data.classes if isinstance(recipe.data.classes, int) else max(2, len(set(labels)))
+    names = tuple(map(str, range(classes))) if isinstance(labels[0], str) else None
+    schema = image_schema(Column(blank.shape, dtypes[0]), None, classes, names, recipe.names_inputs, storage.form)
+    image = file_column([stored_file(blank, None, size)]) if schema.encoded_keys else tensor_column(blank[None])
     return schema, pa.table({SAMPLE_ID: ["0"], IMAGE: image, LABEL: np.zeros(1, np.int32)}), []

@@ -18,13 +18,13 @@ RED = np.full((8, 8, 3), (200, 30, 10), np.uint8)
 
 def test_a_datum_stores_planes():
     datum = Datum(channels=2, height=1, width=3, data=bytes([1, 2, 3, 4, 5, 6]), label=7)
-    image, label = decode_datum(datum.SerializeToString())
+    image, label, _ = decode_datum(datum.SerializeToString())
     assert (image.tolist(), label) == ([[[1, 4], [2, 5], [3, 6]]], 7)
 
 
 @given(pixels, st.integers(0, 1000))
 def test_datums_read_back(image, label):
-    decoded, found = decode_datum(encode_datum(image, label))
+    decoded, found, _ = decode_datum(encode_datum(image, label))
     np.testing.assert_array_equal(decoded, image, strict=True)
     assert found == label
 
@@ -37,7 +37,7 @@ def test_a_damaged_datum_is_refused_or_is_an_image(kind, data):
     )
     place = data.draw(st.integers(0, len(record) - 1))
     try:
-        decoded, _ = decode_datum(record[:place] + data.draw(st.binary(max_size=2)) + record[place + 1 :])
+        decoded, *_ = decode_datum(record[:place] + data.draw(st.binary(max_size=2)) + record[place + 1 :])
     except BadRecord:
         return
     assert decoded.ndim == 3
@@ -52,7 +52,7 @@ def test_every_colour_mode_becomes_rgb(kind, mode):
 
 
 def test_a_jpeg_datum_is_bgr_and_turns_grey_by_its_true_colours():
-    bgr, _ = decode_datum(Datum(data=encoded(RED, "JPEG"), encoded=True).SerializeToString())
+    bgr, *_ = decode_datum(Datum(data=encoded(RED, "JPEG"), encoded=True).SerializeToString())
     np.testing.assert_allclose(bgr[0, 0].astype(int), (10, 30, 200), atol=3)
     assert abs(int(recolored(bgr, "bgr", "grey")[0, 0, 0]) - 79) <= 2
 

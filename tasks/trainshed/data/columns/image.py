@@ -1,4 +1,4 @@
-"""`image`: an image file's bytes, or its path, decoded to pixels of one size."""
+"""`image`: an image file's bytes, or its path. It is stored as a file, or if it is small, as pixels."""
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.config.values import HeightWidth
+from trainshed.data.columns.augment import Augment
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
 from trainshed.data.columns.values import is_bytes, is_text, single, value_type, wrong_type
-from trainshed.data.readers.image_decoding import BadRecord, Pixels, decode_image, recolored, resized
+from trainshed.data.readers.image_decoding import BadRecord, Pixels, centre_cropped, decode_image, recolored
+from trainshed.data.readers.image_encoding import stored_file
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
 from trainshed.store import Location
@@ -26,6 +28,11 @@ def default_size(shapes: Collection[tuple[int, ...]]) -> tuple[int, int]:
     return sizes.pop() if len(sizes) == 1 and max(max(sizes)) <= _LARGEST_KEPT_SIDE else (_USUAL_SIDE, _USUAL_SIDE)
 
 
+def stays_encoded(shapes: Collection[tuple[int, ...]], size: tuple[int, int]) -> bool:
+    """Small images that have the model's size already lose nothing as pixels, and then need no decoding."""
+    return max(size) > _LARGEST_KEPT_SIDE or {shape[:2] for shape in shapes} != {size}
+
+
 def _cells(values: pa.Array) -> list[bytes | str | None]:
     values = single(values)
     if values.null_count < len(values) and not (is_text(value_type(values)) or is_bytes(value_type(values))):
@@ -33,9 +40,10 @@ def _cells(values: pa.Array) -> list[bytes | str | None]:
     return list(values.to_pylist())
 
 
-def _pixels(position: int, cell: bytes | str) -> Pixels:
+def _read(position: int, cell: bytes | str) -> tuple[Pixels, bytes]:
     try:
-        return decode_image(Location(cell).read() if isinstance(cell, str) else cell)
+        file = Location(cell).read() if isinstance(cell, str) else cell
+        return decode_image(file), file
     except (FileNotFoundError, IsADirectoryError):
         raise BadValue(
             position, f"names {cell!s}, which does not exist. Correct it, or set the column's root"
@@ -50,37 +58,43 @@ class Image(ColumnType):
     size: HeightWidth | None = None
     color: Literal["auto", "grey", "rgb"] = "auto"
     root: str | None = None
+    augment: Augment = Augment()
 
     def observe(self, values: pa.Array) -> Any:
         present = np.flatnonzero(values.is_valid())
         chosen = present[:: max(1, len(present) // SAMPLED)]
         cells = zip(chosen.tolist(), _cells(values.take(chosen)), strict=True)
-        return sorted({(*_pixels(position, cell).shape, isinstance(cell, str)) for position, cell in cells if cell})
+        return sorted({(*_read(position, cell)[0].shape, isinstance(cell, str)) for position, cell in cells if cell})
 
     def fit(self, statistics: Any) -> Fit:
         is_grey = self.color == "grey" or (self.color == "auto" and all(seen[2] == 1 for seen in statistics))
-        shape = (*(self.size or default_size(statistics)), 1 if is_grey else 3)
-        fitted = {"color": "grey" if is_grey else "rgb", "by_path": any(seen[3] for seen in statistics)}
+        size = self.size or default_size(statistics)
+        shape, encoded = (*size, 1 if is_grey else 3), stays_encoded(statistics, size)
+        fitted = {"color": "grey" if is_grey else "rgb", "cropped": True, "by_path": any(s[3] for s in statistics)}
         about = f"{'x'.join(map(str, shape))} pixels"
-        return Fit({"column": Column(shape, "uint8", "image"), "fitted": fitted, "about": about})
+        return Fit({"column": Column(shape, "uint8", "image"), "encoded": encoded, "fitted": fitted, "about": about})
 
     def reads_other_files(self, field: Field) -> bool:
         return bool(field.fitted["by_path"])
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         height, width, channels = (side or 0 for side in field.column.shape)
+        size = (height, width)
 
         def encode(values: pa.Array) -> dict[str, Array]:
-            images = np.zeros((len(values), height, width, channels), np.uint8)
+            rows = len(values)
+            images = np.full(rows, b"", object) if field.encoded else np.zeros((rows, *size, channels), np.uint8)
 
             def fill(position: int, cell: bytes | str | None) -> None:
-                if cell:
-                    pixels = resized(_pixels(position, cell), (height, width))
+                if cell and field.encoded:
+                    images[position] = stored_file(*_read(position, cell), size)
+                elif cell:
+                    pixels = centre_cropped(_read(position, cell)[0], size)
                     images[position] = recolored(pixels, "rgb", field.fitted["color"])
 
             # Small files on S3 are mostly waiting.
             with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-                list(pool.map(fill, range(len(values)), _cells(values)))
+                list(pool.map(fill, range(rows), _cells(values)))
             return {"": images}
 
         return encode

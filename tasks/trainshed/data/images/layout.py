@@ -32,21 +32,22 @@ class ImageLayout:
     num_classes: int
     class_names: tuple[str, ...] | None
 
-    def finish(self, part: ImagePart, data_format: str) -> pa.Table:
+    def finish(self, part: ImagePart, data_format: str, encoded: bool) -> pa.Table:
         table = read_table(Location(part.uri))
-        images = recolored(column_array(table, "image", part.spec.shape), channel_order(data_format), self.color)
-        labels = table["label"]
+        images, labels = table["image"], table["label"]
+        if not encoded:
+            pixels = column_array(table, "image", part.spec.shape)
+            images = tensor_column(recolored(pixels, channel_order(data_format), self.color))
         if pa.types.is_string(labels.type):
             ids = {name: index for index, name in enumerate(self.class_names or ())}
             labels = [ids[posixpath.basename(folder)] for folder in labels.to_pylist()]
-        return pa.table(
-            {"SampleID": table["SampleID"], "image": tensor_column(images), "label": np.asarray(labels, np.int32)}
-        )
+        return pa.table({"SampleID": table["SampleID"], "image": images, "label": np.asarray(labels, np.int32)})
 
 
 def decide_layout(
-    parts: Mapping[str, Sequence[ImagePart]], train_format: str, color: str, classes: int | str | None
+    parts: Mapping[str, Sequence[ImagePart]], order: str, color: str, classes: int | str | None
 ) -> ImageLayout:
+    """`order` is the one that colour images get where `color` leaves it open."""
     every_part = [part for split in parts.values() for part in split]
     spec = reduce(ImageSpec.joined, (part.spec for part in every_part))
     channels = spec.shape[2]
@@ -55,7 +56,7 @@ def decide_layout(
     if color.startswith("auto"):
         # The training data alone decides, so that another test set cannot change the model.
         trained = max(part.spec.shape[2] for part in parts["train"])
-        color = {1: "grey", 3: "bgr" if color == "auto_bgr" else channel_order(train_format)}.get(trained, "raw")
+        color = {1: "grey", 3: "bgr" if color == "auto_bgr" else order}.get(trained, "raw")
     shape = (*spec.shape[:2], {"grey": 1, "raw": channels}.get(color, 3))
     _check_folders(every_part)
     num_classes, names = _classes(parts["train"], classes if isinstance(classes, int) else None)

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from trainshed.data.files.archives import is_tar
 from trainshed.data.files.discovery import InputFile
-from trainshed.data.readers.image_decoding import Picture, recolored, resized
-from trainshed.data.shards.arrow_io import Part, tensor_column, write_table
+from trainshed.data.images.storage import Storage
+from trainshed.data.readers.image_decoding import Picture, recolored
+from trainshed.data.shards.arrow_io import Part, file_column, tensor_column, write_table
 from trainshed.errors import InputError
 from trainshed.store import Location
 
@@ -76,7 +77,7 @@ class ImageSpec:
 
 @dataclass(frozen=True)
 class ImagePart(Part):
-    """A part (a scratch file of the first pass) that holds decoded images."""
+    """A part (a scratch file of the first pass) that holds images, as pixels or as files."""
 
     spec: ImageSpec
     source: str
@@ -86,8 +87,9 @@ class ImagePart(Part):
 
 
 def write_image_parts(
-    piece: ImagePiece, resize: tuple[int, int] | None, id_prefix: str, stem: Location, part_bytes: int, scratch: Path
+    piece: ImagePiece, storage: Storage, order: str, id_prefix: str, stem: Location, part_bytes: int, scratch: Path
 ) -> list[ImagePart]:
+    """`order` is that of the piece's colours."""
     parts: list[ImagePart] = []
     pending: list[Picture] = []
     size = 0
@@ -97,11 +99,10 @@ def write_image_parts(
         pending.clear()
 
     for picture in piece.pictures(scratch):
-        if resize:
-            picture = Picture(picture.id, resized(picture.pixels, resize), picture.label, picture.origin)
+        picture = storage.stored(picture, order)
         pending.append(picture)
         # Python's own objects outweigh the pixels of very small images.
-        size += max(picture.pixels.nbytes, 256)
+        size += max(len(picture.file) if picture.file else picture.pixels.nbytes, 256)
         if size >= part_bytes:
             flush()
             size = 0
@@ -116,13 +117,15 @@ def _write_part(pictures: list[Picture], file: InputFile, id_prefix: str, locati
     for picture in pictures:
         if picture.pixels.shape != first.shape or picture.pixels.dtype != first.dtype:
             spec = spec.joined(ImageSpec.of(picture))
-    images = np.stack(
-        [p.pixels if p.pixels.shape == spec.shape else recolored(p.pixels, "rgb", "rgb") for p in pictures]
-    )
+    if files := [picture.file for picture in pictures if picture.file]:
+        images = file_column(files)
+    else:
+        alike = [p.pixels if p.pixels.shape == spec.shape else recolored(p.pixels, "rgb", "rgb") for p in pictures]
+        images = tensor_column(np.stack(alike))
     table = pa.table(
         {
             "SampleID": pa.array([id_prefix + picture.id for picture in pictures], pa.string()),
-            "image": tensor_column(images),
+            "image": images,
             "label": pa.array([picture.label for picture in pictures]),
         }
     )

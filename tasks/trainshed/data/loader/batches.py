@@ -28,6 +28,7 @@ class Batches(Protocol):
     """One worker's view of a prepared split, as batches for training and scoring. `open_batches` returns one.
 
     Batches are arrays by the keys of the schema. A stream of tokens also has `weight`, 0 where nothing is scored.
+    Encoded images are bytes here; the `open_batches` of `training.photographs` gives their pixels.
 
     Example:
         batches = open_batches(prepared, "train", recipe, rank=0, workers=1, scratch=scratch)
@@ -69,6 +70,10 @@ def _upcoming(batches: range) -> range:
     return range(batches.start, batches.stop + _READS_AHEAD * len(batches), len(batches))
 
 
+def _taken(column: Any, rows: Integers) -> NDArray[Any]:
+    return np.asarray(column[rows] if isinstance(column, np.ndarray) else column.take(rows))
+
+
 @dataclass(frozen=True)
 class _Records:
     """Batches of images or table rows."""
@@ -86,7 +91,7 @@ class _Records:
             chosen = shards == shard
             for name, column in self.cache[int(shard)].items():
                 if name != SAMPLE_ID or ids:
-                    values = np.asarray(column.take(rows[chosen]) if name == SAMPLE_ID else column[rows[chosen]])
+                    values = _taken(column, rows[chosen])
                     if name not in gathered:
                         gathered[name] = np.empty(shards.shape + values.shape[1:], values.dtype)
                     gathered[name][chosen] = values

@@ -18,7 +18,7 @@ _MAPPED_BYTES = 64 * 2**20
 _DOWNLOADS_AT_ONCE = 4
 
 Columns = dict[str, Any]
-"""NumPy arrays by name. A shard's ids stay an Arrow array, which costs nothing until they are wanted."""
+"""NumPy arrays by name. A shard's ids and image files stay Arrow arrays, which cost nothing until they are wanted."""
 
 
 class ShardCache:
@@ -72,9 +72,9 @@ class ShardCache:
         return local
 
     def _map(self, path: Path) -> Columns:
-        table = read_table(Location(str(path)))
+        table, as_arrow = read_table(Location(str(path))), (SAMPLE_ID, *self._prepared.schema.encoded_keys)
         return {
             name: column_array(table, name, tuple(size for size in column.shape if size is not None))
             for name, column in self._prepared.manifest.columns.items()
-            if name != SAMPLE_ID
-        } | {SAMPLE_ID: table[SAMPLE_ID]}
+            if name not in as_arrow
+        } | {name: table[name] for name in as_arrow}

@@ -35,22 +35,22 @@ Datum = _datum_class()
 _REMEDY = "Write the LMDB again, or without this record"
 
 
-def decode_datum(record: bytes) -> tuple[Pixels, int]:
-    """Returns the pixels and the label. Encoded colour images come out as BGR, as they do in Caffe."""
+def decode_datum(record: bytes) -> tuple[Pixels, int, bytes | None]:
+    """Returns the pixels, the label and the image's file, if any. Colours come out as BGR, as they do in Caffe."""
     try:
         datum = Datum.FromString(record)
     except DecodeError:
         raise BadRecord(f"is not a Caffe Datum, or is damaged. {_REMEDY}") from None
     data = datum.data
     if datum.encoded:
-        return decode_image(data, upright=False)[..., ::-1], datum.label
+        return decode_image(data, upright=False)[..., ::-1], datum.label, data
     shape = (datum.channels, datum.height, datum.width)
     values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
     if min(shape) < 1 or values.size != shape[0] * shape[1] * shape[2]:
         raise BadRecord(f"is a Datum of {shape[0]}x{shape[1]}x{shape[2]} with {values.size} values. {_REMEDY}")
     if not data and not np.isfinite(values).all():
         raise BadRecord(f"holds NaN or infinity. {_REMEDY}")
-    return values.reshape(shape).transpose(1, 2, 0), datum.label
+    return values.reshape(shape).transpose(1, 2, 0), datum.label, None
 
 
 def raw_prefix(record: bytes) -> tuple[bytes, tuple[int, int, int]] | None:

@@ -19,12 +19,12 @@ def picture_of(name: str, label: Any, shape: tuple[Any, ...], encoded: bool | No
             raise BadRecord("has no image bytes. Correct or remove it")
         size = math.prod(shape) if all(isinstance(side, int) and side > 0 for side in shape) else None
         if encoded or (encoded is None and len(data) != size):
-            pixels = decode_image(data, upright=False)[..., ::-1]
+            pixels, file = decode_image(data, upright=False)[..., ::-1], data
         elif len(data) == size:
-            pixels = np.frombuffer(data, np.uint8).reshape(shape)
+            pixels, file = np.frombuffer(data, np.uint8).reshape(shape), None
         else:
             raise BadRecord(f"has {len(data)} bytes for raw pixels of {'x'.join(map(str, shape))}. Correct its size")
-        return Picture(name, pixels, _class_number(label), origin)
+        return Picture(name, pixels, _class_number(label), origin, file)
     except BadRecord as error:
         raise InputError(f"{origin} {error}.") from None
 

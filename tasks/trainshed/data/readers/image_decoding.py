@@ -1,6 +1,7 @@
 """Decodes images and brings them to one size and one set of channels. Pixels are height, width, channels."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,8 @@ class Picture:
     """A number, or the path of the folder that names the class."""
     origin: str
     """The file and the record, for messages."""
+    file: bytes | None = None
+    """The JPEG, PNG or the like, unless the record holds raw pixels."""
 
 
 def decode_image(data: bytes, upright: bool = True) -> Pixels:
@@ -51,11 +54,20 @@ def decode_image(data: bytes, upright: bool = True) -> Pixels:
     return pixels[..., None] if pixels.ndim == 2 else pixels
 
 
-def resized(pixels: Pixels, size: tuple[int, int] | None) -> Pixels:
+def _by_plane(pixels: Pixels, size: tuple[int, int] | None, resize: Callable[..., Image.Image]) -> Pixels:
     if size is None or pixels.shape[:2] == size:
         return pixels
     planes = [Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(pixels, -1, 0)]
-    return np.stack([np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR)) for plane in planes], axis=-1)
+    return np.stack([np.asarray(resize(plane, size[::-1], Image.Resampling.BILINEAR)) for plane in planes], axis=-1)
+
+
+def resized(pixels: Pixels, size: tuple[int, int] | None) -> Pixels:
+    return _by_plane(pixels, size, Image.Image.resize)
+
+
+def centre_cropped(pixels: Pixels, size: tuple[int, int] | None) -> Pixels:
+    """Scales the image until it just covers `size`, and takes its middle."""
+    return _by_plane(pixels, size, ImageOps.fit)
 
 
 def recolored(pixels: Pixels, found: str, wanted: str) -> Pixels:

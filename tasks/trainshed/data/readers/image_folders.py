@@ -49,7 +49,8 @@ def _name_and_folder(path: str, origin: str) -> tuple[str, str]:
 
 def _picture(name: str, label: int | str, stream: IO[bytes], origin: str) -> Picture:
     try:
-        return Picture(name, decode_image(stream.read(_MAX_FILE_BYTES)), label, origin)
+        file = stream.read(_MAX_FILE_BYTES)
+        return Picture(name, decode_image(file), label, origin, file)
     except BadRecord as error:
         raise InputError(f"{origin} {error}.") from None
 

@@ -36,7 +36,8 @@ class KeyRange:
                 name = record_name(key)
                 origin = f"{self.file.uri}, record '{name}'"
                 try:
-                    yield Picture(name, *decode_datum(record), origin)
+                    pixels, label, file = decode_datum(record)
+                    yield Picture(name, pixels, label, origin, file)
                 except BadRecord as error:
                     raise InputError(f"{origin} {error}.") from None
 

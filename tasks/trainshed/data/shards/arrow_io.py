@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +58,10 @@ def read_table(location: Location) -> pa.Table:
 
 def tensor_column(rows: NDArray[Any]) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(rows).reshape(-1), math.prod(rows.shape[1:]))
+
+
+def file_column(files: Sequence[bytes] | NDArray[Any]) -> pa.Array:
+    return pa.array(files, pa.large_binary())
 
 
 def column_array(table: pa.Table, name: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:

@@ -22,7 +22,9 @@ class Field(Record):
     key: str
     """What shards and batches call it. A user's name might be taken there, or be no valid name in a graph."""
     column: Column
-    """As it is stored."""
+    """As a batch holds it, and unless it is `encoded`, a shard too."""
+    encoded: bool = False
+    """Whether shards hold image files of any size, which the workers decode. A missing image is an empty file."""
     extras: dict[str, Column] = Default(default_factory=dict)
     """Further arrays that the type makes of the column, such as `mask`."""
     declared: dict[str, Any] = Default(default_factory=dict)
@@ -82,6 +84,10 @@ class Schema(Record):
         return {field.key_of(extra): column for field, columns in arrays for extra, column in columns.items()}
 
     @property
+    def encoded_keys(self) -> list[str]:
+        return [field.key for field in self.inputs if field.encoded]
+
+    @property
     def input_keys(self) -> dict[str, str]:
         """The key in a batch of each input and extra, by the name that the model knows."""
         if self.model_takes == "packed":
@@ -97,14 +103,21 @@ class Schema(Record):
 
 
 def image_schema(
-    image: Column, color: str | None, classes: int, names: tuple[str, ...] | None, by_name: bool = False
+    image: Column,
+    color: str | None,
+    classes: int,
+    names: tuple[str, ...] | None,
+    by_name: bool = False,
+    form: str = "stretched",
 ) -> Schema:
+    """`form` is how images of other sizes are stored: `stretched`, `cropped` or `encoded`."""
+    fitted = {"color": color} | ({} if form == "stretched" else {"cropped": True})
     about = f"{'x'.join(map(str, image.shape))} pixels, {color}"
     pixels = Column(image.shape, image.dtype, "image")
     label = Column((), "int32", "class", classes, names)
     return Schema(
         source="images",
-        inputs=(Field(name=IMAGE, key=IMAGE, column=pixels, fitted={"color": color}, about=about),),
+        inputs=(Field(name=IMAGE, key=IMAGE, column=pixels, encoded=form == "encoded", fitted=fitted, about=about),),
         labels=(Field(name=LABEL, key=LABEL, column=label, about=f"{classes:,} classes"),),
         model_takes="dict" if by_name else "tensor",
     )

@@ -59,11 +59,13 @@ class ShardWriter:
     folder: Location
     class_keys: tuple[str, ...]
     unknown: dict[str, int]
+    sums_pixels: bool
 
     @classmethod
     def of(cls, folder: Location, schema: Schema) -> "ShardWriter":
         unknown = {each.key: each.unknown for each in schema.inputs if each.unknown is not None}
-        return cls(folder, tuple(label.key for label in schema.labels if label.type == "class"), unknown)
+        class_keys = tuple(label.key for label in schema.labels if label.type == "class")
+        return cls(folder, class_keys, unknown, any(each.key == IMAGE and not each.encoded for each in schema.inputs))
 
     def write(self, table: pa.Table, split: str, number: int) -> StatsBySplit:
         if not len(table):
@@ -79,7 +81,7 @@ class ShardWriter:
             stats.unknown[key] = int(np.count_nonzero(indices == unknown))
             # In a table, 0 stands for a missing value or for padding.
             stats.values[key] = tokens or int(np.count_nonzero(indices))
-        if IMAGE in table.column_names:
+        if self.sums_pixels:
             pixels = column_array(table, IMAGE).reshape(len(table), -1)
             # Bytes add up several times faster as 32-bit integers, which hold 16 million of them.
             exact = np.uint32 if pixels.dtype == np.uint8 and len(pixels) < 2**24 else np.float64

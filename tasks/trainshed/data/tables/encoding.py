@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.data.columns.column_type import Array, Encoder
-from trainshed.data.shards.arrow_io import tensor_column
+from trainshed.data.shards.arrow_io import file_column, tensor_column
 from trainshed.data.shards.placement import HELD_OUT
 from trainshed.data.shards.schema import SAMPLE_ID, Schema
 from trainshed.data.tables.cells import HashedHoldout, read_column, row_ids
@@ -52,6 +52,9 @@ class Encoding:
             arrays |= {fields[column.key].key_of(extra): array for extra, array in encoded.items()}
         columns = {SAMPLE_ID: row_ids(part, table, self.roles.id)}
         for key, stored in self.schema.stored_columns.items():
+            if key in fields and fields[key].encoded:
+                columns[key] = file_column(arrays[key])
+                continue
             rows = arrays[key] if key in arrays else np.zeros((len(table), *filter(None, stored.shape)))
             rows = rows.astype(stored.dtype, copy=False)
             columns[key] = tensor_column(rows) if stored.shape else pa.array(rows)

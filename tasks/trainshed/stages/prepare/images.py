@@ -12,7 +12,7 @@ from trainshed.data.formats import Source
 from trainshed.data.images.layout import channel_order, decide_layout
 from trainshed.data.images.parts import ImagePart, ImagePiece, write_image_parts
 from trainshed.data.images.raw_lmdb import LARGEST_BYTES, PixelLoader, index_part
-from trainshed.data.images.sizes import with_image_options
+from trainshed.data.images.storage import Sample, Storage
 from trainshed.data.loader.sample_order import share
 from trainshed.data.readers.idx import IdxPair
 from trainshed.data.readers.image_decoding import recolored
@@ -22,7 +22,7 @@ from trainshed.data.readers.parquet import row_groups
 from trainshed.data.readers.sequencefile import SequenceFile
 from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
 from trainshed.data.shards.placement import IN_ORDER
-from trainshed.data.shards.prepared import MEAN, Manifest, write_array
+from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import IMAGE, LABEL, SAMPLE_ID, Field, Schema, image_schema
 from trainshed.data.shards.writer import StatsBySplit
 from trainshed.data.tables.parts import id_prefixes
@@ -30,26 +30,33 @@ from trainshed.errors import InputError
 from trainshed.spark.session import task_scratch
 from trainshed.spec import Column
 from trainshed.stages.prepare.passes import IndexedPart, PrepareJob
+from trainshed.stages.prepare.photographs import mean_files
 from trainshed.store import Location
 
 
 def _image_parts(
-    job: PrepareJob, sources: dict[str, Source], resize: tuple[int, int] | None, labelled: bool = True
+    job: PrepareJob, sources: dict[str, Source], storage: Storage, labelled: bool = True
 ) -> dict[str, list[ImagePart]]:
     size = job.piece_bytes
-    pieces = {split: _pieces(job, source, labelled) for split, source in sources.items()}
+    pieces = {
+        split: [(piece, channel_order(source.format), prefix) for piece, prefix in _pieces(job, source, labelled)]
+        for split, source in sources.items()
+    }
     return job.first_pass(
-        pieces, lambda item, stem: write_image_parts(item[0], resize, item[1], stem, size, task_scratch())
+        pieces, lambda item, stem: write_image_parts(item[0], storage, item[1], item[2], stem, size, task_scratch())
     )
 
 
 def prepare_images(job: PrepareJob, catalog: Catalog) -> Manifest:
-    transform = with_image_options(job.recipe, lambda: _sampled_shapes(job, catalog.splits["train"]))
+    storage = Storage.chosen(job.recipe, lambda: _sample(job, catalog.splits["train"]))
+    by_name, encoded = job.recipe.names_inputs, storage.form == "encoded"
     formats = {split: source.format for split, source in catalog.splits.items()}
-    indexed = [] if transform.resize else _indexed_parts(job, catalog.splits["train"])
+    indexed = _indexed_parts(job, catalog.splits["train"], storage)
     others = {split: source for split, source in catalog.splits.items() if split != "train" or not indexed}
-    parts = {"train": indexed} | (_image_parts(job, others, transform.resize) if others else {})
-    layout = decide_layout(parts, formats["train"], transform.color, job.recipe.data.classes)
+    parts = {"train": indexed} | (_image_parts(job, others, storage) if others else {})
+    # An input of the type `image` is RGB, whatever it was read from.
+    order = "rgb" if by_name else channel_order(formats["train"])
+    layout = decide_layout(parts, order, storage.color, job.recipe.data.classes)
     # Held-out images are drawn from all over, also in source order: files often come sorted by class.
     placement = job.placement(parts["train"], scattered=True)
     loader = PixelLoader(catalog.splits["train"].files[0], parts["train"][0].spec.shape, layout.color)
@@ -58,53 +65,58 @@ def prepare_images(job: PrepareJob, catalog: Catalog) -> Manifest:
     def finish(item: IndexedPart) -> pa.Table:
         if is_indexed and item.split == "train":
             return read_table(Location(item.part.uri))
-        return layout.finish(item.part, formats[item.split])
+        return layout.finish(item.part, formats[item.split], encoded)
 
     load = (lambda table: loader.load(table, task_scratch())) if indexed else None
     image = Column(layout.shape, layout.dtype)
-    schema = image_schema(image, layout.color, layout.num_classes, layout.class_names, job.recipe.names_inputs)
+    schema = image_schema(image, layout.color, layout.num_classes, layout.class_names, by_name, storage.form)
     stats = job.second_pass(parts, placement, finish, schema, load)
-    mean = (stats["train"].pixels / placement.kept).reshape(layout.shape)
-    return job.manifest(schema, stats, [write_array(job.folder / MEAN, mean)])
+    return job.manifest(schema, stats, mean_files(job, schema, stats["train"]))
 
 
-def _sampled_shapes(job: PrepareJob, source: Source) -> list[tuple[int, ...]]:
+def _sample(job: PrepareJob, source: Source) -> Sample:
     if source.format == "images":
         source = Source("images", source.files[:: max(1, len(source.files) // SAMPLED)])
     pieces = [piece for piece, _ in _pieces(job, source, labelled=True)[:SAMPLED]]
-    shapes = job.map(
-        lambda piece: [each.pixels.shape for each in islice(piece.pictures(task_scratch()), SAMPLED)], pieces
-    )
-    return [shape for some in shapes for shape in some]
+
+    def seen(piece: ImagePiece) -> Sample:
+        return {(each.pixels.shape, each.pixels.dtype.name) for each in islice(piece.pictures(task_scratch()), SAMPLED)}
+
+    return {each for some in job.map(seen, pieces) for each in some}
 
 
 def encode_images(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
     image, order = schema.inputs[0], channel_order(source.format)
-    height, width, _ = (size or 0 for size in image.column.shape)
-    parts = _image_parts(job, {"test": source}, (height, width), labelled=False)
+    parts = _image_parts(job, {"test": source}, Storage.of(image), labelled=False)
     return job.second_pass(parts, IN_ORDER, lambda item: _as_trained(item.part, order, image), schema)
 
 
 def _as_trained(part: ImagePart, order: str, image: Field) -> pa.Table:
-    table, stored = read_table(Location(part.uri)), image.column
-    images = column_array(table, IMAGE, part.spec.shape)
+    table = read_table(Location(part.uri))
+    images = table[IMAGE] if image.encoded else _trained_pixels(table, part, order, image)
+    labels = np.zeros(len(table)) if pa.types.is_string(table[LABEL].type) else table[LABEL]
+    return pa.table({SAMPLE_ID: table[SAMPLE_ID], IMAGE: images, LABEL: np.asarray(labels, np.int32)})
+
+
+def _trained_pixels(table: pa.Table, part: ImagePart, order: str, image: Field) -> pa.Array:
+    images, stored = column_array(table, IMAGE, part.spec.shape), image.column
     images = recolored(images, order, image.fitted["color"] or "raw") if images.shape[-1] in (1, 3) else images
     if images.shape[1:] != stored.shape or images.dtype != stored.dtype:
         raise InputError(
             f"{part.spec.origin} has the shape {part.spec}, and the model was trained on "
             f"{'x'.join(map(str, stored.shape))} ({stored.dtype}). Give it records of that kind."
         )
-    labels = np.zeros(len(table)) if pa.types.is_string(table[LABEL].type) else table[LABEL]
-    return pa.table({SAMPLE_ID: table[SAMPLE_ID], IMAGE: tensor_column(images), LABEL: np.asarray(labels, np.int32)})
+    return tensor_column(images)
 
 
-def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
+def _indexed_parts(job: PrepareJob, source: Source, storage: Storage) -> list[ImagePart]:
     """Returns parts that hold offsets instead of pixels, if the training data is one LMDB that can be shuffled so.
 
     Otherwise the list is empty.
     """
     suits = source.format == "lmdb" and len(source.files) == 1 and source.files[0].size <= LARGEST_BYTES
-    if not suits or job.order != "shuffled":
+    keeps_pixels = storage.size is None or storage.form == "cropped"
+    if not suits or not keeps_pixels or job.order != "shuffled":
         return []
     size, scratch = job.piece_bytes, job.scratch
     ranges = job.spread(source.files).flatMap(lambda file: key_ranges(file, size, task_scratch())).collect()
@@ -113,7 +125,7 @@ def _indexed_parts(job: PrepareJob, source: Source) -> list[ImagePart]:
     work = job.spread(list(enumerate(groups)))
     parts = work.map(lambda item: index_part(item[1], scratch / f"index-{item[0]}.arrow", task_scratch())).collect()
     alike = len({part and part.spec.shape for part in parts}) == 1
-    return [part for part in parts if part and alike]
+    return [part for part in parts if part and alike and storage.size in (None, part.spec.shape[:2])]
 
 
 def _pieces(job: PrepareJob, source: Source, labelled: bool) -> list[tuple[ImagePiece, str]]:

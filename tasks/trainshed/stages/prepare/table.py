@@ -1,28 +1,34 @@
 """Prepares a table on Spark."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from trainshed.data.catalog import Catalog
+from trainshed.data.columns.augment import without_augment
 from trainshed.data.formats import Source
 from trainshed.data.readers.rows import Reading
+from trainshed.data.shards.arrow_io import Part, read_table
 from trainshed.data.shards.placement import IN_ORDER, Placement
-from trainshed.data.shards.prepared import MEAN, Manifest, write_array
-from trainshed.data.shards.schema import IMAGE, Schema
+from trainshed.data.shards.prepared import Manifest
+from trainshed.data.shards.schema import Schema
 from trainshed.data.shards.writer import StatsBySplit
+from trainshed.data.tables.cells import HashedHoldout
 from trainshed.data.tables.fitting import hashed_holdout
-from trainshed.data.tables.parts import Parts, read_parts
+from trainshed.data.tables.parts import Parts, TablePart, read_parts
 from trainshed.data.tables.roles import reading_of, stated_id
-from trainshed.data.tables.steps import as_trained, fit_table
+from trainshed.data.tables.steps import ReadyTable, as_trained, fit_table
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError
 from trainshed.spark.session import task_scratch
-from trainshed.stages.prepare.passes import PrepareJob
+from trainshed.stages.prepare.passes import Finish, PrepareJob
+from trainshed.stages.prepare.photographs import encoded_parts, mean_files
 from trainshed.store import Location
 
 
 def _workspace(job: PrepareJob) -> Workspace:
-    return Workspace(job.recipe, job.map, job.scratch, task_scratch, job.piece_bytes)
+    return Workspace(without_augment(job.recipe), job.map, job.scratch, task_scratch, job.piece_bytes)
 
 
 def _parts(job: PrepareJob, sources: Mapping[str, Source], reading: Reading, labelled: bool) -> Parts:
@@ -38,27 +44,32 @@ def _parts(job: PrepareJob, sources: Mapping[str, Source], reading: Reading, lab
     return parts
 
 
+def _for_second_pass(
+    job: PrepareJob, table: ReadyTable, holdout: HashedHoldout | None
+) -> tuple[Mapping[str, Sequence[Part]], Finish]:
+    encoding = table.encoding
+
+    def encode(split: str, part: TablePart) -> pa.Table:
+        return encoding.finish(part, holdout if split == "train" else None)
+
+    if encoding.schema.encoded_keys:
+        return encoded_parts(job, table.parts, encode), lambda item: read_table(Location(item.part.uri))
+    return table.parts, lambda item: encode(item.split, item.part)
+
+
 def prepare_table(job: PrepareJob, catalog: Catalog) -> Manifest:
     work, data = _workspace(job), job.recipe.data
     table = fit_table(work, _parts(job, catalog.splits, reading_of(data, job.piece_bytes), True), job.folder)
-    encoding, train = table.encoding, table.parts["train"]
-    holdout = hashed_holdout(work, encoding.roles)
+    schema, holdout = table.encoding.schema, hashed_holdout(work, table.encoding.roles)
+    parts, finish = _for_second_pass(job, table, holdout)
+    train = parts["train"]
     placement = Placement.of(train, 0, True, job.piece_bytes) if holdout else job.placement(train, scattered=True)
-    stats = job.second_pass(
-        table.parts,
-        placement,
-        lambda item: encoding.finish(item.part, holdout if item.split == "train" else None),
-        encoding.schema,
-    )
+    stats = job.second_pass(parts, placement, finish, schema)
     if holdout and "validation" not in stats:
         raise InputError(
             f"data.holdout takes none of the {placement.rows} rows of {data.source_of('train')}. Raise it."
         )
-    manifest = job.manifest(encoding.schema, stats, table.files)
-    if IMAGE in manifest.columns:
-        mean = (stats["train"].pixels / manifest.splits["train"].rows).reshape(manifest.columns[IMAGE].shape)
-        return manifest.model_copy(update={"files": [*table.files, write_array(job.folder / MEAN, mean)]})
-    return manifest
+    return job.manifest(schema, stats, [*table.files, *mean_files(job, schema, stats["train"])])
 
 
 def encode_table(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
@@ -66,6 +77,5 @@ def encode_table(job: PrepareJob, source: Source, schema: Schema, model_folder: 
     reading = reading_of(data, job.piece_bytes)
     columns = None if data.prepare else (*names, stated_id(data) or schema.id or "id")
     parts = _parts(job, {"test": source}, replace(reading, columns=columns, known=(*names, *data.labels)), False)
-    table = as_trained(_workspace(job), parts, schema, model_folder)
-    encoding = table.encoding
-    return job.second_pass(table.parts, IN_ORDER, lambda item: encoding.finish(item.part), schema)
+    ready, finish = _for_second_pass(job, as_trained(_workspace(job), parts, schema, model_folder), None)
+    return job.second_pass(ready, IN_ORDER, finish, schema)
