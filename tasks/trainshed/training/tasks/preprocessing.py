@@ -8,15 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.config.recipe import Recipe, Transform
+from trainshed.data.columns.augment import augments_of
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import FEATURES, IMAGE
 from trainshed.errors import InputError
 from trainshed.spec import Column
 from trainshed.training.interfaces import Batch, Tensor
+from trainshed.training.photographs.mixup import Mixer
 
 
 class Preprocessing:
-    """The default `Feed`. It casts each input to float32 or int32, and transforms `image` and `features`."""
+    """The default `Feed`. It casts each input to float32 or int32, transforms `image` and `features`, and mixes up."""
 
     def __init__(self, recipe: Recipe, prepared: Prepared) -> None:
         schema, self._transforms = prepared.schema, dict[str, ImageTransform | Standardisation]()
@@ -28,6 +30,7 @@ class Preprocessing:
             self._transforms[IMAGE] = ImageTransform(recipe.transform, prepared)
         length = recipe.train.sequence_length
         self._stored = {key: _as_given(stored[key], length) for key in schema.input_keys.values()}
+        self._mixer = Mixer.of(augments_of(recipe, schema))
 
     def published_column(self, key: str) -> Column:
         return self._stored[key]
@@ -42,7 +45,8 @@ class Preprocessing:
         transformed = {
             key: each(given[key], batch["random"] if training else None) for key, each in self._transforms.items()
         }
-        return {**batch, **given, **transformed}
+        fed = {**batch, **given, **transformed}
+        return self._mixer(fed) if training and self._mixer else fed
 
     def layers(self, key: str) -> list[keras.layers.Layer]:
         return self._transforms[key].layers() if key in self._transforms else []
