@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.loader.batches import open_batches
 from trainshed.data.loader.sample_order import share
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.errors import InputError, TrainshedError
@@ -28,6 +27,7 @@ from trainshed.training.distributed.sync import synchronisation
 from trainshed.training.distributed.sync_interval import measured_interval
 from trainshed.training.evaluator import Evaluator
 from trainshed.training.monitoring.step_timer import TIMINGS, StepTimer
+from trainshed.training.photographs.batches import open_batches
 from trainshed.training.prefetcher import Prefetcher
 from trainshed.training.step import ControlFlags, Stepper, StepResults
 from trainshed.training.step_planner import StepPlanner

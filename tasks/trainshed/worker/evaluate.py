@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from trainshed.data.loader.batches import open_batches
 from trainshed.inference.export import gives_probabilities, save_model, save_schema, weights_sha256
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import saved_language_model
@@ -18,6 +17,7 @@ from trainshed.store.records import StoredFile
 from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.state import load_arrays, restore_model
 from trainshed.training.devices import configure_devices
+from trainshed.training.photographs.batches import open_batches
 from trainshed.worker.scoring import score_test_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from trainshed.data.describe import inferred_inputs
-from trainshed.data.loader.batches import open_batches
 from trainshed.data.synthetic import DataUnavailable, synthetic_data
 from trainshed.errors import InputError, StoreError
 from trainshed.launch.protocol import VERDICT, Job, ModelVerdict
@@ -31,6 +30,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     from trainshed.training.distributed.collectives import Collectives
     from trainshed.training.distributed.sync import AllReduce
     from trainshed.training.evaluator import Evaluator
+    from trainshed.training.photographs.batches import open_batches
     from trainshed.training.step import ControlFlags, Stepper
 
     where = {"run_uri": run.folder.uri, "prepared_uri": prepared.folder.uri, "scratch": str(scratch)}

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.config.data import Text
-from trainshed.data.loader.batches import open_batches
 from trainshed.data.loader.sample_order import share
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.arrow_io import read_table
@@ -26,6 +25,7 @@ from trainshed.store import Location
 from trainshed.store.lease import Lease
 from trainshed.training.build import build_model
 from trainshed.training.devices import configure_devices
+from trainshed.training.photographs.batches import open_batches
 from trainshed.worker.evaluate import restore_trained
 
 _SENTENCES_AT_ONCE = 2000
