@@ -1,11 +1,18 @@
-"""python -m benchmarks [training] [preparation] [tables] [links] [accounting] [--rounds N]"""
+"""python -m benchmarks [training] [preparation] [tables] [photographs] [links] [accounting] [--rounds N]"""
 
 import argparse
 
-from benchmarks import accounting, links, preparation, tables, training
+from benchmarks import accounting, links, photographs, preparation, tables, training
 from benchmarks.product import WORK
 
-PARTS = {"training": training, "preparation": preparation, "tables": tables, "links": links, "accounting": accounting}
+PARTS = {
+    "training": training,
+    "preparation": preparation,
+    "tables": tables,
+    "photographs": photographs,
+    "links": links,
+    "accounting": accounting,
+}
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS))

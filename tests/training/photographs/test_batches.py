@@ -63,7 +63,8 @@ def test_a_samples_pixels_follow_from_the_seed_and_the_step_and_not_from_the_wor
     # Two epochs: no image comes out the same twice.
     assert len({view.tobytes() for batch in whole for view in batch}) == 48
     late = opened(rank=2, workers=4)
-    for steps in (range(5, 8), range(3, 4)):
+    # A jump, a longer and a shorter read than the one before, and a jump back.
+    for steps in (range(3, 4), range(4, 7), range(7, 8), range(1, 3)):
         np.testing.assert_array_equal(late.training(steps)["image"], whole[steps.start : steps.stop, 3:4])
     other = opened(seed=1).training(range(8))["image"]
     assert not {view.tobytes() for view in other[0]} & {view.tobytes() for batch in whole for view in batch}

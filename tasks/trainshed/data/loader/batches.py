@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.config.recipe import Recipe
@@ -71,7 +72,12 @@ def _upcoming(batches: range) -> range:
 
 
 def _taken(column: Any, rows: Integers) -> NDArray[Any]:
-    return np.asarray(column[rows] if isinstance(column, np.ndarray) else column.take(rows))
+    if isinstance(column, np.ndarray):
+        return np.asarray(column[rows])
+    if pa.types.is_large_binary(column.type):
+        # One copy of each file, where `take` makes two.
+        return np.array([column[row].as_py() for row in rows.tolist()], object)
+    return np.asarray(column.take(rows))
 
 
 @dataclass(frozen=True)

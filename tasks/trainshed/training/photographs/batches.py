@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 
@@ -35,13 +35,36 @@ def _seeds(random: Array, column: int) -> Array:
     return mix(*bits.T[..., None], column, np.arange(math.prod(SEEDS))).view(np.int64).reshape(-1, *SEEDS)
 
 
+class _ReadAhead:
+    """Reads the files of the next batches while those of these are decoded, so that no core waits for them."""
+
+    def __init__(self, batches: stored.Batches) -> None:
+        self._stored, self._thread = batches, ThreadPoolExecutor(1, "files")
+        self._ahead: tuple[range, Future[Columns]] | None = None
+
+    def training(self, batches: range) -> Columns:
+        pieces, known = [], 0
+        if self._ahead and self._ahead[0].start == batches.start:
+            pieces, known = [self._ahead[1].result()], len(self._ahead[0])
+        if missing := batches[known:]:
+            pieces.append(self._thread.submit(self._stored.training, missing).result())
+        upcoming = range(batches.stop, batches.stop + len(batches))
+        self._ahead = upcoming, self._thread.submit(self._stored.training, upcoming)
+        return {key: np.concatenate([piece[key] for piece in pieces])[: len(batches)] for key in pieces[0]}
+
+    def scoring(self, rank: int, workers: int, most: int | None, ids: bool) -> Iterator[Columns]:
+        # The shards are for one thread at a time.
+        wait([self._ahead[1]] if self._ahead else [])
+        return self._stored.scoring(rank, workers, most, ids)
+
+
 class _Decoded:
     """`Batches` of pixels. The prefetcher calls `training` while the steps before are taken."""
 
     rows_continue = False
 
     def __init__(self, batches: stored.Batches, schema: Schema, augments: dict[str, Augment]) -> None:
-        self._stored, self._schema, self._augments = batches, schema, augments
+        self._stored, self._schema, self._augments = _ReadAhead(batches), schema, augments
 
     @cached_property
     def _augmenting(self) -> dict[str, Decoder]:
