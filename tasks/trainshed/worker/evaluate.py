@@ -7,7 +7,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trainshed.data.loader.batches import open_batches
 from trainshed.inference.export import (
     gives_probabilities,
     input_of,
@@ -32,6 +31,7 @@ from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.state import load_arrays, restore_model
 from trainshed.training.devices import configure_devices
 from trainshed.training.interfaces import Batch
+from trainshed.training.photographs.batches import open_batches
 from trainshed.worker.scoring import score_test_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
