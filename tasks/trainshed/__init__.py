@@ -27,6 +27,8 @@ _MODULE_OF = {
     "Training": "api",
     "TrainshedError": "errors",
     "bundled_names": "bundled",
+    "prepared_columns": "worker.script.reader",
+    "prepared_dataset": "worker.script.reader",
     "recipe_dag": "orchestration.dag",
     "sweeper_dag": "orchestration.dag",
 }

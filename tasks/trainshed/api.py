@@ -97,6 +97,8 @@ class Training:
         """Returns the mean test scores by name, with the number of `samples`. Trains first if needed."""
         scores = self.train().test
         if scores is None:
+            if self._recipe.train.script:
+                raise InputError("The script gave no scores. Let it write metrics.json into TRAINSHED_MODEL_DIR.")
             raise InputError("The recipe has no test data. Set data.test.")
         return scores
 
@@ -129,6 +131,8 @@ class Training:
         Returns:
             The rows that `trainshed predict` writes, in the order of the input.
         """
+        if self._recipe.train.script:
+            raise InputError("predict cannot use a model from train.script. Load the run's model/ in your own code.")
         self.train()
         objects = LiveObjects(self._spark)
         source = objects.replaced({"data.test": rows})["data.test"]

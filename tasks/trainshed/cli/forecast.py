@@ -32,6 +32,8 @@ def _describe_sync(forecast: Forecast, workers: int, sync: Sync) -> str:
 
 
 def forecast_lines(recipe: Recipe, target: Target, workers: int, measured: Run, bandwidth: str) -> list[str]:
+    if recipe.train.script or measured.recipe.train.script:
+        raise InputError("The steps of a train.script are not timed, so nothing can be predicted. Remove --from-run.")
     times, trained = succeeded_result(measured).time, measured.trained_by()
     if times is None:
         raise InputError(f"The run '{measured.id}' took too few steps to be timed. Name one of ten steps or more.")

@@ -17,6 +17,7 @@ from trainshed.runs.metrics_log import read_metrics, scores_in
 from trainshed.runs.result import read_result
 from trainshed.runs.run import DEFAULT_STORE, Run, runs_in
 from trainshed.runs.scores import COUNT, describe, shown
+from trainshed.runs.snapshots import Snapshots
 from trainshed.store import Location
 from trainshed.store.lease import is_held
 
@@ -31,9 +32,12 @@ def _status(run: Run) -> str:
     return "running" if is_held(run.folder) else "unfinished"
 
 
-def _step(run: Run) -> int:
+def _step(run: Run) -> str:
+    if run.recipe.train.script:
+        return "-"
     result = read_result(run)
-    return result.steps if result else max((line["step"] for line in read_metrics(run.folder)), default=0)
+    step = result.steps if result else max((line["step"] for line in read_metrics(run.folder)), default=0)
+    return f"{step:,}"
 
 
 def runs(
@@ -48,7 +52,7 @@ def runs(
     for run in found[:limit]:
         result, planned = read_result(run), run.attempt.created[:16].replace("T", " ")
         test = describe(result.test or {}) if result else ""
-        rows.append([run.id, _status(run), planned, f"{_step(run):,}", str(run.workers), test])
+        rows.append([run.id, _status(run), planned, _step(run), str(run.workers), test])
     if found:
         print_table(rows)
     else:
@@ -69,9 +73,12 @@ def show(
         print(result.model_dump_json(indent=1) if result else json.dumps({"status": _status(opened)}))
     elif result:
         print(*result_lines(opened.folder, result), sep="\n")
+    elif opened.recipe.train.script:
+        copies = len(Snapshots(opened.folder).committed_steps())
+        print(f"Run {opened.id} is {_status(opened)}. Copies of its script's checkpoint folder: {copies}.")
     else:
         goal = "" if (last := last_step(opened)) is None else f" of {last:,}"
-        print(f"Run {opened.id} is {_status(opened)}, at step {_step(opened):,}{goal}.")
+        print(f"Run {opened.id} is {_status(opened)}, at step {_step(opened)}{goal}.")
         for split in ("train", "validation"):
             for line in read_metrics(opened.folder, split)[-1:]:
                 print(f"{split.title()} at step {line['step']:,}: {describe(scores_in(line))}")
@@ -123,13 +130,13 @@ def compare(
 
 
 def _figures(run: Run) -> dict[str, str]:
-    figures = {"status": _status(run), "steps": f"{_step(run):,}"}
+    figures = {"status": _status(run), "steps": _step(run)}
     if result := read_result(run):
         for split, scores in (("validation", result.validation), ("test", result.test)):
             figures |= {
                 f"{split} {name}": shown(name, value) for name, value in (scores or {}).items() if name != COUNT
             }
-        figures["samples a second"] = f"{result.samples_per_second or 0:,.0f}"
+        figures["samples a second"] = "-" if run.recipe.train.script else f"{result.samples_per_second or 0:,.0f}"
         figures["seconds"] = f"{sum(result.seconds.values()):,.0f}"
     return figures
 

@@ -12,7 +12,7 @@ from trainshed.config.target import load_target
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.worker_logs import TENSORFLOW_NOISE
-from trainshed.runs.result import succeeded_result
+from trainshed.runs.result import refuse_script_run, succeeded_result
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
 from trainshed.stages.runner.prediction_run import run_prediction
 from trainshed.store import Location
@@ -61,6 +61,7 @@ def generate(
 ) -> None:
     """Sample sentences from a run's language model."""
     opened = open_run(run, store)
+    refuse_script_run(opened, "generate")
     succeeded_result(opened)
     if trained_schema(opened.folder).label.type != "next_word":
         raise InputError(f"The run '{opened.id}' did not train a language model. Use `trainshed predict` on it.")

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from trainshed.errors import TrainshedError
 from trainshed.runs.result import REPORT, RESULT, Result, Trial
-from trainshed.runs.scores import describe
+from trainshed.runs.run import Run
+from trainshed.runs.scores import COUNT, describe
 from trainshed.store import Location
 from trainshed.store.records import read_record
 
@@ -28,7 +29,8 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
         header = ["Trial", *result.trials[0].settings, "Status", "Steps", "Validation"]
         yield from table_lines([header, *map(_trial_row, result.trials)])
     ending = f", stopping early; the model is that of step {result.model_step}" if result.stopped_early else ""
-    yield f"Run {run_folder.name} {result.status} after {result.steps:,} steps{ending}."
+    length = "" if Run.open(run_folder).recipe.train.script else f" after {result.steps:,} steps"
+    yield f"Run {run_folder.name} {result.status}{length}{ending}."
     if result.error:
         yield f"Error: {result.error}"
     if result.time:
@@ -36,7 +38,8 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     if result.validation and not result.test:
         yield f"Validation: {describe(result.validation)} on {result.validation['samples']:,} samples"
     if result.test:
-        yield f"Test:  {describe(result.test)} on {result.test['samples']:,} samples"
+        counted = f" on {result.test[COUNT]:,} samples" if COUNT in result.test else ""
+        yield f"Test:  {describe(result.test)}{counted}"
     yield f"Report: {run_folder / REPORT}"
     if result.declined:
         yield f"Model: not published. {result.declined}"

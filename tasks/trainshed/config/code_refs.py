@@ -56,6 +56,8 @@ def data_modules(recipe: Recipe) -> list[tuple[str, str]]:
 def _modules(recipe: Recipe) -> list[tuple[str, str]]:
     """Returns each recipe key that names code, with its module."""
     train = recipe.train
+    if train.script:
+        return data_modules(recipe)
     losses = list(train.loss.values()) if isinstance(train.loss, dict) else [train.loss] if train.loss else []
     names = [("model.builder", builder_of(recipe.model)), *(("train.callbacks", each.name) for each in train.callbacks)]
     for key, functions in (("train.loss", losses), ("train.metrics", train.metrics)):
@@ -87,6 +89,7 @@ def check_code(recipe: Recipe, fresh_nodes: bool = False) -> None:
 
     With `fresh_nodes`, the nodes have only what the recipe asks for, whatever is installed here.
     """
+    _script_files(recipe)
     for key, module in _modules(recipe):
         file = _module_file(_code_root(recipe.model, module) or PACKAGE_FOLDER.parent, module)
         if file and key == "model.builder":
@@ -135,9 +138,24 @@ def _local_files(root: Path, module: str) -> dict[str, Path]:
     return files
 
 
+def _script_files(recipe: Recipe) -> dict[str, Path]:
+    """Returns `train.script` and the modules that it imports from its own folder or from `model.folder`."""
+    if not recipe.train.script:
+        return {}
+    script = Path(recipe.train.script)
+    if not script.is_file():
+        raise InputError(f"train.script: {recipe.train.script} is no file on this machine. Name a Python file.")
+    files = {script.name: script}
+    roots = [script.resolve().parent, *([Path(recipe.model.folder)] if recipe.model.folder else [])]
+    for root in roots:
+        for module in {name for file in files.values() for name in _imported_names(file, [])}:
+            files = _local_files(root, module) | files
+    return files
+
+
 def pack_code(recipe: Recipe) -> bytes | None:
-    """Zips the modules that the recipe names and the local ones that they import. Equal code gives equal bytes."""
-    return _zipped(recipe.model, [module for _, module in _modules(recipe)])
+    """Zips the code that the recipe names and the local modules that it imports. Equal code gives equal bytes."""
+    return _zipped(recipe.model, [module for _, module in _modules(recipe)], _script_files(recipe))
 
 
 def data_code_digest(recipe: Recipe) -> str | None:
@@ -151,8 +169,8 @@ def data_code_digest(recipe: Recipe) -> str | None:
     return hashlib.sha256(_zipped(recipe.model, modules) or b"").hexdigest() if modules else None
 
 
-def _zipped(model: Model, modules: list[str]) -> bytes | None:
-    files: dict[str, Path] = {}
+def _zipped(model: Model, modules: list[str], script_files: dict[str, Path] | None = None) -> bytes | None:
+    files = script_files or {}
     for module in modules:
         if root := _code_root(model, module):
             files = _local_files(root, module) | files

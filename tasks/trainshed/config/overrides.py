@@ -17,7 +17,10 @@ LATEST = "latest:"
 """Before a recipe's name, it stands for the model that this recipe published last."""
 # Arguments mean nothing to another builder or optimizer, so they go when it is replaced.
 _ARGUMENTS_OF = {"model.builder": "model.args", "train.optimizer.name": "train.optimizer.args"}
-_PATH_KEYS = (*(f"data.{split}" for split in SPLITS), "data.vocab", "model.folder", "model.files", "train.init_from")
+_PATH_KEYS = (
+    *(f"data.{split}" for split in SPLITS),
+    *("data.vocab", "model.folder", "model.files", "train.init_from", "train.script"),
+)
 _PATH_OPTIONS = {"text": "tokenizer", "image": "root"}
 
 
@@ -33,6 +36,8 @@ def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: 
         set_key(document, "train.worker_batch_size", None)
     if "data.validation" in overrides and overrides["data.validation"] is None:
         set_key(document, "data.holdout", None)
+    if any(key.startswith("train.args.") for key in overrides) and value_at(document, "train.args") == []:
+        set_key(document, "train.args", {})
     for key, value in overrides.items():
         set_key(document, key, copy.deepcopy(value))
     refuse_secrets(document, origin)

@@ -17,6 +17,7 @@ from trainshed.config.data import Data
 from trainshed.config.keras_callbacks import Callbacks
 from trainshed.config.metric_names import MODES, Mode, guessed_mode
 from trainshed.config.metrics import ClassWeight, Function, Metrics, Named
+from trainshed.config.script import Arguments, honoured_part, unhonoured_keys, unhonoured_options
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
 from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt, not_boolean
@@ -98,6 +99,8 @@ class Train(Settings):
     metrics: Metrics = ()
     sampled_softmax: Positive | None = None
     callbacks: Callbacks = ()
+    script: Annotated[str, Field(min_length=1)] | None = None
+    args: Arguments = ()
 
     @property
     def last_step(self) -> int:
@@ -131,10 +134,15 @@ class Train(Settings):
 
     @model_serializer(mode="wrap")
     def _without_what_is_left_to_compile(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if key not in LEFT_TO_COMPILE or self.says(key)}
+        unsaid = [key for key in LEFT_TO_COMPILE if not self.says(key)] + ([] if self.script else ["script", "args"])
+        return {key: value for key, value in serialize(self).items() if key not in unsaid}
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
+        if self.script:
+            return self
+        if self.args:
+            raise ValueError("'args' are for a script. Set train.script or, for a builder, move them to model.args.")
         if self.steps is None and self.epochs is None:
             raise ValueError("nothing says how long to train. Add 'steps' or 'epochs'.")
         if self.steps is not None and self.epochs is not None:
@@ -181,6 +189,8 @@ class Gate(Settings):
     split: Literal["test", "validation"] = "test"
     threshold: float | None = None
     beat_latest: bool = False
+    mode: Mode | None = None
+    """Whether the score is better low or high, where its name does not say."""
 
 
 class Mlflow(Settings):
@@ -209,7 +219,8 @@ class Recipe(Settings):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
     description: str = ""
     seed: Annotated[Count, Field(lt=2**32)] = 0
-    data: Data
+    data: Data = Field(default_factory=lambda: Data.model_construct(train=()))
+    """Only a script's recipe may leave it out. It then has no splits."""
     transform: Transform = Transform()
     model: Model = Model()
     train: Train
@@ -228,12 +239,36 @@ class Recipe(Settings):
         """Whether the model gets a dict by column name. A builder without `data.inputs` gets one tensor."""
         return self.data.inputs is not None or self.model.builder is None or isinstance(self.data.label, dict)
 
+    @property
+    def has_data(self) -> bool:
+        return bool(self.data.train)
+
+    @model_serializer(mode="wrap")
+    def _without_what_a_script_has_no_use_for(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        document: dict[str, Any] = serialize(self)
+        return honoured_part(document, self.has_data) if self.train.script else document
+
+    @model_validator(mode="after")
+    def _suits_what_trains(self) -> Self:
+        if not self.train.script:
+            if not self.has_data:
+                raise ValueError("'data' is missing. Add it.")
+            return self
+        keys = [*unhonoured_keys(self, self.has_data), *["schedule.warm_start"] * self.schedule.warm_start]
+        keys += unhonoured_options({name: typed.options for name, typed in self.data.declared_inputs.items()})
+        if keys:
+            raise ValueError(
+                f"train.script cannot honour {', '.join(keys)}: the script decides how it trains and when it saves. "
+                f"Remove {'them' if keys[1:] else 'it'}, and give the script its settings in train.args."
+            )
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _with_the_default_models_optimizer(cls, document: Any) -> Any:
         if not isinstance(document, dict) or not isinstance(train := document.get("train"), dict):
             return document
         model = document.get("model", {})
-        if not isinstance(model, dict) or model.get("builder") or "optimizer" in train:
+        if not isinstance(model, dict) or model.get("builder") or "optimizer" in train or train.get("script"):
             return document
         return document | {"train": _DEFAULT_MODELS_OPTIMIZER | train}

@@ -11,7 +11,7 @@ from trainshed.config.settings import Settings
 MOST_TRIALS = 1000
 _SWEPT = ("seed", "train", "sync", "model.builder", "model.args")
 _SWEPT_TRANSFORMS = ("transform.mean", "transform.scale", "transform.crop", "transform.mirror")
-_SHARED = ("train.init_from", "train.callbacks")
+_SHARED = ("train.init_from", "train.callbacks", "train.script", "train.args")
 AtLeastOne = Annotated[int, Field(ge=1, strict=True)]
 
 

@@ -13,6 +13,7 @@ from trainshed.system.text_encoding import decode_text
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 50
 MAX_YAML_VALUES = 200_000
+_ARGUMENTS = "train.args"
 
 
 class _Loader(yaml.SafeLoader):
@@ -47,20 +48,39 @@ for _side in (_Loader, _Dumper):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def parse_yaml(text: str, origin: str) -> Any:
+def parse_yaml(text: str, origin: str, key: str = "") -> Any:
+    """Parses a document, or the value of one dotted `key` of a recipe."""
     loader = _open_loader(text, origin)
     try:
         node = loader.get_single_node()
         if node is None:
             return None
         _check_size(node, origin)
-        return loader.construct_document(node)
+        return loader.construct_document(_with_arguments_as_typed(node, key))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML."
         raise InputError(f"{origin}{line}: {error.problem}. {hint}") from None
     except RecursionError:
         raise InputError(f"{origin} nests more than {MAX_YAML_DEPTH} levels deep. Flatten it.") from None
+
+
+def _with_arguments_as_typed(node: yaml.Node, key: str) -> yaml.Node:
+    """Keeps a script's arguments as text: YAML would make 7 of 007, 1.1 of 1.10 and false of no."""
+    within = f"{key}.".startswith(f"{_ARGUMENTS}.")
+    if isinstance(node, yaml.MappingNode) and (within or key in ("", "train")):
+        pairs = [
+            (name, _with_arguments_as_typed(value, f"{key}.{name.value}".lstrip("."))) for name, value in node.value
+        ]
+        return yaml.MappingNode(node.tag, pairs, node.start_mark, node.end_mark)
+    if within and isinstance(node, yaml.SequenceNode):
+        return yaml.SequenceNode(node.tag, list(map(_as_typed, node.value)), node.start_mark, node.end_mark)
+    # Those switch a flag on and off.
+    return _as_typed(node) if within and str(node.value).lower() not in ("true", "false", "null", "~", "") else node
+
+
+def _as_typed(node: yaml.Node) -> yaml.Node:
+    return yaml.ScalarNode("tag:yaml.org,2002:str", node.value) if isinstance(node, yaml.ScalarNode) else node
 
 
 def _open_loader(text: str, origin: str) -> _Loader:
@@ -117,5 +137,5 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write KEY=VALUE, for example --set train.steps=500")
-        overrides[key.strip()] = parse_yaml(value, f"--set {key}")
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}", key.strip())
     return overrides

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, NoReturn
 
-from trainshed.launch.protocol import BEAT_SECONDS, STOP, Beat, Job, Phase, encode
+from trainshed.launch.protocol import BEAT_SECONDS, STOP, WIND_UP, Beat, Job, Phase, encode
 from trainshed.store.records import Record
 
 
@@ -23,7 +23,7 @@ class Reporter:
         self.started = False
         self.ticks = 0
         self.read_marker: Callable[[], int] = lambda: 0
-        self.stop_requested = False
+        self.stop_requested = self.must_wind_up = False
         self.catch_signals()
         threading.Thread(target=self._keep_beating, daemon=True).start()
 
@@ -69,6 +69,7 @@ class Reporter:
     def _read_commands(self) -> None:
         for line in self._commands:
             self.stop_requested |= line.strip().decode() == STOP
+            self.must_wind_up |= line.strip().decode() == WIND_UP
         self._leave()
 
     def _leave(self) -> NoReturn:

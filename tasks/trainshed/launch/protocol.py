@@ -11,10 +11,12 @@ from trainshed.store.records import Record, StoredFile, Versioned
 
 BEAT_SECONDS = 0.5
 STOP = "stop"
-"""The one command that a worker takes after its job: save at the next chance, and leave."""
+"""A command that a worker takes after its job: save at the next chance, and leave."""
+WIND_UP = "wind up"
+"""Tells a script's worker that the launch has failed: keep the checkpoint, say where the script stood, and leave."""
 
 
-JobKind = Literal["train", "evaluate", "predict"]
+JobKind = Literal["train", "evaluate", "predict", "script"]
 
 
 class Job(Record):
@@ -116,6 +118,16 @@ class Done(Record):
     result: WorkerResult
 
 
+class Stood(Record):
+    """Where a script stood when its launch was wound up."""
+
+    event: Literal["stood"] = "stood"
+    waits: bool
+    """Whether it was inside an operation of TensorFlow's, as a rank is that waits for another."""
+    silent_seconds: float
+    place: str
+
+
 class Exited(Record):
     """A worker's process has ended, or its task was lost."""
 
@@ -124,7 +136,7 @@ class Exited(Record):
     """Negative for a signal; None when the connection to its Spark task was lost."""
 
 
-Event = Hello | Beat | Line | Timed | Failed | Done | Exited
+Event = Hello | Beat | Line | Timed | Failed | Done | Stood | Exited
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 

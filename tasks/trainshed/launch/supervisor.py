@@ -9,7 +9,8 @@ from contextlib import suppress
 from trainshed.errors import Interrupted, StoreError
 from trainshed.launch.control_server import ControlServer
 from trainshed.launch.launcher import Launcher
-from trainshed.launch.protocol import STOP, Failed, Hello, Job, Line, Timed, WorkerResult, encode
+from trainshed.launch.protocol import STOP, WIND_UP, Failed, Hello, Job, Line, Timed, WorkerResult, encode
+from trainshed.launch.script_watchdog import ScriptWatchdog
 from trainshed.launch.watchdog import Watchdog, silence_seconds
 from trainshed.launch.worker_logs import WorkerLogs
 from trainshed.launch.worker_task import WorkerTask
@@ -26,7 +27,8 @@ class Supervisor:
 
     def __init__(self, launcher: Launcher, run: Run, job: Job, stop: threading.Event) -> None:
         self._launcher, self._run, self._job, self._stop = launcher, run, job, stop
-        self._watchdog = Watchdog(run.workers, run.recipe.recovery, time.monotonic())
+        self._trains = job.kind in ("train", "script")
+        self._watchdog = self._new_watchdog()
         self._logs = WorkerLogs(run)
         self._timelines: dict[int, Timeline] = {}
         self._launcher_error: BaseException | None = None
@@ -48,6 +50,10 @@ class Supervisor:
         finally:
             self._end(stage)
 
+    def _new_watchdog(self) -> Watchdog:
+        kind = ScriptWatchdog if self._job.kind == "script" else Watchdog
+        return kind(self._run.workers, self._run.recipe.recovery, time.monotonic())
+
     def _wait_for_slots(self) -> Failed | None:
         """Waits for a slot for each worker, and returns a failure if there are too few in time.
 
@@ -64,7 +70,7 @@ class Supervisor:
                     f"in {limit:g} s. Use fewer workers or a larger cluster."
                 )
                 return Failed(cause="fatal", message=message)
-        self._watchdog = Watchdog(self._run.workers, self._run.recipe.recovery, time.monotonic())
+        self._watchdog = self._new_watchdog()
         return None
 
     def _submit(self) -> None:
@@ -80,15 +86,25 @@ class Supervisor:
             if results := self._watchdog.results:
                 return results
             if failure := self._watchdog.verdict(time.monotonic()):
-                return failure
+                return self._wound_up(failure)
             if not running:
                 cause = cause_of(self._launcher_error) if self._launcher_error else "The workers left with no result."
                 return Failed(cause="transient", message=str(cause))
             if self._stop.is_set():
-                if self._job.kind != "train" or not self._watchdog.has_begun:
+                if not self._trains or not self._watchdog.has_begun:
                     raise Interrupted("The run was stopped.")
                 self._server.tell_all(f"{STOP}\n".encode())
             self._logs.upload_if_due()
+
+    def _wound_up(self, failure: Failed) -> Failed:
+        """Lets a script's workers keep its last checkpoint and say where it stood, which may show who is to blame."""
+        if not isinstance(watchdog := self._watchdog, ScriptWatchdog):
+            return failure
+        self._server.tell_all(f"{WIND_UP}\n".encode())
+        began = time.monotonic()
+        while watchdog.is_winding_up(began, time.monotonic()):
+            self._take_events()
+        return watchdog.explained(failure)
 
     def _take_events(self) -> None:
         """Handles all waiting events, so that the watchdog does not judge from stale ones."""
@@ -111,7 +127,7 @@ class Supervisor:
                 rank, event = self._server.inbox.get_nowait()
 
     def _send_job(self, hellos: list[Hello]) -> None:
-        if self._job.kind == "train":
+        if self._trains:
             listed = [{"rank": hello.rank, "host": hello.host, "pid": hello.pid} for hello in hellos]
             with suppress(StoreError):
                 (self._run.folder / "workers.json").write(json.dumps(listed).encode())

@@ -12,7 +12,7 @@ from trainshed.system.processes import describe_exit
 
 _LONGEST_SILENCE = 45.0
 # One batch of validation may include tracing, and one upload may be gigabytes.
-_PATIENCE = {Phase.SCORING: 10, Phase.SAVING: 30}
+PATIENCE = {Phase.SCORING: 10, Phase.SAVING: 30}
 # How long a "peer" failure is held back, so that the failure that caused it can be reported first.
 _PEER_FAILURE_SECONDS = 3.0
 _BLAME_ORDER = ("lease", "input", "fatal", "transient", "peer")
@@ -122,7 +122,7 @@ class Watchdog:
         return f"The workers did not start within {limit:g} s (recovery.startup_seconds). {culprit}"
 
     def _stall(self, now: float) -> str | None:
-        patience = max((_PATIENCE.get(worker.beat.phase, 1) for worker in self._busy.values()), default=1)
+        patience = max((PATIENCE.get(worker.beat.phase, 1) for worker in self._busy.values()), default=1)
         limit = self._recovery.stall_seconds * patience
         if now - self._progressed <= limit:
             return None

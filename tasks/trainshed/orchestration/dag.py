@@ -77,11 +77,11 @@ def _form(pipeline: Pipeline) -> dict[str, Param]:
 
     hint = "A file, folder or glob. Leave it empty for the recipe's."
     names = [target.name for target in pipeline.targets]
+    data = {f"{split}_data": optional("string", f"{split.title()} data", hint, "Data") for split in SPLITS}
+    steps = optional("integer", "Steps", "The step to stop at. Leave it empty for the recipe's.", "Run", minimum=0)
     return {
-        **{f"{split}_data": optional("string", f"{split.title()} data", hint, "Data") for split in SPLITS},
-        "steps": optional(
-            "integer", "Steps", "The step to stop at. Leave it empty for the recipe's.", "Run", minimum=0
-        ),
+        **(data if pipeline.recipe.has_data else {}),
+        **({} if pipeline.recipe.train.script else {"steps": steps}),
         "resume": optional("string", "Run to resume", "The id of a run in this DAG's store.", "Run"),
         "workers": Param(pipeline.workers, type="integer", minimum=1, title="Workers", section="Cluster"),
         "target": Param(names[0], type="string", enum=names, title="Target", section="Cluster"),

@@ -67,11 +67,13 @@ def _earlier_run(pipeline: Pipeline, run_id: str, required: bool) -> Run | None:
 def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: Run | None) -> Recipe:
     recipe = pipeline.recipe
     changes = dated_paths(recipe, dates)
-    if earlier and form.resume:
+    if not recipe.has_data and (keys := [key for key in form.overrides() if key.startswith("data.")]):
+        raise InputError(f"The script of '{recipe.name}' reads its own data, so {keys[0]} cannot be set. Leave it out.")
+    if earlier and form.resume and recipe.has_data and earlier.recipe.has_data:
         # Today's date would name other files than those that the run began with.
         began_with = earlier.recipe.data.model_dump(mode="json")
         changes = {f"data.{key}": began_with[key] for key in (*SPLITS, "vocab")}
-        if form.steps is None:
+        if form.steps is None and not recipe.train.script:
             key = "epochs" if earlier.recipe.train.epochs else "steps"
             changes[f"train.{key}"] = max(getattr(each.train, key) or 0 for each in (earlier.recipe, recipe))
     if recipe.schedule.warm_start and pipeline.run_id is None:

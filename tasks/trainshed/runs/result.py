@@ -102,6 +102,14 @@ def read_result(run: Run) -> Result | None:
     return read_record(run.folder / RESULT, Result)
 
 
+def refuse_script_run(run: Run, command: str) -> None:
+    if run.recipe.train.script:
+        raise InputError(
+            f"{command} cannot use the run '{run.id}': its model comes from train.script, and only that code knows "
+            f"what it takes and gives. Load {run.folder / 'model'} in your own code."
+        )
+
+
 def succeeded_result(run: Run) -> Result:
     """Returns the run's result, or raises InputError unless it succeeded.
 

@@ -13,7 +13,7 @@ from trainshed.store import Location
 from trainshed.store.lease import Lease
 from trainshed.store.records import MANIFEST, Damaged, Record, StoredFile, Versioned, read_record, verify, write_record
 
-SNAPSHOT_NAMES = r"manifest\.json|state-[0-9a-f]{8}\.npz"
+SNAPSHOT_NAMES = r"manifest\.json|state-[0-9a-f]{8}\.(npz|tar)"
 """The files that a snapshot consists of."""
 
 log = logging.getLogger(__name__)
@@ -107,15 +107,19 @@ class Snapshots:
     def newest_verified(self) -> Snapshot | None:
         return next(filter(None, map(self.verified, reversed(self.steps()))), None)
 
+    def newest_step(self) -> int | None:
+        newest = self.newest_verified()
+        return newest.step if newest else None
+
     def fetch(self, snapshot: Snapshot, scratch: Path) -> Path:
         path = (self.folder(snapshot.step) / snapshot.state.name).local_copy(scratch)
         verify(Location(str(path)), snapshot.state)
         return path
 
-    def commit(self, progress: Progress, state: Path, lease: Lease) -> Snapshot:
+    def commit(self, progress: Progress, state: Path, lease: Lease, suffix: str = ".npz") -> Snapshot:
         folder = self.folder(progress.step)
         # A name of its own, so that a writer who has lost the lease cannot overwrite its successor's file.
-        name = f"state-{secrets.token_hex(4)}.npz"
+        name = f"state-{secrets.token_hex(4)}{suffix}"
         stored = StoredFile(name=name, size=state.stat().st_size, sha256=Location(str(state)).sha256())
         snapshot = Snapshot(**dict(progress), state=stored)
         lease.check()

@@ -22,7 +22,7 @@ class PrepareResult(StageResult):
     stage = "prepare"
 
     prepared: str
-    """The URI of the prepared data."""
+    """The URI of the prepared data. Empty for a script that reads only its own."""
     reused: bool | None = None
 
 
@@ -54,6 +54,13 @@ class ExportedModel(Record):
     sampled_text: list[str] = Field(default_factory=list)
     gives_probabilities: Annotated[tuple[bool, ...], BeforeValidator(_for_each_label)] = (False,)
     """For each label, whether the model's output is the result of a sigmoid or a softmax."""
+
+
+class ScriptResult(TrainResult):
+    """What `train.script` left behind. Its steps are not known, and are given as 0."""
+
+    model: ExportedModel
+    test: Scores | None = None
 
 
 class Charts(Record):

@@ -81,8 +81,9 @@ def _publish_if_good(run: Run, scheduled: bool) -> str | None:
     manifest = ModelManifest(
         step=trained.model_step, weights_sha256=evaluated.weights_sha256, files=evaluated.model_files
     )
-    snapshots = Snapshots(run.trained_by().folder)
-    snapshots.prune(snapshots.read(trained.steps), run.recipe.snapshots.keep)
+    if not run.recipe.train.script:
+        snapshots = Snapshots(run.trained_by().folder)
+        snapshots.prune(snapshots.read(trained.steps), run.recipe.snapshots.keep)
     if gate is None and not scheduled:
         _publish(run, manifest)
         return None
@@ -93,7 +94,9 @@ def _publish_if_good(run: Run, scheduled: bool) -> str | None:
         # Read even without a gate: a file there that is no pointer of ours must not be replaced.
         current = read_latest(run.store, name)
         if gate and (
-            reason := gate_failure(gate, run.trained_by().recipe.train.mode_of(gate.metric), candidate, current)
+            reason := gate_failure(
+                gate, gate.mode or run.trained_by().recipe.train.mode_of(gate.metric), candidate, current
+            )
         ):
             return reason
         _publish(run, manifest)
@@ -128,13 +131,15 @@ def _current(published: Location) -> ModelManifest | None:
 def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: dict[str, float]) -> Result:
     prepared, trained = run.find_result(PrepareResult), run.find_result(TrainResult)
     evaluated, trainer = run.find_result(EvaluateResult), run.trained_by()
+    # A script's snapshots are numbered by their order, not by a step.
+    saved = [] if run.recipe.train.script else Snapshots(run.folder).committed_steps()
     return Result(
         status="failed" if failure else "succeeded",
         exit_status=failure.exit_status if failure else 0,
         error=failure.error if failure else None,
         published=failure is None and not declined,
         declined=declined,
-        steps=trained.steps if trained else max(Snapshots(run.folder).committed_steps(), default=0),
+        steps=trained.steps if trained else max(saved, default=0),
         model_step=trained.model_step if trained else None,
         stopped_early=trained.stopped_early if trained else False,
         workers=run.workers,
@@ -144,7 +149,7 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
         sync_every=trained.sync_every if trained else None,
         validation=trained.validation if trained else None,
         test=evaluated.test if evaluated else None,
-        data=DataUse(reused=prepared.reused, prepared=prepared.prepared) if prepared else DataUse(),
+        data=DataUse(reused=prepared.reused, prepared=prepared.prepared or None) if prepared else DataUse(),
         seconds={stage: round(value, 3) for stage, value in seconds.items()},
         time=time_use(trainer.launch_times(), trainer.recipe),
         trials=read_trials(run),

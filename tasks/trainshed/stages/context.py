@@ -41,7 +41,8 @@ class StageContext:
         """Runs a job on the workers from the snapshot at `step`, and returns their results by rank.
 
         Spark does not retry a barrier stage, so this does, from the snapshot that `newest_step` names. The budget
-        counts failures in a row: a newer snapshot shows that the last restart was worth it.
+        counts failures in a row: a newer snapshot shows that the last restart was worth it. For a script it counts
+        them all, since one that starts over each time would write new checkpoints for ever.
         """
         budget, failures = self.run.recipe.recovery.restarts, 0
         while True:
@@ -53,14 +54,13 @@ class StageContext:
             if self.stop.is_set():
                 raise Interrupted(f"The run was stopped. {outcome.message}")
             earlier, step = step, newest_step()
-            failures = failures + 1 if step == earlier else 1
+            failures = failures + 1 if step == earlier or kind == "script" else 1
             if failures > budget:
                 raise TrainshedError(f"{outcome.message}\nGave up after {budget} restarts (recovery.restarts).")
             self.lease.check()
             self.run.record_restart(outcome.message)
-            log.warning(
-                "%s\nRestarting the workers from step %d (%d of %d).", outcome.message, step or 0, failures, budget
-            )
+            start = f"step {step or 0}" if kind != "script" else f"checkpoint copy {step}" if step else "the beginning"
+            log.warning("%s\nRestarting the workers from %s (%d of %d).", outcome.message, start, failures, budget)
 
     def _job(self, kind: JobKind, snapshot: int | None, trained: Run | None) -> Job:
         pretend = os.environ.get(PRETEND_GPUS_VARIABLE) == "1"

@@ -19,7 +19,7 @@ def check_metrics(recipe: Recipe, manifest: Manifest | None = None, kind: Kind |
 
     Without the manifest of the prepared data, it allows the scores of any label that this `kind` of data may have.
     """
-    if recipe.model.builder == "caffe":
+    if recipe.model.builder == "caffe" or recipe.train.script:
         return
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
         _check_labels(trained)

@@ -28,6 +28,8 @@ def check_model(recipe: Recipe, use_network: bool) -> str:
 
     For a sweep, it tries the first trial.
     """
+    if recipe.train.script:
+        return f"left to the script {Location(recipe.train.script).name}, whose code was parsed but not run"
     if os.environ.get(SKIP_VARIABLE) == "1":
         verdict = ModelVerdict(outcome="skipped", message=f"{SKIP_VARIABLE} is set")
     elif find_spec("tensorflow") is None:

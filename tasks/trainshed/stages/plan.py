@@ -20,6 +20,7 @@ from trainshed.runs.run import Attempt, Run, run_folder
 from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.metric_check import check_metrics
 from trainshed.stages.resume_check import check_resume, with_earlier_optimizer
+from trainshed.stages.script import check_script
 from trainshed.store import Location
 from trainshed.store.lease import hold_lease
 from trainshed.system.extras import require_extra
@@ -32,6 +33,11 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
     if workers < 1:
         raise InputError(f"--workers is {workers}. Use at least 1.")
     data, gate = recipe.data, recipe.gate
+    if recipe.train.script:
+        check_script(recipe)
+        check_code(recipe, fresh_nodes=target.kind == "emr")
+        check_types(data)
+        return
     if gate and not (data.test if gate.split == "test" else data.validates):
         raise InputError(f"The gate judges the {gate.split} score. Set data.{gate.split}, or change gate.split.")
     if recipe.sweep and recipe.sweep.workers > workers:
@@ -73,7 +79,8 @@ class Plan:
     target: Target
     folder: Location
     workers: int
-    catalog: Catalog
+    catalog: Catalog | None
+    """None for a script that reads only its own data."""
 
     def begin(self) -> Run:
         """Opens a new attempt. The caller holds the lease."""
@@ -83,6 +90,8 @@ class Plan:
         # A run that has trained goes on with the very data that it began with.
         if earlier and earlier.has_snapshots():
             fingerprint = earlier.attempt.fingerprint
+        elif self.catalog is None:
+            fingerprint = ""
         else:
             fingerprint = fingerprint_for(self.catalog, self.recipe, data_code, self.folder.parent.parent)
         shared = {"number": number, "data_code": data_code, "fingerprint": fingerprint}
@@ -116,8 +125,8 @@ class Plan:
             target=self.target,
             code=f"code/{hashlib.sha256(code).hexdigest()}.zip" if code else None,
             files={name: f"code/{Location(uri).sha256()}" for name, uri in recipe.model.files.items()},
-            inputs=self.catalog.listing(),
-            inputs_digest=self.catalog.digest,
+            inputs=self.catalog.listing() if self.catalog else {},
+            inputs_digest=self.catalog.digest if self.catalog else "",
         )
         if earlier:
             check_resume(earlier, attempt)
@@ -148,7 +157,12 @@ def _check_kind(recipe: Recipe, catalog: Catalog) -> None:
     if catalog.kind == "text" and recipe.features:
         raise InputError("Features are extracted from images and tables, and the data is text. Remove `features`.")
     is_table = train.format == "csv" or train.name.lower().endswith((".json", ".jsonl"))
-    if catalog.kind == "text" and is_table and recipe.model.builder is None:
+    if catalog.kind == "text" and is_table and recipe.train.script:
+        if recipe.data.csv.column is None:
+            raise InputError(
+                f"Name the column of {train.name} to predict in data.label, or its text in data.csv.column."
+            )
+    elif catalog.kind == "text" and is_table and recipe.model.builder is None:
         raise InputError(
             f"Name the column of {train.name} to predict in data.label. "
             "To learn the language of one of its columns instead, set model.builder to word_lstm."
@@ -170,8 +184,8 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
         read_latest(store, recipe.name)
     if recipe.mlflow:
         require_extra("mlflow", "The recipe's `mlflow` section")
-    catalog = catalog_inputs(recipe.data)
-    _check_kind(recipe, catalog)
+    if catalog := catalog_inputs(recipe.data) if recipe.has_data else None:
+        _check_kind(recipe, catalog)
     single_files = {"train.init_from": recipe.train.init_from} | {
         f"model.files.{k}": v for k, v in recipe.model.files.items()
     }

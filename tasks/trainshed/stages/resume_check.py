@@ -20,11 +20,13 @@ _FREE_KEYS = (
     *("name", "description", "schedule", "requirements", "snapshots", "recovery", "model.folder", "model.files"),
     *("features", "train.worker_batch_size", "train.scoring_batch_size", "train.validation_batches"),
     *("train.steps", "train.epochs", "train.log_every", "train.validate_every", "train.patience"),
-    "train.init_from",
+    # A script's arguments are how it is told to train for longer.
+    *("train.init_from", "train.script", "train.args"),
     *("gate", "mlflow", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
     *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
 )
 _SHOWN = 10
+_WARM_START = " (train.init_from starts one from this run's model)"
 
 
 def with_earlier_optimizer(recipe: Recipe, earlier: Run | None) -> Recipe:
@@ -46,12 +48,14 @@ def check_resume(earlier: Run, attempt: Attempt) -> None:
     if not steps:
         # Nothing was trained, so correcting the recipe or the data and trying again loses nothing.
         return
+    if bool(earlier.recipe.train.script) != bool(attempt.recipe.train.script):
+        raise InputError(f"The run '{earlier.id}' cannot change between train.script and a model. Use a new run id.")
     differences = [*_setting_changes(earlier.attempt, attempt), *_input_changes(earlier.attempt, attempt)]
     if differences:
         listed = "".join(f"\n  {difference}" for difference in differences[:_SHOWN])
         raise InputError(
             f"The run '{earlier.id}' cannot be resumed, because it was trained with other settings or data:{listed}\n"
-            "Undo the change, or use a new run id (train.init_from starts one from this run's model)."
+            f"Undo the change, or use a new run id{'' if attempt.recipe.train.script else _WARM_START}."
         )
     wanted, key = last_step(earlier, attempt.recipe), "train.epochs" if attempt.recipe.train.epochs else "train.steps"
     if wanted is None:

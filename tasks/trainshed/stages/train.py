@@ -26,10 +26,6 @@ def train(context: StageContext) -> TrainResult:
     manifest = Prepared.open(Location(run.result_of(PrepareResult).prepared)).manifest
     settings = in_steps(run.recipe, manifest).train
 
-    def newest_step() -> int | None:
-        newest = snapshots.newest_verified()
-        return newest.step if newest else None
-
     final = snapshots.newest_verified()
     if final is not None and _finished(final, settings):
         log.info("Training already stands at step %d.", final.step)
@@ -38,7 +34,7 @@ def train(context: StageContext) -> TrainResult:
             "Training from step %d to %d on %d workers", final.step if final else 0, settings.last_step, run.workers
         )
         try:
-            context.run_workers("train", final.step if final else None, newest_step)
+            context.run_workers("train", final.step if final else None, snapshots.newest_step)
         finally:
             with suppress(StoreError, LeaseError):
                 context.lease.check()

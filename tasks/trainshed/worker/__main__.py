@@ -12,12 +12,15 @@ from trainshed.launch.protocol import Done, Failed, Job, Phase, WorkerResult
 from trainshed.store.records import Damaged
 from trainshed.system.logs import log_to_stderr
 from trainshed.worker.keras_import import load_keras
+from trainshed.worker.script.job import run_script
 
 _PEER_ERRORS = ("UnavailableError", "AbortedError", "CancelledError", "DeadlineExceededError")
 _MEMORY_REMEDY = "ran out of memory. Lower train.batch_size and raise train.accumulate, or use larger instances."
 
 
 def _work(job: Job, reporter: Reporter) -> WorkerResult:
+    if job.kind == "script":
+        return run_script(job, reporter)
     # Loaded late, so that heartbeats flow and a failure to load TensorFlow is reported like any other.
     load_keras()
     from trainshed.worker.evaluate import evaluate

@@ -10,7 +10,7 @@ from trainshed.config.target import Target
 from trainshed.data.catalog import prediction_source
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, StoreError
-from trainshed.runs.result import FEATURES_MANIFEST, PREDICTION, FeaturesManifest, succeeded_result
+from trainshed.runs.result import FEATURES_MANIFEST, PREDICTION, FeaturesManifest, refuse_script_run, succeeded_result
 from trainshed.runs.run import PREDICTIONS, Run
 from trainshed.runs.stage_results import PredictResult
 from trainshed.stages.runner.spark_submit import run_stages
@@ -36,6 +36,7 @@ def run_prediction(
 
     The rows hold the outputs of `layers` or, without any, predictions.
     """
+    refuse_script_run(trained, "predict")
     succeeded_result(trained)
     if target.kind == "emr" or workers < 1:
         raise InputError("predict needs a Spark that is running already. Use --target local or yarn, and a worker.")

@@ -9,10 +9,12 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from trainshed.config.recipe import Recipe
 from trainshed.errors import LeaseError, StoreError, TrainshedError
 from trainshed.launch.spark_barrier import SparkLauncher
 from trainshed.runs.run import Run
 from trainshed.spark.session import start_spark
+from trainshed.stages import script
 from trainshed.stages.context import StageContext, Work, run_stage
 from trainshed.stages.evaluate import evaluate
 from trainshed.stages.predict import predict
@@ -23,14 +25,18 @@ from trainshed.store.lease import Lease, held_or_new
 from trainshed.system.logs import log_to_stderr
 
 STAGES: dict[str, Work] = {
-    "prepare": prepare,
-    "train": lambda context: (sweep if context.run.recipe.sweep else train)(context),
-    "evaluate": evaluate,
+    "prepare": lambda context: (prepare if context.run.recipe.has_data else script.prepare_nothing)(context),
+    "train": lambda context: _trainer(context.run.recipe)(context),
+    "evaluate": lambda context: (script.evaluate if context.run.recipe.train.script else evaluate)(context),
     "predict": predict,
 }
 _WATCH_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
+
+
+def _trainer(recipe: Recipe) -> Work:
+    return script.train if recipe.train.script else sweep if recipe.sweep else train
 
 
 def main() -> None:

@@ -1,0 +1,63 @@
+"""The stages of a run whose training is the user's own script."""
+
+import logging
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from trainshed.config.metric_names import MODES
+from trainshed.config.recipe import Recipe
+from trainshed.errors import InputError, Interrupted, LeaseError, StoreError
+from trainshed.runs.snapshots import Snapshots
+from trainshed.runs.stage_results import EvaluateResult, PrepareResult, ScriptResult
+from trainshed.stages.context import StageContext
+
+log = logging.getLogger(__name__)
+
+
+def check_script(recipe: Recipe) -> None:
+    gate = recipe.gate
+    if gate and gate.split != "test":
+        raise InputError("gate.split: a script's metrics.json holds its test scores only. Remove the key.")
+    if gate and gate.mode is None and gate.metric.rpartition("/")[2] not in MODES:
+        raise InputError(
+            f"gate.metric: nothing says whether '{gate.metric}' is better low or high. Set gate.mode to min or max."
+        )
+    for name in recipe.model.files:
+        if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts or not path.parts:
+            raise InputError(f"model.files: '{name}' would lie outside the script's folder. Give it a relative name.")
+
+
+def prepare_nothing(context: StageContext) -> PrepareResult:
+    return PrepareResult(prepared="")
+
+
+def train(context: StageContext) -> ScriptResult:
+    run, snapshots = context.run, Snapshots(context.run.folder)
+    newest = snapshots.newest_step()
+    restored = f", from checkpoint copy {newest}" if newest else ""
+    log.info("Running %s on %d workers%s", PurePosixPath(run.recipe.train.script or "").name, run.workers, restored)
+    try:
+        chief, *_ = context.run_workers("script", newest, snapshots.newest_step)
+    except Interrupted:
+        kept = (
+            "its last whole checkpoint is kept" if snapshots.committed_steps() else "its script had no checkpoint yet"
+        )
+        raise Interrupted(f"The run was stopped, and {kept}. Go on with --run-id {run.id}") from None
+    finally:
+        with suppress(StoreError, LeaseError):
+            context.lease.check()
+            (run.folder / "workers.json").delete()
+    assert chief.model is not None
+    return ScriptResult(steps=0, model_step=0, model=chief.model, test=chief.test)
+
+
+def evaluate(context: StageContext) -> EvaluateResult:
+    """Passes on the model and the scores, since the script has evaluated itself."""
+    trained, gate = context.run.result_of(ScriptResult), context.run.recipe.gate
+    if gate and gate.metric not in (trained.test or {}):
+        found = f"It gave {', '.join(trained.test)}." if trained.test else "It gave none."
+        raise InputError(
+            f"gate.metric: the script gave no score '{gate.metric}'. {found} "
+            "Let rank 0 write that score to metrics.json in TRAINSHED_MODEL_DIR."
+        )
+    return EvaluateResult(test=trained.test, **dict(trained.model))
