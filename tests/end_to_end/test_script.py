@@ -69,9 +69,10 @@ def test_a_script_gets_its_arguments_and_its_model_and_scores_are_published(tmp_
         ("finish(loss=float('nan'))", 1, 0, ["gives 'loss' as nan"]),
         ("import argparse; argparse.ArgumentParser().parse_args(['-x'])", 2, 0, ["train.args", "arguments: -x"]),
         # New checkpoints must not buy it restarts for ever.
-        (
+        pytest.param(
             "(checkpoints / 'a').write_text(str(time.time())); time.sleep(1.6); sys.exit(3)",
             *(1, 1, ["exited with status 3", "Gave up after 1 restarts"]),
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["one rank fails", "no model", "not a number", "bad arguments", "saves and fails"],
@@ -85,7 +86,7 @@ def test_a_run_succeeds_only_if_every_rank_does_and_there_is_a_model(tmp_path, c
     assert not (project.folder("one") / "model").children()
 
 
-def test_every_rank_gets_the_checkpoint_written_just_before_a_kill_and_no_child_survives(tmp_path, store):
+def test_every_rank_gets_the_checkpoint_written_just_before_a_kill_and_no_child_survives(tmp_path, s3):
     code = """
         if (checkpoints / "latest").exists():
             (notes / f"restored-{rank}").write_text((checkpoints / "latest" / "state").read_text())
@@ -103,7 +104,7 @@ def test_every_rank_gets_the_checkpoint_written_just_before_a_kill_and_no_child_
         (notes / f"next.{rank}").rename(notes / f"pids-{rank}")
         time.sleep(600)
     """
-    project = ScriptProject(tmp_path, code, store)
+    project = ScriptProject(tmp_path, code, s3 / "store")
     with project.start("one") as command:
         command.wait_for(lambda: len(list(project.notes.glob("pids-*"))) == 2, "the scripts")
         os.kill(project.workers("one")[1]["pid"], signal.SIGKILL)
@@ -114,7 +115,10 @@ def test_every_rank_gets_the_checkpoint_written_just_before_a_kill_and_no_child_
     wait_for(lambda: all(map(has_ended, pids)), "the scripts' children to end", 10)
 
 
-@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), signal.SIGKILL)", "raise OSError('the disk is full')"])
+@pytest.mark.parametrize(
+    "ending",
+    [pytest.param("os.kill(os.getpid(), signal.SIGKILL)", marks=pytest.mark.acceptance), "raise OSError('disk full')"],
+)
 def test_a_half_written_checkpoint_never_replaces_a_whole_one(tmp_path, ending):
     code = f"""
         import atexit
@@ -196,3 +200,19 @@ def test_sigterm_keeps_the_last_checkpoint_and_is_no_success(tmp_path):
     assert not (project.folder("one") / "model").children()
     project.run("one")
     assert project.result("one")["published"]
+
+
+@pytest.mark.acceptance
+def test_mlflow_gets_the_arguments_the_scores_and_the_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.chdir(tmp_path)
+    from mlflow import MlflowClient
+
+    project = ScriptProject(tmp_path, "finish(loss=0.5)", train={"args": {"rate": 0.1}}, mlflow={"experiment": "own"})
+    project.run("one")
+    client = MlflowClient()
+    (tracked,) = client.search_runs([client.get_experiment_by_name("own").experiment_id])
+    assert (tracked.data.params["train.args.rate"], tracked.data.metrics) == ("0.1", {"test/loss": 0.5})
+    assert "train.batch_size" not in tracked.data.params
+    assert "model/weights.bin" in [file.path for file in client.list_artifacts(tracked.info.run_id, "model")]

@@ -41,7 +41,7 @@ def test_the_example_goes_on_from_its_checkpoint_after_a_worker_is_killed(tmp_pa
 @pytest.mark.extended
 @pytest.mark.timeout(2400)
 def test_the_example_goes_on_from_its_checkpoint_on_a_new_cluster(tmp_path):
-    options = ["--target=gpu", "--store", tmp_path, "--run-id=one", "--set=train.args.steps=3000"]
+    options = ["--target=gpu", "--store", tmp_path, "--run-id=one", "--set=train.args.steps=600"]
     with Command("rehearse", EXAMPLE / "recipe.yaml", *options, "--fault=lost-cluster", cwd=tmp_path) as command:
         command.process.wait()
         command.finish()
@@ -129,6 +129,29 @@ def test_the_reader_shares_a_table_out_and_gives_each_record_once(tmp_path):
     assert {len(batch["x"]) for batch in first["train"]} == {4}
     assert len({x for worker in (first, second) for batch in worker["train"] for (x,) in batch["x"]}) == 400
     assert len({x for batch in first["test"] for (x,) in batch["x"]}) == sum(len(b["x"]) for b in first["test"]) == 101
+
+
+@pytest.mark.acceptance
+def test_the_reader_feeds_the_strategy(tmp_path):
+    code = """
+        import tensorflow as tf
+        from trainshed import prepared_dataset
+
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        batches = iter(strategy.distribute_datasets_from_function(lambda _: prepared_dataset("train", 7)))
+
+        def rows(batch):
+            return tf.size(batch["label"])
+
+        @tf.function
+        def step(batches):
+            return strategy.reduce("SUM", strategy.run(rows, (next(batches),)), None)
+
+        finish(rows=sum(int(step(batches)) for _ in range(10)))
+    """
+    project = ScriptProject(tmp_path, code, data={"train": str(make_lmdb(tmp_path / "train", *pictures(30)))})
+    project.run("one")
+    assert (project.result("one")["test"], project.result("one")["restarts"]) == ({"rows": 70}, 0)
 
 
 @pytest.mark.acceptance

@@ -7,6 +7,8 @@ from pydantic import BaseModel, BeforeValidator, StrictBool
 
 from trainshed.config.values import Spelt
 
+_Word = str | float | bool
+_Words = tuple[_Word, ...]
 _Listed = tuple[Spelt, ...]
 _Flags = dict[Spelt, StrictBool | Spelt | _Listed | None]
 
@@ -29,7 +31,7 @@ def _one_text_each(given: Any) -> Any:
     return given
 
 
-Arguments = Annotated[_Listed | _Flags, BeforeValidator(_one_text_each)]
+Arguments = Annotated[_Listed | _Flags, BeforeValidator(_one_text_each, _Words | dict[str, _Word | _Words | None])]
 
 
 def command_line(arguments: Arguments) -> list[str]:

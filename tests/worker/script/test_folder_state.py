@@ -51,6 +51,11 @@ def test_a_script_that_saves_twice_a_second_is_copied_between_two_saves():
     assert all(tenth % 5 for tenth in copies)
 
 
+def test_numbered_checkpoints_that_follow_each_other_fast_are_copied_too():
+    looks = {5 * save: ({f"epoch-{save}.h5": FileState(save, 10, save)}, False) for save in range(20)}
+    assert len(whole_at(looks, 100)) >= 4
+
+
 @pytest.mark.parametrize(
     ("times", "committed"),
     [

@@ -11,6 +11,7 @@ SETTLE_SECONDS = 1.0
 # How long a save that has touched fewer files than the one before it is taken to be unfinished.
 _SMALLER_SAVE_SECONDS = 10.0
 _REWRITES_OF_A_FAST_SAVER = 3
+_ANY_NAME = ""
 
 _TEMPORARY = re.compile(r"([._]te?mp(state)?[0-9a-f_-]*|\.part|\.partial|\.orbax-checkpoint-tmp[^/]*)(/|$)")
 _JOURNAL = re.compile(r"(^|/)events\.out\.tfevents\.|\.log$")
@@ -90,6 +91,10 @@ class FolderWatch:
         for name in listing.keys() & self._seen.keys():
             before, after = self._seen[name], listing[name]
             self._rewrites[name] += before != after and (before.inode != after.inode or before.size >= after.size)
+        # Numbered checkpoints are rewritten too, if each new one pushes out one that has not been copied.
+        pushed_out = {self._seen[name].inode for name in self.news_in(self._seen) if name not in listing}
+        renamed = {state.inode for state in listing.values()}
+        self._rewrites[_ANY_NAME] += bool(pushed_out - renamed)
         self._seen, self._busy = listing, busy
 
     def is_whole(self, now: float) -> bool:
