@@ -20,6 +20,8 @@ class Column:
     """For indices, how many there are: the rows of their embedding. For a label, the width of its output."""
     names: tuple[str, ...] | None = None
     """A label's classes in index order, if they have names."""
+    first_size: int | None = None
+    """Where `size` has grown since the model that this one starts from was first built, what it was then."""
 
 
 @dataclass(frozen=True)

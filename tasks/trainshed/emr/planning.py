@@ -3,6 +3,7 @@
 import logging
 import re
 
+from trainshed.config.overrides import LATEST
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
 from trainshed.emr.node_files import NodeFiles
@@ -21,7 +22,10 @@ log = logging.getLogger(__name__)
 
 def inputs_of(recipe: Recipe) -> dict[str, tuple[str, ...]]:
     """Returns the URIs that the nodes must read, by recipe key."""
-    single = {"data.vocab": recipe.data.vocab, "train.init_from": recipe.train.init_from}
+    single = {"data.vocab": recipe.data.vocab}
+    # The latest model lies in the run's own store.
+    if not (recipe.train.init_from or "").startswith(LATEST):
+        single["train.init_from"] = recipe.train.init_from
     splits = {f"data.{split}": sources for split, sources in recipe.data.paths.items()}
     for name, typed in recipe.data.declared_inputs.items():
         single |= {

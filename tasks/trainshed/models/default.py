@@ -53,8 +53,13 @@ def _layer_names(columns: Sequence[str]) -> dict[str, str]:
 
 
 def _embedding(column: Column, width: int, name: str) -> layers.Embedding:
-    size = column.size or 1
-    return layers.Embedding(size, min(width, max(4, _LARGEST_EMBEDDING // size)), name=f"embedding_{name}")
+    width = min(width, max(4, _LARGEST_EMBEDDING // _first_size(column)))
+    return layers.Embedding(column.size or 1, width, name=f"embedding_{name}")
+
+
+def _first_size(column: Column) -> int:
+    """Widths follow from this, so that a vocabulary that grows keeps its weights."""
+    return column.first_size or column.size or 1
 
 
 def _numbers(values: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
@@ -63,7 +68,7 @@ def _numbers(values: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
 
 
 def _indices(indices: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
-    return layers.Flatten()(_embedding(column, 8 if (column.size or 0) <= 100 else 16, name)(indices))
+    return layers.Flatten()(_embedding(column, 8 if _first_size(column) <= 100 else 16, name)(indices))
 
 
 def _pooled(vectors: Tensor, mask: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from trainshed.errors import InputError
 from trainshed.orchestration.run_handle import EmrAccess, RunHandle
 from trainshed.orchestration.trigger_form import Form, dated_paths
 from trainshed.project.recipe_file import recipe_from
-from trainshed.runs.promotion import read_latest
 from trainshed.runs.run import Run, run_folder
 from trainshed.stages.resume_check import with_earlier_optimizer
+from trainshed.stages.starting_model import latest_model, with_starting_model
 from trainshed.store import Location
 from trainshed.store.records import Versioned, read_record, write_record
 
@@ -79,11 +79,11 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
     if recipe.schedule.warm_start and pipeline.run_id is None:
         if earlier:
             changes["train.init_from"] = earlier.recipe.train.init_from
-        elif latest := read_latest(pipeline.store, recipe.name):
-            model = run_folder(pipeline.store, latest.run_id) / "model" / "model.keras"
+        elif model := latest_model(pipeline.store, recipe.name):
             log.info("Starting from %s", model)
-            changes["train.init_from"] = model.uri
-    return recipe_from(recipe.model_dump(mode="json"), changes | form.overrides(), f"recipe {recipe.name}")
+            changes["train.init_from"] = model
+    recipe = recipe_from(recipe.model_dump(mode="json"), changes | form.overrides(), f"recipe {recipe.name}")
+    return recipe if pipeline.run_id else with_starting_model(recipe, pipeline.store, earlier)
 
 
 def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Location) -> Target:

@@ -5,6 +5,7 @@ from typing import Any
 
 from trainshed.config.recipe import Recipe
 from trainshed.data.files.discovery import find_files
+from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.emr.planning import inputs_of
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import recipe_from
@@ -41,4 +42,7 @@ def with_inputs_in(folder: Location, recipe: Recipe) -> Recipe:
             document["data"]["inputs"][column][option] = moved[0]
         else:
             changes[key] = moved if key.removeprefix("data.") in recipe.data.splits else moved[0]
+    if "train.init_from" in changes and (earlier := EarlierModel.of(recipe)):
+        for file in (earlier.schema_file, *earlier.vocabularies):
+            _upload("train.init_from", file.uri, folder)
     return recipe_from(document, changes, f"recipe {recipe.name}")

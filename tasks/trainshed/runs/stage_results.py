@@ -53,7 +53,10 @@ class ExportedModel(Record):
     model_files: list[StoredFile]
     sampled_text: list[str] = Field(default_factory=list)
     gives_probabilities: Annotated[tuple[bool, ...], BeforeValidator(_for_each_label)] = (False,)
-    """For each label, whether the model's output is the result of a sigmoid or a softmax."""
+    """For each label, whether the model's output is the result of a sigmoid or a softmax.
+
+    Empty if the outputs are no scores for the labels, as an autoencoder's are not.
+    """
 
 
 class ScriptResult(TrainResult):

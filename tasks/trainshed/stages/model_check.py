@@ -56,9 +56,8 @@ def _try(recipe: Recipe, scratch: str, use_network: bool) -> ModelVerdict:
         original.copy_to(store / copy)
     # The first records need not show the class that a metric names.
     metrics = [metric.model_dump() for metric in recipe.train.metrics if "positive" not in metric.args]
-    small = recipe_from(
-        recipe.model_dump(mode="json"), {"train.batch_size": _ROWS, "train.metrics": metrics}, recipe.name
-    )
+    changes = {"train.batch_size": _ROWS, "train.metrics": metrics, "train.init_from": None}
+    small = recipe_from(recipe.model_dump(mode="json"), changes, recipe.name)
     attempt = Attempt(
         number=1,
         created="",

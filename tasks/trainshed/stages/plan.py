@@ -22,6 +22,7 @@ from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.metric_check import check_metrics
 from trainshed.stages.resume_check import check_resume, with_earlier_optimizer
 from trainshed.stages.script import check_script
+from trainshed.stages.starting_model import with_starting_model
 from trainshed.store import Location
 from trainshed.store.lease import hold_lease
 from trainshed.system.extras import require_extra
@@ -183,6 +184,7 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
     ours = "leases" in begun and begun <= {"leases", "attempts", "trials"}
     if not _existing(folder) and (folder.is_file() or (begun and not ours)):
         raise InputError(f"{folder} exists and is not a run, so it is left as it is. Choose another run id or store.")
+    recipe = with_starting_model(recipe, store, _existing(folder))
     if recipe.gate:
         read_latest(store, recipe.name)
     if recipe.mlflow:

@@ -112,6 +112,10 @@ def check_rebuilt(run: Run, rebuilt: Manifest) -> None:
         same = trained.splits == rebuilt.splits
     else:
         same = feature_names(trained.data_schema) == feature_names(rebuilt.data_schema)
+    # An encoder may have come from the model in `train.init_from`, which may have changed since.
+    if trained.format > 1:
+        same &= [each.fitted for each in trained.data_schema.fields] == [e.fitted for e in rebuilt.data_schema.fields]
+        same &= trained.files == rebuilt.files
     if not same:
         raise InputError(
             f"The prepared data of the run '{run.id}' was lost, and its sources no longer give the same rows. "

@@ -15,6 +15,7 @@ from trainshed.store.records import digest_of, read_record
 class EarlierModel:
     schema: Schema
     folder: Location
+    schema_file: Location
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self | None:
@@ -23,10 +24,10 @@ class EarlierModel:
             return None
         folder = Location(recipe.train.init_from).parent
         if (folder / SCHEMA).is_file():
-            return cls(Schema.model_validate_json((folder / SCHEMA).read()), folder)
+            return cls(Schema.model_validate_json((folder / SCHEMA).read()), folder, folder / SCHEMA)
         # A run of format 1 keeps its schema beside the model's folder.
         manifest = read_record(folder.parent / DATA_PROFILE, Manifest) if folder.name == "model" else None
-        return manifest and cls(manifest.data_schema, folder)
+        return manifest and cls(manifest.data_schema, folder, folder.parent / DATA_PROFILE)
 
     def field(self, name: str) -> Field | None:
         return next((each for each in self.schema.fields if each.name == name), None)
@@ -40,9 +41,12 @@ class EarlierModel:
         return vocabulary_in((self.folder / VOCABULARY).read()) if self.schema.source == "text" else []
 
     @property
+    def vocabularies(self) -> list[Location]:
+        return [self.folder / each.file for each in self.schema.fields if each.file]
+
+    @property
     def digest(self) -> str:
-        files = [(self.folder / each.file).sha256() for each in self.schema.fields if each.file]
-        return digest_of([self.schema.model_dump(mode="json"), files])
+        return digest_of([self.schema.model_dump(mode="json"), [file.sha256() for file in self.vocabularies]])
 
 
 def extended(earlier: Sequence[str], now: Iterable[str], most: int | None = None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -70,7 +71,11 @@ def _carried_over(column: TypedColumn, fit: Fit, earlier: EarlierModel | None) -
     ):
         return fit
     values = {name: getattr(field, name) for name in ("column", "extras", "fitted", "unknown", "about")}
-    return column.type.carried_over(fit, Fit(values, earlier.file_of(field)))
+    carried = column.type.carried_over(fit, Fit(values, earlier.file_of(field)))
+    now, first_size = carried.values["column"], field.column.first_size or field.column.size
+    if now.size != first_size and not column.key.startswith(LABEL):
+        return Fit(carried.values | {"column": replace(now, first_size=first_size)}, carried.file)
+    return carried
 
 
 def _fitted(

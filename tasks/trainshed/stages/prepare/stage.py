@@ -32,6 +32,7 @@ from trainshed.stages.prepare.table import prepare_table
 from trainshed.stages.prepare.text import prepare_text
 from trainshed.stages.prepare.user_modules import user_modules
 from trainshed.stages.resume_check import check_rebuilt
+from trainshed.stages.starting_model import starting_from
 from trainshed.store import Location
 from trainshed.store.records import MANIFEST, write_record
 
@@ -64,6 +65,10 @@ def prepare_data(
     folder, encoders = prepared_folder(store, fingerprint), _stored_encoders(recipe, store, run)
     if prepared := Prepared.find(folder):
         return prepared, True
+    afresh = starting_from(recipe, None)
+    # A run of format 1 fitted its own encoders, also where it started from a model.
+    if run and run.has_snapshots() and fingerprint == fingerprint_for(catalog, afresh, run.attempt.data_code, store):
+        recipe = afresh
     # Two runs may prepare the same data at once. Their shards are equal, and their scratch files apart.
     scratch = (run.scratch if run else store / "scratch") / secrets.token_hex(8)
     job = PrepareJob(spark, as_prepared(recipe, encoders), catalog.order(recipe.data), folder, scratch, piece_bytes)

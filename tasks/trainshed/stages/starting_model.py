@@ -1,0 +1,32 @@
+"""Finds the file that `train.init_from: latest:RECIPE` stands for."""
+
+from trainshed.config.overrides import LATEST
+from trainshed.config.recipe import Recipe
+from trainshed.errors import InputError
+from trainshed.runs.promotion import read_latest
+from trainshed.runs.run import Run, run_folder
+from trainshed.store import Location
+
+
+def latest_model(store: Location, recipe_name: str) -> str | None:
+    latest = read_latest(store, recipe_name)
+    return latest and (run_folder(store, latest.run_id) / "model" / "model.keras").uri
+
+
+def starting_from(recipe: Recipe, uri: str | None) -> Recipe:
+    return recipe.model_copy(update={"train": recipe.train.model_copy(update={"init_from": uri})})
+
+
+def with_starting_model(recipe: Recipe, store: Location, earlier: Run | None) -> Recipe:
+    """A run that has trained keeps the model that it began with, whatever has been published since."""
+    named = recipe.train.init_from or ""
+    if not named.startswith(LATEST):
+        return recipe
+    if earlier and earlier.has_snapshots():
+        return starting_from(recipe, earlier.recipe.train.init_from)
+    if (uri := latest_model(store, named.removeprefix(LATEST))) is None:
+        raise InputError(
+            f"train.init_from: {store} has no {named}. Run that recipe first. "
+            "A recipe that starts from its own last model, if it has one, sets schedule.warm_start."
+        )
+    return starting_from(recipe, uri)
