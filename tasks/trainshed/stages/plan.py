@@ -97,8 +97,8 @@ class Plan:
             fingerprint = ""
         else:
             fingerprint = fingerprint_for(self.catalog, self.recipe, data_code, self.folder.parent.parent)
-        shared = {"number": number, "data_code": data_code, "fingerprint": fingerprint}
-        shared["encoders"] = plan_encoders(self.recipe, self.folder.parent.parent, earlier)
+        encoders = plan_encoders(self.recipe, self.folder.parent.parent, earlier)
+        shared = {"number": number, "data_code": data_code, "fingerprint": fingerprint, "encoders": encoders}
         run = self._attempt(self.folder, self.recipe, self.workers, shared)
         trial_workers = self.recipe.sweep.workers if self.recipe.sweep else 0
         trials = [

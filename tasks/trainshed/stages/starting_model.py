@@ -10,7 +10,7 @@ from trainshed.store import Location
 
 def latest_model(store: Location, recipe_name: str) -> str | None:
     latest = read_latest(store, recipe_name)
-    return latest and (run_folder(store, latest.run_id) / "model" / "model.keras").uri
+    return (run_folder(store, latest.run_id) / "model" / "model.keras").uri if latest else None
 
 
 def starting_from(recipe: Recipe, uri: str | None) -> Recipe:

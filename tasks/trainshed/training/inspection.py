@@ -67,6 +67,12 @@ def identity_of(variable: Variable) -> int:
     return id(variable.handle)
 
 
+def used_by(traced: Any) -> list[tf.Variable]:
+    """Returns a concrete function's variables in the order of their first use. Its own order differs by process."""
+    variables = {identity_of(variable): variable for variable in traced.variables}
+    return [variables[id(handle)] for handle, _ in traced.graph.captures if id(handle) in variables]
+
+
 def written_by(traced: Any) -> list[tf.Variable]:
     """Returns the variables that a concrete function may change. All that go into a loop or a branch count."""
     written = {
@@ -74,4 +80,4 @@ def written_by(traced: Any) -> list[tf.Variable]:
         for handle, within in traced.graph.captures
         if any(operation.type not in _READS for operation in within.consumers())
     }
-    return [variable for variable in traced.variables if identity_of(variable) in written]
+    return [variable for variable in used_by(traced) if identity_of(variable) in written]

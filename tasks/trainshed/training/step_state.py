@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from trainshed.training.hooks.own_steps import OwnTrainStep
-from trainshed.training.inspection import all_layers, identity_of, is_float, is_seed, written_by
+from trainshed.training.inspection import all_layers, identity_of, is_float, is_seed, used_by, written_by
 from trainshed.training.interfaces import Parts, Variable, signature_of
 from trainshed.training.tasks.trial import Trial
 
@@ -42,7 +42,7 @@ def step_state(model: keras.Model, parts: Parts, trial: Trial | None) -> StepSta
         log.warning("The model draws from tf.random, so a resume is not exact. Draw from keras.random instead.")
     # Keras's global generator belongs to no layer.
     owned = set(map(identity_of, seeds))
-    return StepState(statistics, seeds + [v for v in traced.variables if is_seed(v) and identity_of(v) not in owned])
+    return StepState(statistics, seeds + [v for v in used_by(traced) if is_seed(v) and identity_of(v) not in owned])
 
 
 def _traced_objective(parts: Parts, trial: Trial) -> Any:

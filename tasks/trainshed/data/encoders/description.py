@@ -101,5 +101,5 @@ def _vit(folder: Location, origin: str, config: dict[str, Any]) -> ImageModel:
             f"{origin} has no {_PREPROCESSOR}, which says how to scale pixels. Save its image processor beside it."
         )
     factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
-    moments = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize", True) else ([0] * 3, [1] * 3)
-    return ImageModel("vit", config, (config["image_size"],) * 2, *_normalisation(*moments, factor))
+    mean, std = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize", True) else ([0] * 3, [1] * 3)
+    return ImageModel("vit", config, (config["image_size"],) * 2, *_normalisation(mean, std, factor))

@@ -27,7 +27,7 @@ class EarlierModel:
             return cls(Schema.model_validate_json((folder / SCHEMA).read()), folder, folder / SCHEMA)
         # A run of format 1 keeps its schema beside the model's folder.
         manifest = read_record(folder.parent / DATA_PROFILE, Manifest) if folder.name == "model" else None
-        return manifest and cls(manifest.data_schema, folder, folder.parent / DATA_PROFILE)
+        return cls(manifest.data_schema, folder, folder.parent / DATA_PROFILE) if manifest else None
 
     def field(self, name: str) -> Field | None:
         return next((each for each in self.schema.fields if each.name == name), None)

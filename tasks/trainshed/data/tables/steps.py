@@ -27,7 +27,7 @@ class ReadyTable:
 
 def fit_table(work: Workspace, parts: Parts, folder: Location) -> ReadyTable:
     earlier = EarlierModel.of(work.recipe)
-    roles = decide_roles(work, parts["train"], earlier and earlier.schema)
+    roles = decide_roles(work, parts["train"], earlier.schema if earlier else None)
     require_columns(parts, roles)
     evidence = gather_evidence(work, parts, roles.spelt)
     parts = with_spellings(work, parts, roles.spelt, evidence, {})

@@ -122,8 +122,8 @@ class CompiledLoss:
         prediction, x = self._trial.prediction, self._wiring.inputs(batch)
         if not (self.heads or any(self.losses)):
             names = [head.label.name for head in self._all_heads]
-            y, weights = (dict(zip(names, each, strict=True)) for each in zip(*targets, strict=True))
-            return (x, *targets[0]) if len(targets) == 1 else (x, y, weights[names[0]])
+            y = {name: target.values for name, target in zip(names, targets, strict=True)}
+            return x, y if len(targets) > 1 else targets[0].values, targets[0].weights
         by_output = [self._target(place, targets, training) for place in range(len(self.losses))]
         ones = tf.ones(tf.shape(batch["label"])[:1])
         weights = [ones if each.weights is None else each.weights for each in by_output]

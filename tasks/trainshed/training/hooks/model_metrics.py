@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from trainshed.training.inspection import overrides
-from trainshed.training.interfaces import Array, Outputs, Variable
+from trainshed.training.interfaces import Array, Outputs, Tensor, Variable
 
 
 def own_metrics(model: keras.Model) -> list[keras.metrics.Metric]:
@@ -42,7 +42,7 @@ class ModelMetrics:
     def results(self, totals: Sequence[Array]) -> dict[str, float]:
         for variable, total in zip(self.variables, totals, strict=True):
             variable.assign(np.asarray(total, variable.dtype))
-        results = {}
+        results: dict[str, Tensor] = {}
         for metric in (metric for metric in self._metrics if metric.variables):
             result = metric.result()
             results |= result if isinstance(result, dict) else {metric.name: result}

@@ -38,7 +38,7 @@ class Head:
 
     def suits(self, output: Tensor) -> bool:
         """Returns whether an output has just the shape of this label's scores."""
-        return output.shape.rank == 2 and output.shape[-1] == self._size
+        return bool(output.shape.rank == 2 and output.shape[-1] == self._size)
 
     def targets(self, labels: Tensor) -> Tensor:
         """Returns the stored labels as a loss gets them."""

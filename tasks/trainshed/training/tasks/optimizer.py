@@ -32,8 +32,10 @@ def optimizer_for(model: keras.Model, settings: Train) -> Optimizer:
         )
     optimizer = plain
     if plain is None or settings.says("optimizer"):
-        silent = plain is not None and not settings.says("learning_rate")
-        optimizer = _named(settings, plain.get_config()["learning_rate"] if silent else settings.learning_rate)
+        rate = settings.learning_rate
+        if plain is not None and not settings.says("learning_rate"):
+            rate = plain.get_config()["learning_rate"]
+        optimizer = _named(settings, rate)
     elif settings.says("learning_rate"):
         optimizer = _with_rate(plain, settings.learning_rate)
     optimizer = _with_own_rates(optimizer, model)

@@ -109,7 +109,8 @@ class Supervised:
     def _means(
         self, targets: Sequence[Target], outputs: Sequence[Tensor], mean: Any
     ) -> tuple[dict[str, Tensor], list[Outputs]]:
-        means, losses, by_label = {}, [], []
+        means: dict[str, Tensor] = {}
+        losses, by_label = [], []
         for (head, place, probabilities), target in zip(self._scored, targets, strict=False):
             values, scores = head(target.values, outputs[place], probabilities)
             values["loss"] = product(values["loss"], target.weights)

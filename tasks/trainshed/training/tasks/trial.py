@@ -86,7 +86,7 @@ class Trial:
 
     @cached_property
     def _traced(self) -> tuple[Any, list[Tensor]]:
-        found = []
+        found: list[Any] = []
 
         def call(batch: Batch) -> None:
             found[:] = self._predict(batch, True), self._added_losses()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from keras.layers import Layer
 
 from trainshed.config.code_refs import builder_of
 from trainshed.config.recipe import Recipe
@@ -18,7 +19,7 @@ from trainshed.training.interfaces import Variable
 from trainshed.training.tasks.wiring import Wiring
 from trainshed.training.warm_start.axes import Axis, changed_axes, fitted
 from trainshed.training.warm_start.loading import load_network
-from trainshed.training.warm_start.matching import Layer, matched_layers
+from trainshed.training.warm_start.matching import matched_layers
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,8 @@ def _with_own_lambdas(config: Any, model: keras.Model, uri: str) -> dict[str, An
     """Puts the model's Lambda layers' functions in place of those in the config, and returns them by name."""
     own = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.Lambda)]
     stored = [each["config"] for each in _sections(config) if each.get("class_name") == "Lambda"]
-    by_name, functions = {layer.name: layer for layer in own}, {}
+    by_name = {layer.name: layer for layer in own}
+    functions: dict[str, Any] = {}
     # Keras numbers the layers that have no name in the order in which they were made.
     in_order = sorted((each["name"] for each in stored), key=_made), sorted(own, key=lambda layer: _made(layer.name))
     by_order = dict(zip(*in_order, strict=True)) if len(own) == len(stored) else {}

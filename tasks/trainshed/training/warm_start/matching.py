@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 import keras
+from keras.layers import Layer
 
 from trainshed.errors import InputError
 from trainshed.training.inspection import own_weights, sublayers
 
-Layer = keras.layers.Layer
 Path = tuple[str, ...]
 _UNNAMED = "#"
 
