@@ -4,11 +4,14 @@ import json
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tests.support.commands import Project, in_process
 from tests.support.photographs import class_folders, fitted_by_pillow, saved, scene
+from trainshed.data.shards.schema import MIXED_WITH, OWN_SHARE
 from trainshed.project.recipe_file import load_recipe
 from trainshed.stages.model_check import SKIP_VARIABLE, check_model
+from trainshed.training.photographs.batches import open_batches
 
 AUGMENT = [{"resized_crop": {"area": [0.6, 1]}}, "flip", "color_jitter", {"rand_augment": {"magnitude": 3}}, "mixup"]
 
@@ -31,6 +34,17 @@ def test_a_resume_is_exact(spark, local_project, tmp_path):
     for steps in (4, 9):
         project.train(spark, "parts", {"train.steps": steps})
     np.testing.assert_array_equal(project.weights("parts"), project.weights("whole"))
+
+
+def test_the_loss_under_mixup_is_that_of_the_blended_labels(spark, local_project, tmp_path):
+    built = local_project(**recipe_in(tmp_path)).train(spark, "mixed", {"train.steps": 3})
+    stored = open_batches(built.prepared, "train", built.run.recipe, 0, 1, tmp_path).training(range(1))
+    batch = built.parts.feed({key: tf.constant(column[0]) for key, column in stored.items()}, True)
+    own, labels = batch[OWN_SHARE].numpy()[:, None], np.eye(2)[batch["label"]]
+    blended = own * labels + (1 - own) * labels[batch[MIXED_WITH]]
+    assert np.abs(blended - labels).max() > 0.01
+    expected = keras.losses.CategoricalCrossentropy(from_logits=True)(blended, built.model({"image": batch["image"]}))
+    np.testing.assert_allclose(built.parts.objective(batch, [], True).means["loss"], expected, rtol=1e-5)
 
 
 def test_it_learns_and_the_published_model_takes_what_pillow_fits(tmp_path, monkeypatch):

@@ -93,6 +93,18 @@ def test_categories_numbers_and_classes_keep_their_meaning_on_the_next_days_data
     np.testing.assert_allclose(now["gold"] - now["plus"], before["gold"] - before["plus"], atol=1e-5)
 
 
+def test_the_default_model_keeps_its_widths_as_a_vocabulary_grows(spark, local_project, tmp_path):
+    cities = [f"city {n}" for n in range(120)]
+    few, many = (days_table(tmp_path / f"{n}.parquet", cities[:n], ("a", "b"), 0) for n in (60, 120))
+    data = {"train": few, "label": "plan", "inputs": {"city": {"type": "category", "min_count": 1}}}
+    project = local_project(data=data, train={"steps": 2})
+    earlier = project.train(spark, "few")
+    later = started_from(project, spark, earlier, {"data.train": many})
+    assert later.prepared.schema.inputs[0].column.size > 100
+    rows = {"city": np.arange(earlier.prepared.schema.inputs[0].column.size)}
+    np.testing.assert_allclose(later.model(rows)["plan"], earlier.model(rows)["plan"], atol=1e-6)
+
+
 def test_words_keep_their_rows_and_new_ones_get_new_rows(spark, local_project, tmp_path):
     project = local_project(**text_recipe(tmp_path, steps=3))
     earlier = project.train(spark, "earlier")

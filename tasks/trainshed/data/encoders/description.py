@@ -84,7 +84,7 @@ def _text_model(folder: Location, origin: str, family: str, config: dict[str, An
     return TextModel(family, config, most_tokens, config["vocab_size"], _POOLINGS[modes[0]] if modes else "mean")
 
 
-def _normalisation(mean: list[float], deviation: list[float], factor: float) -> tuple[list[float], list[float]]:
+def _normalisation(mean: list[Any], deviation: list[Any], factor: float) -> tuple[list[float], list[float]]:
     return [factor / each for each in deviation], [-m / each for m, each in zip(mean, deviation, strict=True)]
 
 
