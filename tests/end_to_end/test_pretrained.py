@@ -24,7 +24,8 @@ sys.modules["trainshed"] = None
 import keras, numpy as np, tensorflow as tf
 
 rows = {"review": np.array(json.loads(sys.argv[1]), np.int32)}
-served = tf.saved_model.load("saved_model").serve(rows).numpy()
+saved = tf.saved_model.load("saved_model")
+served = saved.serve(rows).numpy()
 assert "keras_hub" not in sys.modules
 print(json.dumps([served.tolist(), keras.saving.load_model("model.keras")(rows).numpy().tolist()]))
 """
@@ -48,13 +49,13 @@ def text_recipe(folder, **options):
 
 def test_the_encoder_learns_at_its_own_rate_or_not_at_all(local_project, spark, tmp_path):
     project = local_project(**text_recipe(tmp_path))
-    stored = load_file(tmp_path / "tiny/model.safetensors")["embeddings.word_embeddings.weight"]
+    stored = load_file(tmp_path / "tiny/model.safetensors")["embeddings.LayerNorm.weight"]
 
     def largest_changes(run_id, **options):
         settings = {f"data.inputs.review.{key}": value for key, value in options.items()}
         model = project.train(spark, run_id, settings | {"train.learning_rate": 0.1}).model
-        words = model.get_layer("encoder_of_review").weights[0].numpy()
-        return np.abs(words - stored).max(), np.abs(model.get_layer("of_mood").bias.numpy()).max()
+        gains = next(each for each in model.get_layer("encoder_of_review").weights if each.name == "gamma").numpy()
+        return np.abs(gains - stored).max(), np.abs(model.get_layer("of_mood").bias.numpy()).max()
 
     # Adam's first step moves a weight by its rate.
     assert largest_changes("own", learning_rate=0.003) == pytest.approx((0.003, 0.1), rel=0.02)

@@ -15,7 +15,7 @@ def checking(monkeypatch):
 
 def test_a_model_that_fails_on_its_first_batch_is_refused(tmp_path):
     project = Project(tmp_path, **image_recipe(tmp_path, "listeners:wrong_input"))
-    with pytest.raises(InputError, match=r"(?s)fails on its first batch.*\(2, 7, 7, 1\)"):
+    with pytest.raises(InputError, match=r"(?s)fails on its first batch.*\(None, 7, 7, 1\)"):
         check_model(load_recipe(project.recipe), use_network=False)
 
 

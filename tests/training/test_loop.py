@@ -201,11 +201,11 @@ def test_a_worker_shows_that_it_waits_before_any_all_reduce_can_block_it(spark, 
 def test_a_large_gradient_is_a_mean_over_the_real_samples_alone():
     import tensorflow as tf
 
-    from trainshed.training.step import _scaled_and_dense
+    from trainshed.training.step import _scaled
 
     gradient = tf.random.stateless_normal((300, 300), (0, 0))
     for factor in (1.0, 1.25, 0.0):
-        scaled = tf.function(_scaled_and_dense, autograph=False)(gradient, tf.constant(factor))
+        scaled = tf.function(_scaled, autograph=False)(gradient, tf.constant(factor))
         np.testing.assert_array_equal(scaled, gradient * factor)
 
 

@@ -16,7 +16,6 @@ from trainshed.orchestration.run_handle import EmrAccess, RunHandle
 from trainshed.orchestration.trigger_form import Form, dated_paths
 from trainshed.project.recipe_file import recipe_from
 from trainshed.runs.run import Run, run_folder
-from trainshed.stages.resume_check import with_earlier_optimizer
 from trainshed.stages.starting_model import latest_model, with_starting_model
 from trainshed.store import Location
 from trainshed.store.records import Versioned, read_record, write_record
@@ -98,6 +97,8 @@ def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Locati
 
 def _is_planned(earlier: Run, dag_run_id: str, form: Form, recipe: Recipe, target: Target) -> bool:
     """Returns whether this DAG run opened the newest attempt, with these settings."""
+    from trainshed.stages.resume_check import with_earlier_optimizer
+
     planned = read_record(earlier.attempt_folder / _DAG_RUN, _Planned)
     if planned is None:
         return False

@@ -5,13 +5,14 @@ from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from huggingface_hub import constants
 
 from tests.support.commands import Project
 from tests.support.data import make_lmdb, pictures
 from tests.support.encoders import POSITIONS, reviews, text_model, vit
-from tests.support.preparing import images_of, table_of
+from tests.support.preparing import table_of
 from trainshed.config.target import load_target
 from trainshed.data.encoders.stored import keep, place_of, verified_folder
 from trainshed.data.synthetic import DataUnavailable, synthetic_data
@@ -20,6 +21,7 @@ from trainshed.errors import InputError, TrainshedError
 from trainshed.project.recipe_file import load_recipe
 from trainshed.stages.plan import check_plan, plan_run
 from trainshed.stages.prepare.stage import prepare_data
+from trainshed.training.photographs.batches import CentralViews
 
 LOCAL = load_target("local")
 
@@ -122,7 +124,10 @@ def test_an_lmdbs_images_get_the_encoders_size_and_colours(tmp_path, spark):
     inputs = {"image": {"type": "image", "encoder": vit(tmp_path / "vit")}}
     data = {"train": make_lmdb(tmp_path / "lmdb", images, labels), "inputs": inputs}
     project = Project(tmp_path, data=data, train={"steps": 1})
-    stored, _ = images_of(prepare_data(spark, load_recipe(project.recipe), project.store)[0])
+    prepared, _ = prepare_data(spark, load_recipe(project.recipe), project.store)
+    stored = CentralViews(prepared.schema)({"image": np.array(table_of(prepared)["image"].to_pylist(), object)})[
+        "image"
+    ]
     assert (stored.shape, stored[0, 0, 0].tolist()) == ((8, 8, 8, 3), [30, 20, 10])
     for key, value in {"mean": "pixel", "scale": 0.5, "color": "bgr"}.items():
         with pytest.raises(InputError, match=f"its own normalisation. Remove transform.{key}"):

@@ -201,7 +201,7 @@ def test_shuffling_a_raw_lmdb_by_places_gives_what_decoding_it_does(spark, tmp_p
     settings = {"data.train": make_lmdb(tmp_path / "lmdb", *pictures(200, shape)), "data.holdout": 20}
     settings["transform.color"] = color
     with monkeypatch.context() as patch:
-        patch.setattr("trainshed.stages.prepare.images.image_parts", None)
+        patch.setattr("trainshed.stages.prepare.images._image_parts", None)
         by_places = prepare(spark, tmp_path / "one", settings, piece_bytes=60 * np.prod(shape).item())
     monkeypatch.setattr("trainshed.stages.prepare.images.LARGEST_BYTES", 0)
     decoded = prepare(spark, tmp_path / "two", settings)
