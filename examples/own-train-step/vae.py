@@ -10,11 +10,16 @@ from keras import layers, ops
 class Vae(keras.Model):
     def __init__(self, image_shape, latent_size, **options):
         super().__init__(**options)
+        self.sizes = {"image_shape": image_shape, "latent_size": latent_size}
         self.seeds = keras.random.SeedGenerator()
         self.encoder = keras.Sequential([layers.Flatten(), layers.Dense(128, "relu"), layers.Dense(2 * latent_size)])
         self.decoder = keras.Sequential(
             [layers.Dense(128, "relu"), layers.Dense(math.prod(image_shape)), layers.Reshape(tuple(image_shape))]
         )
+
+    def get_config(self):
+        """Keras needs this to save the model."""
+        return super().get_config() | self.sizes
 
     def call(self, images):
         """What the published model does: it gives each image's code, and the image drawn again from it."""

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -35,11 +36,11 @@ def save_keras_file(model: keras.Model, file: Path) -> None:
 
 
 def _needs_its_module(function: Callable[..., Any]) -> bool:
-    """Keras stores a lambda's code, and none of the global names that it uses."""
+    """Keras stores a lambda's code, and none of the global names that it uses. Nor can it load its defaults."""
     if getattr(function, "__name__", "") != "<lambda>":
         return False
     uses = inspect.getclosurevars(function)
-    return bool(uses.globals) or not all(isinstance(each, int | float | str) for each in uses.nonlocals.values())
+    return bool(uses.globals or uses.nonlocals or function.__defaults__)
 
 
 def _standalone(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +49,11 @@ def _standalone(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(inputs: Any, options: dict[str, Any], arguments: dict[str, Any]) -> Any:
         return function(inputs, **arguments, **{name: options[name] for name in wanted})
 
-    pickled = cloudpickle.dumps(call).hex()
-    return lambda inputs, training=None, mask=None, **arguments: __import__("pickle").loads(bytes.fromhex(pickled))(
-        inputs, {"training": training, "mask": mask}, arguments
-    )
+    # Keras loads no closure either, so the pickle becomes a constant of the code.
+    code = (
+        lambda inputs, training, mask, **arguments: __import__("pickle").loads(b"")(
+            inputs, {"training": training, "mask": mask}, arguments
+        )
+    ).__code__
+    constants = tuple(cloudpickle.dumps(call) if isinstance(each, bytes) else each for each in code.co_consts)
+    return FunctionType(code.replace(co_consts=constants), {})

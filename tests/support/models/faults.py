@@ -29,6 +29,8 @@ def _asked(name):
 
 def _misbehave(training, zeros):
     time.sleep(float(_asked("pace" if training else "scoring-pace") or 0))
+    if not training:
+        (FOLDER / "validated").touch()
     time.sleep(float(_asked(f"slow-{_rank()}") or 0))
     if _asked(f"hang-{_rank()}"):
         (FOLDER / f"hang-{_rank()}").unlink()
@@ -44,7 +46,8 @@ class Faults(keras.layers.Layer):
     """Multiplies by one, unless something else is asked for."""
 
     def call(self, features, training=False):
-        if not (training or _asked("scoring-pace")):
+        # The exported model must hold no Python, and is traced after validation.
+        if not (training or (_asked("scoring-pace") and not (FOLDER / "validated").exists())):
             return features
         return features * tf.reshape(tf.numpy_function(_misbehave, [training, features == 0], tf.float32), ())
 

@@ -1,5 +1,6 @@
 """Runs a model's own `train_step`, with its gradients all-reduced, and its own `test_step`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -46,7 +47,9 @@ class FitData:
         failures = []
         for self.takes_labels in (True, False):
             try:
-                return tf.function(step, autograph=False).get_concrete_function(signature_of(self._trial.batch))
+                # Keras warns of the first form where the step wants the second.
+                with warnings.catch_warnings(action="ignore"):
+                    return tf.function(step, autograph=False).get_concrete_function(signature_of(self._trial.batch))
             except (InputError, TypeError, ValueError, AttributeError, KeyError) as error:
                 if isinstance(error, InputError) and self.takes_labels:
                     raise

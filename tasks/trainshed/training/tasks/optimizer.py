@@ -93,15 +93,15 @@ def _with_own_rates(optimizer: Optimizer, model: keras.Model) -> Optimizer:
 class KerasUpdate:
     """The `UpdateRule` that wraps a Keras optimizer."""
 
-    takes_gradients_as_they_are = True
-    """As under `fit`: None for a weight that is not used, and an embedding's as one row for each use."""
-
     def __init__(
         self, optimizer: Optimizer, weights: Sequence[Variable], settings: Train, rate_factor: Variable = None
     ) -> None:
         self.optimizer, self.weights, self._settings = optimizer, list(weights), settings
         self.rate_factor = tf.Variable(1.0) if rate_factor is None else rate_factor
         self._base_rates: dict[Optimizer, float | None] = {}
+        # As under `fit`: None for a weight that is not used, and an embedding's as one row for each use. A sample of
+        # words repeats the commonest so often that Adam, which squares each row on its own, would overshoot.
+        self.takes_gradients_as_they_are = not settings.sampled_softmax
 
     @property
     def _parts(self) -> dict[Optimizer, float | None]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import keras
 import numpy as np
+from keras.layers import Layer
 
 from trainshed.data.loader.packing import feature_names
 from trainshed.data.shards.earlier_model import EarlierModel
@@ -13,7 +14,7 @@ from trainshed.data.shards.schema import Field
 from trainshed.training.inspection import own_weights
 from trainshed.training.interfaces import Array
 from trainshed.training.tasks.wiring import Wiring
-from trainshed.training.warm_start.matching import Layer, weighted_layers
+from trainshed.training.warm_start.matching import weighted_layers
 
 
 @dataclass(frozen=True)
