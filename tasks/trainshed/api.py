@@ -19,7 +19,7 @@ from trainshed.launch.spark_barrier import SparkLauncher
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.result import FEATURES_MANIFEST, RESULT, FeaturesManifest, Result
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, Run, new_run_id, run_folder
-from trainshed.spark.session import using_session
+from trainshed.spark.session import require_our_python, using_session
 from trainshed.stages.context import StageContext, run_stage
 from trainshed.stages.runner.direct_run import run_directly
 from trainshed.stages.runner.live_objects import LiveObjects
@@ -165,6 +165,7 @@ class Training:
 
     def _run(self, overrides: Mapping[str, Any]) -> Result:
         recipe = recipe_from(self._recipe.model_dump(mode="json"), overrides, self._recipe.name)
+        require_our_python(self._spark.sparkContext)
         with self._objects.registered():
             run_directly(recipe, self._target(), self._store, self.run_id, self._workers, self._execute)
         self._result = read_record(self._folder / RESULT, Result)

@@ -7,6 +7,7 @@ import pytest
 
 from trainshed.bundled import bundled_names, bundled_path
 from trainshed.cli.progress_bars import progress_bars
+from trainshed.config.bare_words import as_wanted
 from trainshed.config.yaml_io import read_yaml
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import load_recipe
@@ -18,7 +19,7 @@ from trainshed.system.progress import progress_line
 def test_the_schema_accepts_every_shipped_recipe_and_no_misspelt_key():
     files = [bundled_path("recipes") / f"{name}.yaml" for name in bundled_names("recipes")]
     for file in (*files, bundled_path("starter") / "recipe.yaml", *bundled_path("examples").glob("*/recipe.yaml")):
-        jsonschema.validate(document := read_yaml(file), recipe_schema())
+        jsonschema.validate(document := as_wanted(read_yaml(file)), recipe_schema())
     document["train"] |= {"loss": "huber", "metrics": ["mae", {"name": "a:b"}]}
     jsonschema.validate(document | {"transform": {"crop": 5}}, recipe_schema())
     with pytest.raises(jsonschema.ValidationError, match="stepz"):
@@ -43,15 +44,16 @@ def test_progress_is_a_bar_on_a_terminal_and_a_line_elsewhere(monkeypatch, termi
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setenv("COLUMNS", "80")
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
     log_to_stderr()
     with progress_bars():
-        logger.info("[worker 0] %s", progress_line(30, 60, "loss 0.5000", 1200, "samples", 75))
+        logger.info("[worker 0] %s", progress_line(30000, 60000, "loss 0.5000, accuracy 91.25%", 1200, "samples", 75))
         logger.info("[red]stays text[/red]")
     shown = screen.getvalue()
-    assert "loss 0.5000, 1,200 samples/s, 0:01:15 left" in shown
+    assert "loss 0.5000, accuracy 91.25%, 1,200 samples/s, 0:01:15 left" in shown
     assert "[red]stays text[/red]" in shown
+    assert "30000/60000" in shown
     assert "/100" not in shown
-    assert ("━" in shown, "step 30/60" in shown) == (terminal, not terminal)
+    assert ("━" in shown, "step 30000/60000" in shown) == (terminal, not terminal)

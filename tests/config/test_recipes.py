@@ -2,6 +2,7 @@ import pydantic
 import pytest
 
 from trainshed.bundled import bundled_names
+from trainshed.config.bare_words import as_wanted
 from trainshed.config.target import load_target
 from trainshed.config.yaml_io import dump_yaml, parse_overrides, parse_yaml
 from trainshed.errors import InputError
@@ -49,7 +50,7 @@ def test_a_recipe_is_frozen_and_named_after_its_file(load):
     [
         RECIPE.encode("utf-8-sig"),
         RECIPE.encode("utf-16"),
-        RECIPE.encode("utf-16-le"),
+        RECIPE.encode("utf-32"),
         RECIPE.encode("cp1252"),
         RECIPE.replace("\n", "\r\n"),
         RECIPE.replace("\n", "\r"),
@@ -97,7 +98,7 @@ def test_asking_for_no_validation_drops_the_holdout():
         (RECIPE + "\tsteps: 20", "seed=1", "line 9: .* Indent with spaces"),
         (RECIPE, "snapshot.keep=1", r"with --set snapshot.keep: unknown key 'snapshot'. Did you mean 'snapshots'\?"),
         (RECIPE, "train.steps=many", "'train.steps' is 'many'"),
-        (RECIPE, "train.steps=yes", "true is not a number"),
+        (RECIPE, "train.steps=yes", "yes is not a number"),
         (RECIPE, "train.batch_size=0", "greater than or equal to 1"),
         (RECIPE, "train.learning_rate=.nan", "finite"),
         (RECIPE, "train.steps.more=1", "'steps' is a single value"),
@@ -118,4 +119,4 @@ def test_mistakes_are_named(load, content, assignment, message):
 
 def test_frozen_settings_read_back_unchanged():
     document = {"run": "1e5", "day": "2026-01-31", "rate": 1e-5, "word": "no", "path": "/a b/é [1]"}
-    assert parse_yaml(dump_yaml(document), "test") == document
+    assert as_wanted(parse_yaml(dump_yaml(document), "test")) == document

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 from tests.support.commands import Project
 from trainshed.config.target import load_target
@@ -49,7 +50,9 @@ class LocalProject(Project):
     def job(self, spark, run_id, overrides=None, workers=1):
         """Plans and prepares a run, and gives its first worker's job."""
         recipe = load_recipe(self.recipe, overrides)
-        plan = make_plan(recipe, load_target("local"), self.store, run_id, workers)
+        # Tests take a model's first weights from a run of no steps.
+        with mock.patch("trainshed.stages.plan._refuse_untrained"):
+            plan = make_plan(recipe, load_target("local"), self.store, run_id, workers)
         with hold_lease(plan.folder) as lease:
             run = plan.begin()
             newest = Snapshots(run.folder).newest_verified()

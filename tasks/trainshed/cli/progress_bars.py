@@ -6,11 +6,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
-from rich.table import Column
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID
+from rich.text import Text
 
 from trainshed.system.progress import BARS_VARIABLE, PROGRESS
+
+
+class _TwoLines(Progress):
+    """Puts the figures below each bar, since both do not fit in 80 columns."""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        for task in self.tasks:
+            yield self.make_tasks_table([task])
+            yield Text(f"  {task.fields['rest']}")
 
 
 class _Bars(logging.Handler):
@@ -38,9 +47,8 @@ def progress_bars() -> Iterator[None]:
     if not sys.stderr.isatty() or console.is_dumb_terminal:
         yield
         return
-    figures = TextColumn("{task.fields[rest]}", markup=False, table_column=Column(overflow="fold"))
     plain = logger.handlers
-    with Progress("{task.description}", BarColumn(20), MofNCompleteColumn(), figures, console=console) as progress:
+    with _TwoLines("{task.description}", BarColumn(None), MofNCompleteColumn(), console=console) as progress:
         logger.handlers = [_Bars(progress)]
         logger.handlers[0].setFormatter(plain[0].formatter)
         os.environ[BARS_VARIABLE] = "1"

@@ -25,9 +25,13 @@ def run(
     run_id: RunIdOption = None,
     assignments: SetOption = None,
     airflow: Annotated[bool, typer.Option("--airflow", help="Run the DAG on an embedded Airflow.")] = False,
+    allow_changed_code: Annotated[
+        bool, typer.Option("--allow-changed-code", help="Resume though the model's or the loss's code has changed.")
+    ] = False,
 ) -> None:
     """Prepare the data, train, evaluate and publish the model."""
-    loaded = load_recipe(recipe, parse_overrides(assignments or []))
+    allowed = {"recovery.allow_changed_code": True} if allow_changed_code else {}
+    loaded = load_recipe(recipe, parse_overrides(assignments or []) | allowed)
     print_summary(start(loaded, load_target(target), Location.parse(store), run_id, workers, airflow))
 
 

@@ -40,6 +40,9 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     if result.test:
         counted = f" on {result.test[COUNT]:,} samples" if COUNT in result.test else ""
         yield f"Test:  {describe(result.test)}{counted}"
+    if result.baseline:
+        yield f"Baseline: {describe(result.baseline)}, ignoring the inputs"
+    yield from (f"Warning: {warning}" for warning in result.warnings)
     yield f"Report: {run_folder / REPORT}"
     if result.declined:
         yield f"Model: not published. {result.declined}"

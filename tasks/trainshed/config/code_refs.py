@@ -53,16 +53,20 @@ def data_modules(recipe: Recipe) -> list[tuple[str, str]]:
     return [(key, module_and_function(key, name)[0]) for key, name in names]
 
 
-def _modules(recipe: Recipe) -> list[tuple[str, str]]:
-    """Returns each recipe key that names code, with its module."""
+def training_code(recipe: Recipe) -> list[tuple[str, str]]:
+    """Returns each recipe key that names code for the workers, with that name."""
     train = recipe.train
     if train.script:
-        return data_modules(recipe)
+        return []
     losses = list(train.loss.values()) if isinstance(train.loss, dict) else [train.loss] if train.loss else []
     names = [("model.builder", builder_of(recipe.model)), *(("train.callbacks", each.name) for each in train.callbacks)]
     for key, functions in (("train.loss", losses), ("train.metrics", train.metrics)):
         names += [(key, named.name) for named in functions if ":" in named.name]
-    return [(key, module_and_function(key, name)[0]) for key, name in names] + data_modules(recipe)
+    return names
+
+
+def _modules(recipe: Recipe) -> list[tuple[str, str]]:
+    return [(key, module_and_function(key, name)[0]) for key, name in training_code(recipe)] + data_modules(recipe)
 
 
 def _module_file(root: Path, module: str) -> Path | None:
@@ -125,7 +129,7 @@ def _imported_names(file: Path, package: list[str]) -> Iterator[str]:
             yield from (".".join([*base, alias.name]) for alias in node.names)
 
 
-def _local_files(root: Path, module: str) -> dict[str, Path]:
+def local_files(root: Path, module: str) -> dict[str, Path]:
     files: dict[str, Path] = {}
     pending = [module]
     while pending:
@@ -149,7 +153,7 @@ def _script_files(recipe: Recipe) -> dict[str, Path]:
     roots = [script.resolve().parent, *([Path(recipe.model.folder)] if recipe.model.folder else [])]
     for root in roots:
         for module in {name for file in files.values() for name in _imported_names(file, [])}:
-            files = _local_files(root, module) | files
+            files = local_files(root, module) | files
     return files
 
 
@@ -173,7 +177,7 @@ def _zipped(model: Model, modules: list[str], script_files: dict[str, Path] | No
     files = script_files or {}
     for module in modules:
         if root := _code_root(model, module):
-            files = _local_files(root, module) | files
+            files = local_files(root, module) | files
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, file in sorted(files.items()):

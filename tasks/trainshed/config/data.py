@@ -2,8 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    model_validator,
+)
 
+from trainshed.config.bare_words import as_wanted, refuse_thousands
 from trainshed.config.settings import Settings
 from trainshed.config.values import Count, Names, Positive, Spelt, Word
 
@@ -70,6 +79,11 @@ class Typed(Settings):
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_bare_options_read(cls, document: Any) -> Any:
+        return as_wanted(document)
+
 
 def _as_typed(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
@@ -78,8 +92,17 @@ def _as_typed(value: Any) -> Any:
 TypedColumns = Annotated[dict[Spelt, Annotated[Typed, BeforeValidator(_as_typed, str | Typed)]], Field(min_length=1)]
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"'{name}' is no encoding. Name one of Python's, such as utf-8, cp1251 or gbk.") from None
+    return name
+
+
 class Data(Settings):
     format: DataFormat = "auto"
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     train: Names | Query
     validation: Names | Query | None = None
     test: Names | Query | None = None
@@ -130,6 +153,12 @@ class Data(Settings):
         if isinstance(self.label, str):
             return {self.label: Typed(type={"classification": "class", "regression": "number"}.get(self.task, "auto"))}
         return self.label or {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holdout_has_one_meaning(cls, document: Any) -> Any:
+        refuse_thousands(document.get("holdout") if isinstance(document, dict) else None, "holdout ")
+        return document
 
     @model_validator(mode="after")
     def _sizes_make_sense(self) -> Self:

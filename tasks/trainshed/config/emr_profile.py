@@ -1,7 +1,7 @@
 """The EMR part of a target. docs/emr.md describes every key."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -14,22 +14,12 @@ from pydantic import (
 )
 
 from trainshed.config.settings import Settings, suggestion
+from trainshed.config.values import Spelt
 
 # Earlier releases have no Python 3.11.
 _RELEASE = r"^emr-(7\.[1-9]\d*|spark-8\.\d+)\.\d+$"
 
 
-def _as_text(value: Any) -> Any:
-    """Converts a number or a boolean to a string.
-
-    Hadoop and Spark read only strings, but nobody quotes 4 or true in YAML.
-    """
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
-
-
-Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -57,13 +47,13 @@ class Configuration(Settings):
     """An entry of EMR's `Configurations`, spelled as in AWS's documentation so that examples can be pasted."""
 
     Classification: str
-    Properties: dict[str, Text] = Field(default_factory=dict)
+    Properties: dict[str, Spelt] = Field(default_factory=dict)
     Configurations: tuple["Configuration", ...] = ()
 
 
 class BootstrapAction(Settings):
     path: str
-    args: tuple[Text, ...] = ()
+    args: tuple[Spelt, ...] = ()
 
 
 class SecurityGroups(Settings):
@@ -88,7 +78,7 @@ class EmrProfile(Settings):
     key_name: str | None = None
     service_role: str = "trainshed-emr-service"
     instance_profile: str = "trainshed-emr-node"
-    tags: dict[str, Text] = Field(default_factory=dict)
+    tags: dict[str, Spelt] = Field(default_factory=dict)
     configurations: tuple[Configuration, ...] = ()
     bootstrap: tuple[BootstrapAction, ...] = ()
     wheelhouse: Annotated[str, Field(pattern=r"^s3://.+")] | None = None

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from trainshed.config.data import Data
 from trainshed.config.settings import Settings, validate
-from trainshed.config.values import Positive, not_boolean
+from trainshed.config.values import Positive
 
 HUB = "hf://"
 TUNING_OPTIONS = ("tune", "lora_rank", "learning_rate", "pretrained")
@@ -24,7 +24,7 @@ class EncoderOptions(Settings):
     """A column type's own `encoder` is the method that makes arrays of its values."""
     tune: Literal["full", "frozen", "lora"] = "full"
     lora_rank: Positive | None = None
-    learning_rate: Annotated[PositiveFloat, BeforeValidator(not_boolean)] | None = None
+    learning_rate: PositiveFloat | None = None
     pretrained: bool = True
 
     @property

@@ -77,6 +77,7 @@ def anchor_paths(document: dict[str, Any], folder: Path) -> None:
             return [anchored(item) for item in value]
         if isinstance(value, dict):
             return {name: anchored(item) for name, item in value.items()}
+        value = str(value) if type(value) in (int, float) else value
         is_path = isinstance(value, str) and value and not value.startswith(LATEST)
         return absolute_uri(value, folder) if is_path else value
 

@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     JsonValue,
     NonNegativeFloat,
@@ -20,7 +19,7 @@ from trainshed.config.metrics import ClassWeight, Function, Metrics, Named
 from trainshed.config.script import Arguments, honoured_part, unhonoured_keys, unhonoured_options
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
-from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt, not_boolean
+from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt
 
 MOST_STEPS = 10**9
 # What the default model trains with, unless the recipe names an optimizer.
@@ -76,7 +75,7 @@ class RateSchedule(Settings):
 
 class Train(Settings):
     steps: Annotated[Count, Field(lt=MOST_STEPS)] | None = None
-    epochs: Annotated[PositiveFloat, BeforeValidator(not_boolean)] | None = None
+    epochs: PositiveFloat | None = None
     batch_size: Positive = 64
     worker_batch_size: Positive | None = None
     scoring_batch_size: Positive | None = None
@@ -176,6 +175,7 @@ class Recovery(Settings):
     restarts: Count = 3
     startup_seconds: PositiveFloat = 300.0
     stall_seconds: PositiveFloat = 300.0
+    allow_changed_code: bool = False
 
 
 class Features(Settings):
@@ -189,6 +189,7 @@ class Gate(Settings):
     split: Literal["test", "validation"] = "test"
     threshold: float | None = None
     beat_latest: bool = False
+    beat_baseline: bool = False
     mode: Mode | None = None
     """Whether the score is better low or high, where its name does not say."""
 
@@ -255,6 +256,7 @@ class Recipe(Settings):
                 raise ValueError("'data' is missing. Add it.")
             return self
         keys = [*unhonoured_keys(self, self.has_data), *["schedule.warm_start"] * self.schedule.warm_start]
+        keys += ["gate.beat_baseline"] if self.gate and self.gate.beat_baseline else []
         keys += unhonoured_options({name: typed.options for name, typed in self.data.declared_inputs.items()})
         if keys:
             raise ValueError(

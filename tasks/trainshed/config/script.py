@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, StrictBool
 
+from trainshed.config.bare_words import BareWord
 from trainshed.config.values import Spelt
 
 _Word = str | float | bool
@@ -28,7 +29,11 @@ def _one_text_each(given: Any) -> Any:
     for value in (each for some in values for each in (some if isinstance(some, list | tuple) else [some])):
         if not isinstance(value, str | int | float) or "\0" in str(value):
             raise ValueError(f"{value!r} cannot be an argument. Write it as text, in quotes.")
-    return given
+    return {name: _as_switch(value) for name, value in given.items()} if isinstance(given, Mapping) else given
+
+
+def _as_switch(value: Any) -> Any:
+    return value.value if isinstance(value, BareWord) and value.lower() in ("true", "false") else value
 
 
 Arguments = Annotated[_Listed | _Flags, BeforeValidator(_one_text_each, _Words | dict[str, _Word | _Words | None])]

@@ -5,15 +5,21 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from trainshed.config.bare_words import as_wanted, kinds_in
 from trainshed.errors import InputError
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _with_bare_words_read(cls, value: Any, about: ValidationInfo) -> Any:
+        return as_wanted(value, kinds_in(cls.model_fields[str(about.field_name)].annotation))
 
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from trainshed.bundled import bundled_path
-from trainshed.config.emr_profile import EmrProfile, Text
+from trainshed.config.emr_profile import EmrProfile
 from trainshed.config.secret_check import refuse_secrets
 from trainshed.config.settings import Settings, suggestion, validate
+from trainshed.config.values import Spelt
 from trainshed.config.yaml_io import read_yaml
 from trainshed.errors import InputError
 from trainshed.store import absolute_uri
@@ -24,7 +25,7 @@ class Target(Settings):
     kind: Literal["local", "yarn", "emr"]
     gpus: bool = False
     """Each worker must find a GPU, or the run fails at once."""
-    spark: dict[str, Text] = Field(default_factory=dict)
+    spark: dict[str, Spelt] = Field(default_factory=dict)
     emr: EmrProfile | None = None
 
     @property

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from trainshed.config.bare_words import DECIMAL_COMMA, BareWord
 from trainshed.errors import InputError
-from trainshed.system.text_encoding import decode_text
+from trainshed.system.text_encoding import decode_file
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 50
 MAX_YAML_VALUES = 200_000
-_ARGUMENTS = "train.args"
 
 
 class _Loader(yaml.SafeLoader):
@@ -32,7 +33,24 @@ class _Loader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
+        for (name, value), (key, rest) in pairwise(node.value if node.flow_style else ()):
+            typed = f"{value.value},{key.value}"
+            if key.start_mark.index == value.end_mark.index + 1 and not rest.value and DECIMAL_COMMA.fullmatch(typed):
+                problem = f"'{name.value}' is {typed}, and a comma there ends the value. Numbers take a decimal point"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=value.start_mark)
         return super().construct_mapping(node, deep)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            value = super().construct_object(node, deep)
+        except (ValueError, LookupError, TypeError):
+            problem = f"{node.value!r:.60} is no {node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+        if not isinstance(value, int | float) or node.value == str(value).lower():
+            return value
+        word = BareWord(node.value)
+        word.value = value
+        return word
 
 
 class _Dumper(yaml.SafeDumper):
@@ -48,39 +66,21 @@ for _side in (_Loader, _Dumper):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def parse_yaml(text: str, origin: str, key: str = "") -> Any:
-    """Parses a document, or the value of one dotted `key` of a recipe."""
+def parse_yaml(text: str, origin: str) -> Any:
+    """A number or a boolean that is not spelt as usual comes back as a `BareWord`, for `Settings` to read."""
     loader = _open_loader(text, origin)
     try:
         node = loader.get_single_node()
         if node is None:
             return None
-        _check_size(node, origin)
-        return loader.construct_document(_with_arguments_as_typed(node, key))
+        _check_size(node, origin, len(text))
+        return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML."
         raise InputError(f"{origin}{line}: {error.problem}. {hint}") from None
     except RecursionError:
         raise InputError(f"{origin} nests more than {MAX_YAML_DEPTH} levels deep. Flatten it.") from None
-
-
-def _with_arguments_as_typed(node: yaml.Node, key: str) -> yaml.Node:
-    """Keeps a script's arguments as text: YAML would make 7 of 007, 1.1 of 1.10 and false of no."""
-    within = f"{key}.".startswith(f"{_ARGUMENTS}.")
-    if isinstance(node, yaml.MappingNode) and (within or key in ("", "train")):
-        pairs = [
-            (name, _with_arguments_as_typed(value, f"{key}.{name.value}".lstrip("."))) for name, value in node.value
-        ]
-        return yaml.MappingNode(node.tag, pairs, node.start_mark, node.end_mark)
-    if within and isinstance(node, yaml.SequenceNode):
-        return yaml.SequenceNode(node.tag, list(map(_as_typed, node.value)), node.start_mark, node.end_mark)
-    # Those switch a flag on and off.
-    return _as_typed(node) if within and str(node.value).lower() not in ("true", "false", "null", "~", "") else node
-
-
-def _as_typed(node: yaml.Node) -> yaml.Node:
-    return yaml.ScalarNode("tag:yaml.org,2002:str", node.value) if isinstance(node, yaml.ScalarNode) else node
 
 
 def _open_loader(text: str, origin: str) -> _Loader:
@@ -93,12 +93,12 @@ def _open_loader(text: str, origin: str) -> _Loader:
         raise InputError(f"{origin}, line {line}: YAML allows no control characters. Remove it.") from None
 
 
-def _check_size(root: yaml.Node, origin: str) -> None:
+def _check_size(root: yaml.Node, origin: str, typed_length: int) -> None:
     """Refuses a document that is too deep or too large.
 
     Counts aliases as often as they are used, since a few lines of them can stand for gigabytes.
     """
-    pending, visited = [(root, 0)], 0
+    pending, visited, length = [(root, 0)], 0, 0
     while pending:
         node, depth = pending.pop()
         visited += 1
@@ -110,6 +110,8 @@ def _check_size(root: yaml.Node, origin: str) -> None:
             pending.extend((child, depth + 1) for pair in node.value for child in pair)
         elif isinstance(node, yaml.SequenceNode):
             pending.extend((child, depth + 1) for child in node.value)
+        elif (length := length + len(node.value)) > typed_length + MAX_YAML_BYTES:
+            raise InputError(f"The aliases in {origin} stand for more than {MAX_YAML_BYTES >> 20} MiB. Use fewer.")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -120,7 +122,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > MAX_YAML_BYTES:
         raise InputError(f"{path} is larger than {MAX_YAML_BYTES >> 20} MiB. Check that it is the YAML file you meant.")
-    document = parse_yaml(decode_text(raw, str(path)), str(path))
+    document = parse_yaml(decode_file(raw, str(path)), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no settings. Write it as YAML lines of 'key: value'.")
     return document
@@ -137,5 +139,5 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write KEY=VALUE, for example --set train.steps=500")
-        overrides[key.strip()] = parse_yaml(value, f"--set {key}", key.strip())
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}")
     return overrides

@@ -89,6 +89,7 @@ class Catalog:
         if self.kind != "text" and recipe.names_inputs and isinstance(recipe.transform.mean, str):
             # The mean of encoded images is computed only on demand.
             settings["mean"] = True
+        settings |= {"encoding": data.encoding} if data.encoding else {}
         holdout = None if data.validation else data.holdout or None
         formats = {split: source.format for split, source in self.splits.items()}
         return digest_of([_FINGERPRINT_VERSION, self.digest, formats, self.order(data), holdout, settings])[:32]
@@ -151,9 +152,13 @@ def catalog_inputs(data: Data) -> Catalog:
                 f"data.train holds {splits['train'].format} but data.{split} ({source.name}) holds "
                 f"{source.format}. Give data.{split} the same kind of data, or set it to null."
             )
+    if data.encoding and not {source.format for source in splits.values()} & {*TEXT_FORMATS, "jsonl", "images"}:
+        raise InputError(
+            f"data.encoding is for files of text, and data.train holds {splits['train'].format}. Remove it."
+        )
     if not data.vocab:
         return Catalog(splits, None, kind)
-    vocab = known_by_content(find_files("data.vocab", [data.vocab]))
+    vocab = known_by_content(find_files("data.vocab", [data.vocab], data.encoding))
     if len(vocab) > 1:
         raise InputError(f"data.vocab: {data.vocab} names {len(vocab)} files. Name the one vocabulary file.")
     return Catalog(splits, vocab[0], kind)

@@ -1,6 +1,5 @@
 """Detects the format of a split's files, and picks those that hold its data."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -8,8 +7,9 @@ from itertools import islice
 from trainshed.config.data import Data, Query
 from trainshed.data.files.archives import is_tar, open_input, tar_members
 from trainshed.data.files.discovery import IMAGE_ENDINGS, NOTE_ENDINGS, InputFile, find_files, known_by_content
+from trainshed.data.notes import warn
 from trainshed.data.readers.csv.pieces import names_column
-from trainshed.data.readers.label_lists import is_label_list, listed_images
+from trainshed.data.readers.label_lists import is_label_list, labels_its_folder, listed_images
 from trainshed.data.readers.text import TextPiece
 from trainshed.data.readers.tfrecord import is_record_header
 from trainshed.errors import InputError
@@ -29,8 +29,6 @@ _BY_FIRST_BYTES = {b"PAR1": "parquet", b"SEQ\x06": "sequencefile"}
 _NOT_ROWS = (*IMAGE_ENDINGS, ".txt", ".md", ".yaml", ".html", "readme", "license")
 _LMDB_MARK = b"\xde\xc0\xef\xbe"
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Source:
@@ -49,7 +47,7 @@ def find_source(key: str, sources: tuple[str, ...] | Query, data: Data, is_table
     """With `is_table`, a file of text is CSV or JSON lines whatever its name, and images beside a table are its own."""
     if isinstance(sources, Query):
         return Source("sql", [], sources.sql)
-    files = find_files(key, sources)
+    files = find_files(key, sources, data.encoding)
     found = _detect_format(files, data, is_table) if data.format == "auto" else data.format
     if found == "lmdb" and len(files) > 1:
         files = _without(key, files, [file for file in files if not file.name.endswith(".mdb")])
@@ -85,7 +83,8 @@ def _is_csv(file: InputFile) -> bool:
 def _label_lists(files: list[InputFile]) -> list[InputFile]:
     """Returns the label lists that the recipe named, or the one inside a folder of images."""
     lists = [file for file in files if file.name.lower().endswith(NOTE_ENDINGS) or len(files) == 1]
-    lists = [file for file in lists[:100] if is_label_list(file)]
+    is_list = labels_its_folder if len(lists) < len(files) else is_label_list
+    lists = list(filter(is_list, lists[:100]))
     if 1 < len(lists) < len(files):
         raise InputError(f"{lists[0].uri} and {lists[1].uri} are both label lists. Name the one that you mean.")
     return lists
@@ -94,7 +93,7 @@ def _label_lists(files: list[InputFile]) -> list[InputFile]:
 def _without(key: str, files: list[InputFile], others: list[InputFile]) -> list[InputFile]:
     # A table may name the images that lie beside it.
     if others and not all(file.name.lower().endswith(IMAGE_ENDINGS) for file in others):
-        log.warning("%s: skipping %d files of another kind, such as %s", key, len(others), others[0].uri)
+        warn(f"{key} skipped", f"{key}: skipping {len(others)} files of another kind, such as {others[0].uri}")
     skipped = set(others)
     return [file for file in files if file not in skipped]
 
@@ -104,7 +103,7 @@ def _detect_format(files: list[InputFile], data: Data, is_table: bool) -> str:
     # A .json file beside other data is more often a note than rows.
     if len(kinds := [kind for kind in named if kind != "jsonl"]) > 1:
         raise InputError(f"{files[0].source} holds both {kinds[0]} and {kinds[1]}. Name one kind, by a glob.")
-    found = kinds[0] if kinds else _by_content(files)
+    found = kinds[0] if kinds else _by_content(files, data.csv.column is None)
     if found == "text" and (is_table or isinstance(data.csv.column, str)) and not is_tar(files[0]):
         head = b"" if files[0].location.scheme == "bundled" else next(TextPiece(files[0]).blocks(), b"")[: 2**16]
         if is_table:
@@ -113,7 +112,7 @@ def _detect_format(files: list[InputFile], data: Data, is_table: bool) -> str:
     return found
 
 
-def _by_content(files: list[InputFile]) -> str:
+def _by_content(files: list[InputFile], may_be_list: bool) -> str:
     names = [file.name.lower() for file in files]
     if any(name.endswith(".mdb") for name in names):
         return "lmdb"
@@ -124,7 +123,7 @@ def _by_content(files: list[InputFile]) -> str:
     if "current" in names and any(name.startswith("manifest-") for name in names):
         raise InputError(f"{files[0].source} is a LevelDB, which cannot be read. Write the data as an LMDB.")
     first = next((file for file in files if is_tar(file)), files[0])
-    if not _is_csv(first) and is_label_list(first):
+    if (may_be_list or not _is_csv(first)) and is_label_list(first):
         return "images"
     if first.name.lower().endswith(".txt"):
         return "text"

@@ -9,6 +9,8 @@ from trainshed.data.catalog import Catalog
 from trainshed.data.columns.packed import too_fine_for_float32
 from trainshed.data.encoders.columns import as_fingerprinted
 from trainshed.data.encoders.planning import places_of
+from trainshed.data.formats import Source
+from trainshed.data.readers.lmdb import KeyRange
 from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.prepared import Prepared, prepared_folder
 from trainshed.store import Location
@@ -30,10 +32,21 @@ def fingerprint_for(catalog: Catalog, recipe: Recipe, code_digest: str | None, s
     return fingerprint
 
 
+def _holds_raw_pixels(source: Source) -> bool:
+    """Goes by an LMDB's first record, if that can be read without a download."""
+    file = source.files[0]
+    if source.format != "lmdb" or not file.location.local_path:
+        return file.location.scheme == "bundled"
+    return all(picture.file is None for picture in KeyRange(file, b"", 1).pictures(file.location.local_path.parent))
+
+
 def _may_be_misread(prepared: Prepared, catalog: Catalog) -> bool:
-    """Format 1 read some CSV files wrongly, left very fine numbers unscaled, and told apart two forms of an accent."""
-    if catalog.kind != "table":
-        return any(source.format == "csv" for source in catalog.splits.values())
+    """Format 1 misread some CSV files, code pages, image files, label lists, very fine numbers and accents."""
+    sources = catalog.splits.values()
+    if catalog.kind == "images":
+        return not all(source.format == "idx" or _holds_raw_pixels(source) for source in sources)
+    if catalog.kind == "text":
+        return any(source.format == "csv" for source in sources) or not "".join(prepared.vocabulary).isascii()
     fields = prepared.schema.inputs
     widths = [len(each.fitted["values"]) if each.column.size else each.column.shape[0] or 0 for each in fields]
     is_number = np.repeat([each.column.size is None for each in fields], widths)

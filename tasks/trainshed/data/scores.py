@@ -44,8 +44,8 @@ def class_index(label: Column, given: object, key: str) -> int:
     names, text = list(label.names or map(str, range(label.size or 0))), str(given)
     if text in names:
         return names.index(text)
-    # YAML reads an unquoted Yes or True as a boolean.
-    spellings = {"true": ("true", "yes", "on"), "false": ("false", "no", "off")}.get(text.lower(), ())
+    # Among a metric's `args`, an unquoted Yes is a boolean.
+    spellings = next((each for each in (("true", "yes", "on"), ("false", "no", "off")) if text.lower() in each), ())
     for index in (index for index, name in enumerate(names) if name.lower() in spellings):
         return index
     raise InputError(f"{key}: there is no class '{given}'. {suggestion(text, names[:50])}")

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import SCHEMA, Schema
+from trainshed.data.shards.schema import SCHEMA, Schema, class_lines
 from trainshed.inference.keras_file import save_keras_file
 from trainshed.training.interfaces import Batch
 from trainshed.training.tasks.logits import are_probabilities
@@ -57,7 +57,7 @@ def save_schema(prepared: Prepared, folder: Path) -> None:
     for name in filter(None, (each.file for each in schema.fields)):
         (folder / name).write_bytes(prepared.read(name))
     if names := schema.label.column.names:
-        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
+        (folder / "classes.txt").write_text(class_lines(names), encoding="utf-8")
 
 
 def load_saved_model(folder: Path) -> tuple[Any, Any]:

@@ -16,6 +16,7 @@ from trainshed.orchestration.links import ClusterLink, LogsLink, ReportLink, rem
 from trainshed.orchestration.planner import Pipeline, plan_dag_run
 from trainshed.orchestration.run_handle import EmrAccess, RunHandle, Superseded
 from trainshed.orchestration.trigger_form import Form, data_in_event
+from trainshed.runs.scores import describe
 
 if TYPE_CHECKING:
     from trainshed.emr.lifecycle import Lifecycle
@@ -194,6 +195,14 @@ class Collect(BaseOperator):
         with _retry_or_fail(context):
             run = handle.open_run()
             result = collect(run, scheduled=self.announce is not None)
+            if result.baseline:
+                log.info(
+                    "Scores: %s. Baseline: %s.",
+                    describe(result.test or result.validation or {}),
+                    describe(result.baseline),
+                )
+            for warning in result.warnings:
+                log.warning("%s", warning)
             if self.announce and result.status == "succeeded" and result.published:
                 extra: dict[str, Any] = {"run_id": run.id, "model": (run.folder / "model").uri}
                 asset = Asset(f"trainshed://models/{run.recipe.name}")

@@ -54,6 +54,7 @@ def report_page(run: Run, result: Result) -> str:
         run=run,
         result=result,
         scores=scores,
+        baseline={name: shown(name, value) for name, value in (result.baseline or {}).items()},
         activities=ACTIVITIES,
         size=(charts.WIDTH, charts.HEIGHT, charts.PLOT_HEIGHT),
         plots=charts.plots(evaluated.charts) if evaluated else [],

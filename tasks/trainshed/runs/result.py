@@ -88,6 +88,9 @@ class Result(Versioned):
     sync_every: int | None = None
     validation: dict[str, int | float] | None = None
     test: dict[str, int | float] | None = None
+    baseline: dict[str, float] | None = None
+    """The trivial predictor's scores on the test data or, without any, the validation data."""
+    warnings: list[str] = Field(default_factory=list)
     data: DataUse = DataUse()
     seconds: dict[str, float] = Field(default_factory=dict)
     time: TimeUse | None = None

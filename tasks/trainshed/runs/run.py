@@ -32,6 +32,13 @@ _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+=-]{0,127}")
 ResultT = TypeVar("ResultT", bound=StageResult)
 
 
+class Resumed(Settings):
+    """Where a run that had trained stood as an attempt began."""
+
+    attempt: int
+    saved_steps: int
+
+
 class Attempt(Settings):
     """The frozen settings of one attempt at a run: all that a stage needs to know.
 
@@ -57,6 +64,7 @@ class Attempt(Settings):
     """A hash of the code that prepares the data."""
     fingerprint: str = ""
     """The fingerprint of the prepared data that the attempt needs."""
+    resumes: Resumed | None = None
 
 
 class Outcome(Versioned):
@@ -133,6 +141,10 @@ class Run:
 
     def has_snapshots(self) -> bool:
         return any(Snapshots(owner).committed_steps() for owner in (self.folder, *self.trial_folders()))
+
+    def saved_steps(self) -> int:
+        """Returns the step of the newest snapshot, summed over a sweep's trials."""
+        return sum(max(Snapshots(each).committed_steps(), default=0) for each in (self.folder, *self.trial_folders()))
 
     @property
     def scratch(self) -> Location:

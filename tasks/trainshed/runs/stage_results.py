@@ -24,6 +24,7 @@ class PrepareResult(StageResult):
     prepared: str
     """The URI of the prepared data. Empty for a script that reads only its own."""
     reused: bool | None = None
+    warnings: list[str] = Field(default_factory=list)
 
 
 class TrainResult(StageResult):
@@ -57,6 +58,8 @@ class ExportedModel(Record):
 
     Empty if the outputs are no scores for the labels, as an autoencoder's are not.
     """
+    has_default_loss: bool = False
+    """Whether its loss is the one that the labels' types call for, with no weights."""
 
 
 class ScriptResult(TrainResult):
@@ -84,6 +87,8 @@ class EvaluateResult(StageResult, ExportedModel):
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
     """The commonest pairs of a label and a prediction, each with its count."""
     charts: Charts = Charts()
+    baselines: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """By split, the trivial predictor's values of those scores that can be compared."""
 
 
 class PredictResult(StageResult):

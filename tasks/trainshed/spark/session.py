@@ -1,14 +1,20 @@
 """The Spark session."""
 
 import os
+import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 from pathlib import Path
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
+
+from trainshed.errors import InputError
 
 _CALLERS_SESSION: ContextVar[SparkSession | None] = ContextVar("session", default=None)
 
@@ -34,6 +40,23 @@ def sql_session() -> SparkSession:
         return session
     builder = SparkSession.builder
     return (builder.enableHiveSupport() if Path("metastore_db").is_dir() else builder).getOrCreate()
+
+
+def require_our_python(spark: SparkContext) -> None:
+    """Unless told otherwise, Spark gives its tasks the first `python3` on the PATH, which need not be this one."""
+    if str(spark.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+        spark.pythonExec = sys.executable
+    try:
+        found = spark.parallelize(["trainshed"], 1).map(lambda name: find_spec(name) is not None).collect()[0]
+        problem = None if found else "has no trainshed"
+    except Py4JJavaError as error:
+        causes = re.findall(r"(?m)^.*(?:Error|Exception): .*$", str(error.java_exception))
+        problem = f"does not start ({causes[-1][-300:] if causes else 'see their log'})"
+    if problem:
+        raise InputError(
+            f"The executors' Python, {spark.pythonExec}, {problem}. Before the SparkSession is made, "
+            f"set PYSPARK_PYTHON to one with trainshed[train]. On this machine that is {sys.executable}"
+        )
 
 
 def slots(spark: SparkContext) -> int:

@@ -9,6 +9,8 @@ from pathlib import Path
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
+from trainshed.runs.attempts import undo_attempt
+from trainshed.runs.baseline import no_better_than
 from trainshed.runs.promotion import Latest, gate_failure, move_latest, publishing_lease, read_latest
 from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
@@ -46,6 +48,9 @@ def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Re
         held.check()
         (run.folder / "workers.json").delete()
         run.delete_scratch()
+        if result.exit_status == InputError.exit_status and undo_attempt(run):
+            write_record(run.attempt_folder / RESULT, result)
+            return result
         _write_reports(run, result)
         for folder in (run.attempt_folder, run.folder):
             write_record(folder / RESULT, result)
@@ -88,6 +93,11 @@ def _publish_if_good(run: Run, scheduled: bool) -> str | None:
         _publish(run, manifest)
         return None
     scores = {"validation": trained.validation or {}, "test": evaluated.test or {}}
+    if gate and gate.beat_baseline:
+        if gate.split not in evaluated.baselines:
+            return f"It has no {gate.split} score that the baseline has too. Report its accuracy or mean error."
+        if reason := no_better_than(evaluated.baselines[gate.split], scores[gate.split], gate.split):
+            return reason
     model = (run.folder / "model").uri
     candidate = Latest(run_id=run.id, model=model, weights_sha256=evaluated.weights_sha256, scores=scores)
     with publishing_lease(run.store, name):
@@ -133,6 +143,11 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
     evaluated, trainer = run.find_result(EvaluateResult), run.trained_by()
     # A script's snapshots are numbered by their order, not by a step.
     saved = [] if run.recipe.train.script else Snapshots(run.folder).committed_steps()
+    split = "test" if evaluated and evaluated.test else "validation"
+    baseline = evaluated.baselines.get(split) if evaluated else None
+    warnings = list(prepared.warnings) if prepared else []
+    if baseline and evaluated and trained:
+        warnings += filter(None, [no_better_than(baseline, evaluated.test or trained.validation or {}, split)])
     return Result(
         status="failed" if failure else "succeeded",
         exit_status=failure.exit_status if failure else 0,
@@ -149,6 +164,8 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
         sync_every=trained.sync_every if trained else None,
         validation=trained.validation if trained else None,
         test=evaluated.test if evaluated else None,
+        baseline=baseline,
+        warnings=warnings,
         data=DataUse(reused=prepared.reused, prepared=prepared.prepared or None) if prepared else DataUse(),
         seconds={stage: round(value, 3) for stage, value in seconds.items()},
         time=time_use(trainer.launch_times(), trainer.recipe),

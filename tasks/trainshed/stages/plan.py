@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from trainshed.config.code_refs import check_code, data_code_digest, pack_code
+from trainshed.config.code_refs import PICKLED_FILE, check_code, data_code_digest, pack_code
+from trainshed.config.encoders import encoder_columns
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
@@ -15,10 +16,11 @@ from trainshed.data.columns.registry import check_types
 from trainshed.data.encoders.planning import check_encoders, plan_encoders
 from trainshed.data.reuse import fingerprint_for
 from trainshed.errors import InputError
+from trainshed.runs.attempts import next_number, set_aside_outputs
 from trainshed.runs.promotion import read_latest
-from trainshed.runs.result import REPORT, RESULT
-from trainshed.runs.run import Attempt, Run, run_folder
+from trainshed.runs.run import Attempt, Resumed, Run, run_folder
 from trainshed.runs.snapshots import Snapshots
+from trainshed.stages.memory_check import check_image_sizes
 from trainshed.stages.metric_check import check_metrics
 from trainshed.stages.resume_check import check_resume, with_earlier_optimizer
 from trainshed.stages.script import check_script
@@ -52,8 +54,21 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
         raise InputError("A sweep ranks trials by their validation score. Set data.validation or data.holdout.")
 
 
+def _refuse_untrained(recipe: Recipe) -> None:
+    is_pretrained = any(options.pretrained for options in encoder_columns(recipe.data).values())
+    # A builder may load its weights from `model.files`, as a Caffe net does.
+    has_weights = recipe.train.init_from or recipe.model.files.keys() - {PICKLED_FILE} or is_pretrained
+    if recipe.train.steps == 0 and not has_weights:
+        raise InputError(
+            "train.steps is 0 and there are no weights to start from, so the model would be random. "
+            "Raise train.steps, or set train.init_from."
+        )
+
+
 def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
     train = recipe.train
+    _refuse_untrained(recipe)
+    check_image_sizes(recipe, target, workers)
     if train.batch_size < workers and not train.worker_batch_size:
         raise InputError(
             f"train.batch_size is {train.batch_size}, smaller than the {workers} workers that share each batch. "
@@ -88,7 +103,7 @@ class Plan:
     def begin(self) -> Run:
         """Opens a new attempt. The caller holds the lease."""
         earlier = _existing(self.folder)
-        number = earlier.attempt.number + 1 if earlier else 1
+        number = next_number(self.folder) if earlier else 1
         data_code = data_code_digest(self.recipe)
         # A run that has trained goes on with the very data that it began with.
         if earlier and earlier.has_snapshots():
@@ -98,7 +113,10 @@ class Plan:
         else:
             fingerprint = fingerprint_for(self.catalog, self.recipe, data_code, self.folder.parent.parent)
         encoders = plan_encoders(self.recipe, self.folder.parent.parent, earlier)
-        shared = {"number": number, "data_code": data_code, "fingerprint": fingerprint, "encoders": encoders}
+        shared: dict[str, Any] = {"number": number, "data_code": data_code, "fingerprint": fingerprint}
+        shared["encoders"] = encoders
+        if earlier and earlier.has_snapshots():
+            shared["resumes"] = Resumed(attempt=earlier.attempt.number, saved_steps=earlier.saved_steps())
         run = self._attempt(self.folder, self.recipe, self.workers, shared)
         trial_workers = self.recipe.sweep.workers if self.recipe.sweep else 0
         trials = [
@@ -113,9 +131,8 @@ class Plan:
         for planned in (*trials, run):
             if (code := pack_code(planned.recipe)) and planned.attempt.code:
                 (run.store / planned.attempt.code).write(code)
-            # The last attempt keeps a copy of its result. Left here, these would pass for this attempt's.
-            for outdated in (RESULT, REPORT):
-                (planned.folder / outdated).delete()
+            if replaced := _existing(planned.folder):
+                set_aside_outputs(replaced)
             planned.save()
         return run
 
@@ -133,7 +150,7 @@ class Plan:
             inputs_digest=self.catalog.digest if self.catalog else "",
         )
         if earlier:
-            check_resume(earlier, attempt)
+            check_resume(earlier, attempt, code)
         return Run(folder, attempt)
 
 

@@ -7,6 +7,7 @@ import logging
 
 from trainshed.data.catalog import Catalog, prediction_source
 from trainshed.data.describe import unseen_shares
+from trainshed.data.notes import taking_notes
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import Manifest, trained_schema
 from trainshed.runs.run import Outcome, Run
@@ -35,9 +36,11 @@ def predict(context: StageContext) -> PredictResult:
         spark, Catalog({"test": prediction_source(run.recipe.data, schema)}, None, schema.source), run.store
     )
     job = PrepareJob(spark, run.recipe, "source", run.scratch / "input", run.scratch / "parts", SHARD_BYTES)
-    with user_modules(run.recipe, run.code()):
+    with user_modules(run.recipe, run.code()), taking_notes() as notes:
         split = _ENCODERS[schema.source](job, catalog.splits["test"], schema, trained.model_folder)["test"].split()
     write_record(job.folder / MANIFEST, Manifest.of("source", schema, {"test": split}, []))
+    for warning in notes.warnings.values():
+        log.warning("%s", warning)
     unseen = unseen_shares(schema, split)
     for each in (each for each in schema.inputs if unseen.get(each.name)):
         usual = each.type in ("text", "words") and unseen[each.name] < _USUAL_UNSEEN_WORDS

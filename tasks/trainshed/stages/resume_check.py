@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator
 
+from trainshed.config.code_changes import changed_files
 from trainshed.config.code_refs import INSTALLED_CODE, PICKLED_FILE
 from trainshed.config.recipe import LEFT_TO_COMPILE, Recipe
 from trainshed.config.settings import flatten
@@ -42,7 +43,7 @@ def with_earlier_optimizer(recipe: Recipe, earlier: Run | None) -> Recipe:
     return recipe.model_copy(update={"train": train.model_copy(update=kept)})
 
 
-def check_resume(earlier: Run, attempt: Attempt) -> None:
+def check_resume(earlier: Run, attempt: Attempt, code: bytes | None) -> None:
     snapshots = Snapshots(earlier.folder)
     steps = snapshots.committed_steps()
     if not steps:
@@ -57,6 +58,8 @@ def check_resume(earlier: Run, attempt: Attempt) -> None:
             f"The run '{earlier.id}' cannot be resumed, because it was trained with other settings or data:{listed}\n"
             f"Undo the change, or use a new run id{'' if attempt.recipe.train.script else _WARM_START}."
         )
+    if earlier.attempt.code != attempt.code and not attempt.recipe.recovery.allow_changed_code:
+        _refuse_changed_code(earlier, attempt.recipe, code)
     wanted, key = last_step(earlier, attempt.recipe), "train.epochs" if attempt.recipe.train.epochs else "train.steps"
     if wanted is None:
         return
@@ -64,6 +67,15 @@ def check_resume(earlier: Run, attempt: Attempt) -> None:
         raise InputError(
             f"The run '{earlier.id}' stands at step {beyond}, beyond {key} ({wanted} steps). "
             f"Raise {key}, or use a new run id."
+        )
+
+
+def _refuse_changed_code(earlier: Run, recipe: Recipe, code: bytes | None) -> None:
+    if files := changed_files((earlier.recipe, earlier.code()), (recipe, code)):
+        raise InputError(
+            f"The run '{earlier.id}' cannot be resumed, because the code of its model or loss has changed: "
+            f"{', '.join(files)}\nUndo the change, or use a new run id{_WARM_START}. If the weights still mean the "
+            "same, add --allow-changed-code, or set recovery.allow_changed_code."
         )
 
 

@@ -1,74 +1,65 @@
-"""Turns text files, however they were saved, into UTF-8 with plain newlines."""
+"""Turns text, however it was saved, into composed (NFC) text with plain newlines."""
 
-import codecs
+import logging
+import re
 import unicodedata
+from typing import NamedTuple
+
+from bs4.dammit import UnicodeDammit
 
 from trainshed.errors import InputError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WINDOWS = "windows-1252"
 
-
-def wide_encoding(head: bytes) -> str | None:
-    """Returns the UTF-16 or UTF-32 codec that a file's first bytes call for, if any."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    pairs = len(head) // 2
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if pairs and min(even, odd) == 0 and max(even, odd) > pairs / 2:
-        return "utf-16-le" if odd else "utf-16-be"
-    return None
+log = logging.getLogger(__name__)
 
 
 class NotText(Exception):
-    """The bytes are not text in any supported encoding. `line` counts from 0 within them."""
+    """`line` counts from 0 within the bytes that were given."""
 
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
         self.line = line
 
 
-def clean_utf8(raw: bytes) -> bytes:
-    """Converts whole lines of UTF-8 or Windows-1252 to NFC UTF-8 with LF line ends and no byte-order mark."""
-    if b"\r" in raw:
-        raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if (nul := raw.find(b"\0")) >= 0:
-        raise NotText(raw.count(b"\n", 0, nul), "holds a NUL byte, so it is binary or damaged")
-    if raw.isascii():
-        return raw
-    try:
-        text = raw.decode()
-    except UnicodeDecodeError:
-        # Line by line, so that the result does not depend on where a large file was cut.
-        text = "\n".join(_decode_line(line, number) for number, line in enumerate(raw.split(b"\n")))
-    return unicodedata.normalize("NFC", text.replace("\ufeff", "")).encode()
+class Decoded(NamedTuple):
+    text: str
+    guessed: str | None
+    """If it was taken for Windows-1252, as the bytes of most code pages can be, a sample by which to tell."""
 
 
-def _decode_line(line: bytes, number: int) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        if not line.decode(errors="ignore").isascii():
-            raise NotText(number, "mixes UTF-8 with bytes that are not UTF-8") from None
-    try:
-        return line.decode("cp1252")
-    except UnicodeDecodeError:
-        raise NotText(number, "is neither UTF-8 nor Windows-1252") from None
+def plain(text: str) -> str:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if (nul := text.find("\0")) >= 0:
+        raise NotText(text.count("\n", 0, nul), "holds a NUL byte, so it is binary, or UTF-16 with no byte-order mark")
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
-def decode_text(raw: bytes, name: str) -> str:
-    """Decodes a small text file. `name` identifies it in errors."""
+def decoded(raw: bytes, encoding: str | None = None) -> Decoded:
+    """Without an encoding, it goes by the byte-order mark, and else takes UTF-8 or, failing that, Windows-1252."""
+    if encoding or not raw:
+        try:
+            return Decoded(plain(raw.decode(encoding or "utf-8")), None)
+        except UnicodeDecodeError as error:
+            raise NotText(len(re.findall(rb"\r\n?|\n", raw[: error.start])), f"is not {encoding}") from None
+    found = UnicodeDammit(raw, user_encodings=["utf-8", _WINDOWS])
+    text = plain(found.unicode_markup or "")
+    foreign = None if text.isascii() else re.search(r"[^\x00-\x7f].{0,40}", text)
+    # Beyond those, the library guesses.
+    is_known = found.original_encoding in ("utf-8", _WINDOWS, found.detector.sniffed_encoding)
+    if foreign and (found.contains_replacement_characters or not is_known):
+        raise NotText(text.count("\n", 0, foreign.start()), "is neither UTF-8 nor Windows-1252, or a later one is not")
+    if foreign and found.original_encoding == _WINDOWS:
+        return Decoded(text, text[max(0, foreign.start() - 20) : foreign.end()].rpartition("\n")[2])
+    return Decoded(text, None)
+
+
+def decode_file(raw: bytes, name: str) -> str:
+    """For a recipe, a profile or a prototxt. `name` identifies it in messages."""
     try:
-        if encoding := wide_encoding(raw[:4096]):
-            raw = raw.decode(encoding).encode()
-        return clean_utf8(raw).decode()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name} is damaged {error.encoding} text. Save it again as UTF-8.") from None
+        text, guessed = decoded(raw)
     except NotText as error:
-        raise InputError(f"{name}, line {error.line + 1}: {error}. Save the file as UTF-8 text.") from None
+        raise InputError(f"{name}, line {error.line + 1} {error}. Save the file as UTF-8 text.") from None
+    if guessed:
+        log.warning("%s was read as Windows-1252: %r. If that is garbled, save it as UTF-8.", name, guessed)
+    return text

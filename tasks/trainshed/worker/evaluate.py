@@ -21,6 +21,7 @@ from trainshed.inference.language_model import saved_language_model
 from trainshed.inference.row_writer import write_rows
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, WorkerResult
+from trainshed.runs.result import FEATURES_MANIFEST
 from trainshed.runs.run import Run
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import ExportedModel
@@ -52,6 +53,7 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
     if "test" in prepared.manifest.splits:
         batches = open_batches(prepared, "test", recipe, job.rank, workers, scratch)
         if run.recipe.features:
+            (run.folder / "features" / FEATURES_MANIFEST).delete()
             with reporter.during(Phase.SCORING):
                 share = batches.scoring(job.rank, workers, ids=True)
                 rows = extracted(built, run.recipe.features, share, reporter.note_progress)
@@ -96,6 +98,9 @@ def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, 
         model_files=files,
         sampled_text=sampled,
         gives_probabilities=_output_kinds(built, model, inputs),
+        has_default_loss=bool(
+            built.trial and not (built.loss or built.run.recipe.train.loss or prepared.schema.weight)
+        ),
     )
 
 

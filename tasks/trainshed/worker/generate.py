@@ -10,14 +10,14 @@ import tensorflow as tf
 from trainshed.data.corpus.parts import split_sentences
 from trainshed.data.corpus.tokenizer import tokenized
 from trainshed.runs.run import Run
-from trainshed.system.text_encoding import clean_utf8
+from trainshed.system.text_encoding import decoded
 from trainshed.worker.predict import load_language_model
 
 
 def main(run_uri: str, prompt: str, count: str, temperature: str, seed: str, most_words: str) -> None:
     tf.config.experimental.enable_op_determinism()
     run = Run.open(run_uri)
-    text, block = run.recipe.data.text, clean_utf8(os.fsencode(prompt))
+    text, block = run.recipe.data.text, decoded(os.fsencode(prompt)).text.encode()
     words = split_sentences(tokenized(block) if text.tokenize else block, text.lowercase).flatten().to_pylist()
     with tempfile.TemporaryDirectory() as scratch:
         language = load_language_model(run, text, Path(scratch))

@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from tests.support.data import encoded, pictures
+from tests.support.photographs import saved
 from trainshed.data.readers.caffe_datum import Datum, decode_datum, encode_datum
 from trainshed.data.readers.image_decoding import BadRecord, decode_image, recolored
 
@@ -57,8 +58,29 @@ def test_a_jpeg_datum_is_bgr_and_turns_grey_by_its_true_colours():
     assert abs(int(recolored(bgr, "bgr", "grey")[0, 0, 0]) - 79) <= 2
 
 
-def test_sixteen_bit_grey_is_scaled_not_clipped():
-    assert decode_image(encoded(np.array([[[0x1234], [0xFF00]]], np.uint16))).ravel().tolist() == [0x12, 0xFF]
+@given(
+    st.sampled_from([("uint16", "PNG", 256), ("uint16", "TIFF", 256), ("uint16", "PPM", 256), ("int32", "TIFF", 1)]),
+    arrays(np.uint16, (2, 3)),
+)
+def test_deep_pixels_keep_every_value_and_16_bits_get_the_range_of_8(case, values):
+    dtype, kind, divisor = case
+    assert (decode_image(saved(Image.fromarray(values.astype(dtype)), kind))[..., 0] * divisor == values).all()
+
+
+def test_float_pixels_are_kept_if_they_are_finite():
+    values = np.float32([[0.1, 0.9], [-3, 1e6]])
+    np.testing.assert_array_equal(decode_image(saved(Image.fromarray(values), "TIFF"))[..., 0], values)
+    with pytest.raises(BadRecord, match="not finite"):
+        decode_image(saved(Image.fromarray(values * np.nan), "TIFF"))
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("RGBA", "GIF"), ("RGBA", "TIFF")])
+def test_a_drawing_on_transparency_stands_out_from_its_background(ink, mode, kind):
+    drawing = np.full((4, 4, 4), ink, np.uint8)
+    drawing[..., 3] = 255 * np.eye(4)
+    found = decode_image(saved(Image.fromarray(drawing).convert(mode), kind))
+    np.testing.assert_array_equal(found[..., 0], np.where(np.eye(4), ink, 255 - ink))
 
 
 def test_a_photo_is_turned_upright():

@@ -21,9 +21,9 @@ lines = st.lists(st.text("ab é\t€", max_size=12), min_size=1, max_size=12)
 def as_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "text.txt"
 
-    def as_file(content):
+    def as_file(content, encoding=None):
         path.write_bytes(content)
-        return find_files("data.train", [str(path)])[0]
+        return find_files("data.train", [str(path)], encoding)[0]
 
     return as_file
 
@@ -50,9 +50,34 @@ def test_every_way_of_saving_and_cutting_gives_the_same_words(as_file, lines, en
 
 @given(lines, line_ends, st.integers(1, 40))
 def test_an_error_names_its_line_wherever_the_file_was_cut(as_file, lines, end, size):
-    file = as_file("".join(f"{line}{end}" for line in lines).encode() + b"mixed \xc3\xa9 \xe9" + end.encode())
-    with pytest.raises(InputError, match=f"line {len(lines) + 1} mixes UTF-8"):
+    file = as_file("".join(f"{line}{end}" for line in lines).encode() + b"mixed \xc3\xa9 \xe9" + end.encode(), "utf-8")
+    with pytest.raises(InputError, match=f"line {len(lines) + 1} is not utf-8"):
         read(file, size)
+
+
+@given(
+    st.sampled_from(
+        [("cp1251", "Привет"), ("gbk", "今天"), ("shift_jis", "表示"), ("iso2022_jp", "表示"), ("utf-16-be", "é")]
+    ),
+    st.booleans(),
+    st.integers(1, 40),
+)
+def test_a_named_encoding_holds_unless_the_file_has_a_mark(as_file, case, marked, size):
+    encoding, word = case
+    content = f"{word} a\r\nb {word}\n".encode("utf-8-sig" if marked else encoding)
+    assert read(as_file(content, encoding), size) == [[word, "a"], ["b", word]]
+
+
+@pytest.mark.parametrize("line", ["«\xa0café\xa0»", "„Gruß“"])
+def test_windows_1252_is_read_with_a_sample_of_it(as_file, caplog, line):
+    assert read(as_file(f"plain\n{line}\n".encode("cp1252")), 99) == [["plain"], line.split()]
+    assert f"read as Windows-1252: {line!r}. If that is garbled, name its encoding in data.encoding" in caplog.text
+
+
+@pytest.mark.parametrize("content", ["Ђѓ мир".encode("cp1251"), "plain text".encode("utf-16-le")])
+def test_what_no_default_fits_asks_for_the_encoding(as_file, content):
+    with pytest.raises(InputError, match=r"line 1 .* data\.encoding"):
+        read(as_file(content.replace(b"\x83", b"\x81")), 99)
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\n")))

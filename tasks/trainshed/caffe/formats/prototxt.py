@@ -13,10 +13,16 @@ from trainshed.caffe.formats import schema
 from trainshed.caffe.formats.layer_types import LAYER_TYPES, LEFT_FOR_LATER
 from trainshed.errors import InputError
 from trainshed.store.location import Location
-from trainshed.system.text_encoding import decode_text
+from trainshed.system.text_encoding import decode_file
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 16
+
+_UNKNOWN_FIELD = " Remove it only if the net computes the same without it."
+_INSTEAD = {
+    ("layers", "layer"): " Convert this 2013 spelling with Caffe's upgrade_net_proto_text.",
+    ("pooling_param", "ceil_mode"): " Write round_mode: FLOOR for false, and round_mode: CEIL for true.",
+}
 
 _TOKEN = re.compile(r"""\#[^\n]*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[\w.+-]+|\n|\S""")
 
@@ -53,7 +59,7 @@ def read_text(file: Location) -> str:
     with file.open() as stream:
         raw = stream.read(MAX_BYTES + 1)
     _check_size(len(raw), str(file))
-    return decode_text(raw, str(file))
+    return decode_file(raw, str(file))
 
 
 def parse(text: str, kind: str, file: str) -> tuple[schema.Message, Outline]:
@@ -164,9 +170,8 @@ def _check_fields(block: Outline, descriptor: Any, file: str) -> None:
         known = descriptor.fields_by_name.get(node.name)
         if known is None:
             inside = f" in '{block.name}'" if block.name else ""
-            remedy = suggestion(node.name, descriptor.fields_by_name) or " Remove it."
-            if (block.name, node.name) == ("layers", "layer"):
-                remedy = " Convert this 2013 spelling with Caffe's upgrade_net_proto_text."
+            remedy = suggestion(node.name, descriptor.fields_by_name) or _UNKNOWN_FIELD
+            remedy = _INSTEAD.get((block.name, node.name), remedy)
             raise InputError(
                 f"{file}, line {node.line}: the field '{node.name[:100]}'{inside} is not supported.{remedy}"
             )

@@ -39,6 +39,7 @@ def convert(
     from trainshed.caffe.formats.weight_files import write_mean
     from trainshed.data.readers.lmdb import write_lmdb
     from trainshed.data.shards.prepared import Prepared
+    from trainshed.data.shards.schema import class_lines
 
     folder = Location.parse(lmdb)
     mean_file = Location.parse(mean) if mean else folder / "mean.binaryproto"
@@ -49,7 +50,7 @@ def convert(
         "data": {"train": source, "order": "shuffled" if shuffle else "source", "classes": "any"},
         "transform": {"color": "auto_bgr", "resize": resize and resize.lower().split("x")},
         "model": {"builder": "lenet"},
-        "train": {"steps": 0},
+        "train": {"steps": 1},
     }
     recipe = recipe_from(document, parse_overrides(assignments or []), "convert")
     with tempfile.TemporaryDirectory(prefix="trainshed-convert-") as scratch:
@@ -62,7 +63,7 @@ def convert(
         _refuse_existing(outputs)
         write_mean(mean_file, prepared.mean.transpose(2, 0, 1))
         if names := prepared.schema.label.column.names:
-            (folder / "classes.txt").write("".join(f"{name}\n" for name in names).encode())
+            (folder / "classes.txt").write(class_lines(names).encode())
         (folder / "data.mdb").upload(Path(scratch) / "data.mdb")
     print(f"LMDB: {folder} ({prepared.manifest.splits['train'].rows:,} records)\nMean: {mean_file}")
 

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from trainshed.config.data import Typed
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import Settings, validate
-from trainshed.config.values import Positive, not_boolean
+from trainshed.config.values import Positive
 from trainshed.data.shards.schema import Schema
 from trainshed.errors import InputError
 
@@ -20,9 +20,8 @@ def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-_Number = Annotated[float, BeforeValidator(not_boolean)]
-_Share = Annotated[_Number, Field(gt=0, le=1)]
-_Strength = Annotated[_Number, Field(ge=0, le=1)]
+_Share = Annotated[float, Field(gt=0, le=1)]
+_Strength = Annotated[float, Field(ge=0, le=1)]
 
 
 class ResizedCrop(Settings):
@@ -37,18 +36,18 @@ class Flip(Settings):
 
 class RandAugment(Settings):
     operations: Annotated[Positive, Field(le=8)] = 2
-    magnitude: Annotated[_Number, Field(ge=0, le=STRONGEST_MAGNITUDE)] = 9
+    magnitude: Annotated[float, Field(ge=0, le=STRONGEST_MAGNITUDE)] = 9
 
 
 class ColorJitter(Settings):
     brightness: _Strength = 0.4
     contrast: _Strength = 0.4
     saturation: _Strength = 0.4
-    hue: Annotated[_Number, Field(ge=0, le=0.5)] = 0.0
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.0
 
 
 class Mixup(Settings):
-    alpha: Annotated[_Number, Field(gt=0, le=100)] = 0.2
+    alpha: Annotated[float, Field(gt=0, le=100)] = 0.2
     probability: _Share = 1.0
 
 

@@ -12,7 +12,8 @@ from trainshed.config.values import HeightWidth
 from trainshed.data.columns.augment import Augment
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
 from trainshed.data.columns.values import is_bytes, is_text, single, value_type, wrong_type
-from trainshed.data.readers.image_decoding import BadRecord, Pixels, centre_cropped, decode_image, recolored
+from trainshed.data.notes import BLANK_IMAGES, count
+from trainshed.data.readers.image_decoding import BadRecord, Pixels, centre_cropped, decode_image, is_blank, recolored
 from trainshed.data.readers.image_encoding import stored_file
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
@@ -65,37 +66,45 @@ class Image(ColumnType, EncoderOptions):
         present = np.flatnonzero(values.is_valid())
         chosen = present[:: max(1, len(present) // SAMPLED)]
         cells = zip(chosen.tolist(), _cells(values.take(chosen)), strict=True)
-        return sorted({(*_read(position, cell)[0].shape, isinstance(cell, str)) for position, cell in cells if cell})
+        read = ((_read(position, cell)[0], isinstance(cell, str)) for position, cell in cells if cell)
+        return sorted({(*pixels.shape, by_path, pixels.dtype != np.uint8) for pixels, by_path in read})
 
     def fit(self, statistics: Any) -> Fit:
         is_grey = self.color == "grey" or (self.color == "auto" and all(seen[2] == 1 for seen in statistics))
         size = self.size or default_size(statistics)
-        shape, encoded = (*size, 1 if is_grey else 3), stays_encoded(statistics, size)
+        dtype = "float32" if any(seen[4] for seen in statistics) else "uint8"
+        shape, encoded = (*size, 1 if is_grey else 3), dtype == "uint8" and stays_encoded(statistics, size)
         fitted = {"color": "grey" if is_grey else "rgb", "cropped": True, "by_path": any(s[3] for s in statistics)}
         about = f"{'x'.join(map(str, shape))} pixels"
-        return Fit({"column": Column(shape, "uint8", "image"), "encoded": encoded, "fitted": fitted, "about": about})
+        return Fit({"column": Column(shape, dtype, "image"), "encoded": encoded, "fitted": fitted, "about": about})
 
     def reads_other_files(self, field: Field) -> bool:
         return bool(field.fitted["by_path"])
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         height, width, channels = (side or 0 for side in field.column.shape)
-        size = (height, width)
+        size, dtype = (height, width), field.column.dtype
 
         def encode(values: pa.Array) -> dict[str, Array]:
             rows = len(values)
-            images = np.full(rows, b"", object) if field.encoded else np.zeros((rows, *size, channels), np.uint8)
+            images = np.full(rows, b"", object) if field.encoded else np.zeros((rows, *size, channels), dtype)
 
-            def fill(position: int, cell: bytes | str | None) -> None:
-                if cell and field.encoded:
-                    images[position] = stored_file(*_read(position, cell), size)
-                elif cell:
-                    pixels = centre_cropped(_read(position, cell)[0], size)
-                    images[position] = recolored(pixels, "rgb", field.fitted["color"])
+            def fill(position: int, cell: bytes | str | None) -> bool:
+                """Returns whether the image is a blank file. The shard's writer counts blank pixels."""
+                if not cell:
+                    return field.encoded
+                pixels, original = _read(position, cell)
+                if pixels.dtype != np.uint8 and dtype == "uint8":
+                    raise BadValue(position, "holds an image of over 8 bits, unlike the others. Save it as they are")
+                if field.encoded:
+                    images[position] = stored_file(pixels, original, size)
+                else:
+                    images[position] = recolored(centre_cropped(pixels, size), "rgb", field.fitted["color"])
+                return field.encoded and is_blank(pixels)
 
             # Small files on S3 are mostly waiting.
             with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-                list(pool.map(fill, range(rows), _cells(values)))
+                count(BLANK_IMAGES, sum(pool.map(fill, range(rows), _cells(values))))
             return {"": images}
 
         return encode

@@ -26,7 +26,7 @@ HASHED_BYTES = 256 * 2**20
 HASH_MARK = "sha256:"
 
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
-NOTE_ENDINGS = (".txt", ".md", ".json", ".csv", ".xml", ".yaml", ".html", "readme", "license")
+NOTE_ENDINGS = (".txt", ".md", ".json", ".csv", ".tsv", ".xml", ".yaml", ".html", "readme", "license")
 _OPTIONS = re.compile(r"#(?=(?:sha256|members|root)=)")
 _STREAM_LOG = "_spark_metadata/"
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -51,12 +51,13 @@ class InputFile:
     """A glob that picks from a tar archive."""
     root: str | None = None
     """The folder that the names in a label list start from."""
-    listed: tuple[str, int] | None = None
+    listed: tuple[str, int | str] | None = None
     """An image's name and label in its label list."""
     labels: "InputFile | None" = None
     """The labels beside an IDX file."""
     copy: str | None = None
     """Where a downloaded or generated input lies in the store."""
+    encoding: str | None = None
 
     @property
     def location(self) -> Location:
@@ -108,7 +109,7 @@ def split_options(source: str) -> tuple[str, dict[str, str]]:
     return uri, options
 
 
-def find_files(key: str, sources: Sequence[str]) -> list[InputFile]:
+def find_files(key: str, sources: Sequence[str], encoding: str | None = None) -> list[InputFile]:
     """Lists the files that `sources` name. `key` is their recipe key, for error messages."""
     files: dict[tuple[str, str | None], InputFile] = {}
     for source in sources:
@@ -118,7 +119,7 @@ def find_files(key: str, sources: Sequence[str]) -> list[InputFile]:
             if Location(source).scheme:
                 raise
             raise InputError(f"{key}: {error}") from None
-        files |= {(file.uri, file.members): file for file in found}
+        files |= {(file.uri, file.members): replace(file, encoding=encoding) if encoding else file for file in found}
     return list(files.values())
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.data.images.parts import ImagePart, ImageSpec
+from trainshed.data.notes import warn
 from trainshed.data.readers.image_decoding import recolored
 from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
 from trainshed.errors import InputError
@@ -31,16 +32,19 @@ class ImageLayout:
     color: str
     num_classes: int
     class_names: tuple[str, ...] | None
+    index_of: Mapping[int | str, int]
+    """By label, where that is a folder, or the number of one."""
 
     def finish(self, part: ImagePart, data_format: str, encoded: bool) -> pa.Table:
         table = read_table(Location(part.uri))
         images, labels = table["image"], table["label"]
         if not encoded:
             pixels = column_array(table, "image", part.spec.shape)
-            images = tensor_column(recolored(pixels, channel_order(data_format), self.color))
-        if pa.types.is_string(labels.type):
-            ids = {name: index for index, name in enumerate(self.class_names or ())}
-            labels = [ids[posixpath.basename(folder)] for folder in labels.to_pylist()]
+            images = tensor_column(
+                recolored(pixels, channel_order(data_format), self.color).astype(self.dtype, copy=False)
+            )
+        if self.index_of:
+            labels = [self.index_of.get(label, label) for label in labels.to_pylist()]
         return pa.table({"SampleID": table["SampleID"], "image": images, "label": np.asarray(labels, np.int32)})
 
 
@@ -60,13 +64,14 @@ def decide_layout(
     shape = (*spec.shape[:2], {"grey": 1, "raw": channels}.get(color, 3))
     _check_folders(every_part)
     num_classes, names = _classes(parts["train"], classes if isinstance(classes, int) else None)
+    index_of = _numbers_of_folders(every_part, names)
     for part in every_part:
-        _check_labels(part, num_classes, names, any_number=classes == "any")
+        index_of |= _indices(part, num_classes, names, index_of, any_number=classes == "any")
     if names is None:
         # Numbered training data with class folders beside it: the folders must be named by those numbers.
         named = any(isinstance(label, str) for part in every_part for label in part.labels)
         names = tuple(map(str, range(num_classes))) if named else None
-    return ImageLayout(shape, spec.dtype, color, num_classes, names)
+    return ImageLayout(shape, spec.dtype, color, num_classes, names, index_of)
 
 
 def _classes(train: Sequence[ImagePart], stated: int | None) -> tuple[int, tuple[str, ...] | None]:
@@ -77,7 +82,8 @@ def _classes(train: Sequence[ImagePart], stated: int | None) -> tuple[int, tuple
         return stated or max(1, min(largest + 1, MAX_INFERRED_CLASSES)), None
     if len(folders) == 1:
         raise InputError(
-            f"{train[0].source}: all images lie in the one folder '{min(folders)}'. Make a folder for each class."
+            f"{train[0].source}: all images lie in the one folder '{min(folders)}', or have that class. "
+            "Make a folder for each class."
         )
     numbered = all(name.isdecimal() for name in folders)
     names = tuple(sorted(folders, key=lambda name: (int(name) if numbered else 0, name)))
@@ -89,20 +95,45 @@ def _classes(train: Sequence[ImagePart], stated: int | None) -> tuple[int, tuple
     return stated or len(names), names
 
 
-def _check_labels(part: ImagePart, num_classes: int, names: tuple[str, ...] | None, any_number: bool) -> None:
-    known = set(names or ())
-    for label, origin in part.labels.items():
+def _numbers_of_folders(parts: Sequence[ImagePart], names: tuple[str, ...] | None) -> dict[int | str, int]:
+    """Where the class folders are named by numbers, a label elsewhere means the folder of that name."""
+    if not names or not all(name.isdecimal() for name in names):
+        return {}
+    index_of: dict[int | str, int] = {int(name): index for index, name in enumerate(names)}
+    numbers = {label: origin for part in parts for label, origin in part.labels.items() if isinstance(label, int)}
+    for label in (label for label in numbers if label not in index_of):
+        if not 0 <= min(numbers) <= max(numbers) < len(names):
+            raise InputError(f"{numbers[label]} has the label {label}, and no class folder has that name. Correct it.")
+        warn(
+            "numbered folders",
+            f"{numbers[label]} has the label {label}, and no class folder has that name. So labels are taken to count "
+            f"the folders from 0, which stands for '{names[0]}'.",
+        )
+        return {}
+    return index_of
+
+
+def _indices(
+    part: ImagePart, num_classes: int, names: tuple[str, ...] | None, known: Mapping[int | str, int], any_number: bool
+) -> dict[int | str, int]:
+    """Checks a part's labels, and returns the index of each that is a folder or a name."""
+    by_name, found = {name: index for index, name in enumerate(names or ())}, dict[int | str, int]()
+    for label, origin in ((label, origin) for label, origin in part.labels.items() if label not in known):
         if isinstance(label, str):
             name = posixpath.basename(label)
-            if name not in known and not (names is None and name.isdecimal() and int(name) < num_classes):
+            number = int(name) if name.isdecimal() else -1
+            index = by_name.get(name, known.get(number, -1)) if names else number
+            if not 0 <= index < num_classes:
                 raise InputError(
-                    f"{origin} has the class '{name}', which the training data lacks. Rename or remove its folder."
+                    f"{origin} has the class '{name}', which the training data lacks. Rename or remove it."
                 )
+            found[label] = index
         elif not (any_number or 0 <= label < num_classes):
             raise InputError(
                 f"{origin} has the label {label}, outside the classes 0 to {num_classes - 1}. "
                 "Correct the label, or set data.classes."
             )
+    return found
 
 
 def _check_folders(parts: Sequence[ImagePart]) -> None:
@@ -120,3 +151,11 @@ def _check_folders(parts: Sequence[ImagePart]) -> None:
                 )
             if stray := folders.get(posixpath.dirname(folder)):
                 raise InputError(f"{stray} lies beside the class folders. Move it into the folder of its class.")
+        by_parent = {posixpath.dirname(folder): folder for folder in folders}
+        if len(by_parent) > 1 and "*" not in source:
+            one, other = sorted(by_parent.values())[:2]
+            warn(
+                "nested folders",
+                f"{source}: the {len(folders)} innermost folders are taken for the classes, such as {one} and {other}. "
+                f"If the {len(by_parent)} folders above them are the classes, move the images up into those.",
+            )

@@ -1,7 +1,7 @@
 """The first pass over images: decodes a piece of the input into parts, and notes what each part holds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 from trainshed.data.files.archives import is_tar
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.images.storage import Storage
+from trainshed.data.notes import warn
 from trainshed.data.readers.image_decoding import Picture, recolored
 from trainshed.data.shards.arrow_io import Part, file_column, tensor_column, write_table
 from trainshed.errors import InputError
@@ -56,13 +57,20 @@ class ImageSpec:
     shape: tuple[int, ...]
     dtype: str
     origin: str
+    from_files: bool = False
 
     @classmethod
     def of(cls, picture: Picture) -> "ImageSpec":
-        return cls(picture.pixels.shape, picture.pixels.dtype.name, picture.origin)
+        return cls(picture.pixels.shape, picture.pixels.dtype.name, picture.origin, picture.was_file)
 
     def joined(self, other: "ImageSpec") -> "ImageSpec":
         """Returns the spec that covers both. Grey images among colour ones become colour; other differences raise."""
+        if self.dtype != other.dtype and self.from_files and other.from_files:
+            warn(
+                "depths",
+                f"{other.origin} and {self.origin} differ in bit depth. Check that their values are on one scale.",
+            )
+            return replace(self, dtype="float32").joined(replace(other, dtype="float32"))
         if self.shape[:2] != other.shape[:2]:
             remedy = "Set transform.resize to [height, width], or make the images one size"
         elif self.dtype != other.dtype or {self.shape[2], other.shape[2]} not in ({self.shape[2]}, {1, 3}):

@@ -10,7 +10,8 @@ from trainshed.config.data import Typed
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import validate
 from trainshed.data.columns.image import Image, default_size, stays_encoded
-from trainshed.data.readers.image_decoding import Picture, centre_cropped, decode_image, resized
+from trainshed.data.notes import BLANK_IMAGES, count
+from trainshed.data.readers.image_decoding import Picture, centre_cropped, decode_image, is_blank, resized
 from trainshed.data.readers.image_encoding import is_turned, stored_file
 from trainshed.data.shards.schema import IMAGE, Field
 from trainshed.errors import InputError
@@ -63,7 +64,7 @@ class Storage:
         pixels = (centre_cropped if self.form == "cropped" else resized)(picture.pixels, self.size)
         if pixels is picture.pixels and picture.file is None:
             return picture
-        return Picture(picture.id, pixels, picture.label, picture.origin)
+        return Picture(picture.id, pixels, picture.label, picture.origin, was_file=picture.file is not None)
 
 
 def _as_file(picture: Picture, order: str, size: tuple[int, int]) -> Picture:
@@ -76,6 +77,7 @@ def _as_file(picture: Picture, order: str, size: tuple[int, int]) -> Picture:
     if order == "bgr":
         # Caffe's formats are read as Caffe reads them, which also ignores EXIF.
         pixels = decode_image(file) if file and is_turned(file) else pixels[..., ::-1]
+    count(BLANK_IMAGES, is_blank(pixels))
     # These take no memory, and tell the shape that a worker will decode.
     blank = np.broadcast_to(np.uint8(0), (*size, pixels.shape[2]))
     return replace(picture, pixels=blank, file=stored_file(pixels, file, size))

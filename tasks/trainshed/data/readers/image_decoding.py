@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
+_NEARLY_WHITE = 240
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Pixels = NDArray[Any]
@@ -31,20 +32,21 @@ class Picture:
     """The file and the record, for messages."""
     file: bytes | None = None
     """The JPEG, PNG or the like, unless the record holds raw pixels."""
+    was_file: bool = False
 
 
 def decode_image(data: bytes, upright: bool = True) -> Pixels:
-    """Decodes an image file to grey or RGB pixels. `upright` applies its EXIF orientation."""
+    """Decodes an image file to grey or RGB pixels, of uint8 or float32. `upright` applies its EXIF orientation."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):
-            # Pillow's own conversion would clip 16-bit grey to white.
-            return (np.asarray(image).astype(np.uint32) >> 8).astype(np.uint8)[..., None]
-        pixels = np.asarray(image.convert("L" if image.mode in ("1", "L", "LA", "F") else "RGB"))
+        if image.mode[0] in "IF":
+            return _deep_pixels(image)
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        pixels = np.asarray((_on_a_background(image) if image.has_transparency_data else image).convert(mode))
     except Image.DecompressionBombError:
         raise BadRecord(f"has more than {MAX_PIXELS:,} pixels. Scale it down") from None
     except UnidentifiedImageError:
@@ -52,6 +54,28 @@ def decode_image(data: bytes, upright: bool = True) -> Pixels:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadRecord(f"is a damaged image ({error}). Replace or remove it") from None
     return pixels[..., None] if pixels.ndim == 2 else pixels
+
+
+def _deep_pixels(image: Image.Image) -> Pixels:
+    """Floats, which lose nothing. 16 bits are brought to the range of 8, so that one `transform` suits both."""
+    is_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    pixels = np.asarray(image, np.float32)[..., None] / np.float32(256 if is_16_bits else 1)
+    if not np.isfinite(pixels).all():
+        raise BadRecord("has pixels that are not finite. Fill them in")
+    return pixels
+
+
+def _on_a_background(image: Image.Image) -> Image.Image:
+    """White, or black for a drawing that would vanish on that."""
+    colored = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), colored)
+    if np.asarray(on_white).min() < _NEARLY_WHITE:
+        return on_white
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), colored)
+
+
+def is_blank(pixels: Pixels) -> bool:
+    return bool((pixels[len(pixels) // 2] == pixels[0, 0]).all() and (pixels == pixels[0, 0]).all())
 
 
 def _by_plane(pixels: Pixels, size: tuple[int, int] | None, resize: Callable[..., Image.Image]) -> Pixels:

@@ -1,19 +1,23 @@
 """Reads text with one sentence a line, in pieces that executors can read in parallel."""
 
-import codecs
+import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
+from bs4.dammit import EncodingDetector
+
 from trainshed.data.files.archives import decompressed, decompressor, is_tar, open_input, peek, tar_members
 from trainshed.data.files.discovery import InputFile
+from trainshed.data.notes import warn
 from trainshed.errors import InputError
-from trainshed.system.text_encoding import NotText, clean_utf8, wide_encoding
+from trainshed.system.text_encoding import NotText, decoded
 
 MAX_LINE_BYTES = 16 * 2**20
 _BLOCK_BYTES = 4 * 2**20
 _LINE_END = re.compile(rb"\r\n?|\n")
+_REMEDY = "Save it as UTF-8 text, or name its encoding in data.encoding."
 
 Read = Callable[[int], bytes]
 
@@ -36,13 +40,13 @@ class TextPiece:
     def blocks(self) -> Iterator[bytes]:
         """Yields blocks of whole lines as clean UTF-8."""
         if self.end is not None:
-            yield from _cleaned(iter([self._own_lines(self.end)]), self.file.uri, self._lines_before)
+            yield from _cleaned([self._own_lines(self.end)], self.file.encoding, self.file.uri, self._lines_before)
             return
         with open_input(self.file) as stream:
             members = tar_members(self.file, stream) if is_tar(self.file) else [("", stream)]
             for name, member in members:
                 origin = f"{self.file.uri}, member {name}" if name else self.file.uri
-                yield from _cleaned(_whole_lines(_as_utf8(decompressed(member), origin)), origin, lambda: 0)
+                yield from _stream_blocks(decompressed(member), self.file.encoding, origin)
 
     def _own_lines(self, end: int) -> bytes:
         before = min(self.start, 1)
@@ -73,20 +77,25 @@ class TextPiece:
             return count + (last + stream.read(1) != b"\r\n")
 
 
-def _as_utf8(stream: IO[bytes], origin: str) -> Read:
-    encoding = wide_encoding(peek(stream, 512))
-    if encoding is None:
-        return stream.read
-    decoder = codecs.getincrementaldecoder(encoding)()
+def _marked(head: bytes) -> str | None:
+    return EncodingDetector.strip_byte_order_mark(head)[1]
 
-    def read(size: int) -> bytes:
-        data = stream.read(size)
-        try:
-            return decoder.decode(data, final=len(data) < size).encode()
-        except UnicodeDecodeError:
-            raise InputError(f"{origin} is binary, or damaged {encoding} text. Save it again as UTF-8.") from None
 
-    return read
+def _keeps_ascii(encoding: str | None) -> bool:
+    """Whether line ends and quotes can be found in the bytes, as they can in most encodings."""
+    return encoding is None or ('\n"'.encode(encoding) == b'\n"' and "2022" not in encoding)
+
+
+def _stream_blocks(stream: IO[bytes], encoding: str | None, origin: str) -> Iterator[bytes]:
+    read: Read = stream.read
+    encoding = _marked(peek(stream, 4)) or encoding
+    if not _keeps_ascii(encoding):
+        text = io.TextIOWrapper(stream, encoding, newline="")
+        read, encoding = lambda size: text.read(size).encode(), "utf-8"
+    try:
+        yield from _cleaned(_whole_lines(read), encoding, origin, lambda: 0)
+    except UnicodeError as error:
+        raise InputError(f"{origin} is binary, or damaged text ({error}). {_REMEDY}") from None
 
 
 def _whole_lines(read: Read) -> Iterator[bytes]:
@@ -102,17 +111,22 @@ def _whole_lines(read: Read) -> Iterator[bytes]:
     yield rest
 
 
-def _cleaned(blocks: Iterator[bytes], origin: str, lines_before: Callable[[], int]) -> Iterator[bytes]:
+def _cleaned(
+    blocks: Iterable[bytes], encoding: str | None, origin: str, lines_before: Callable[[], int]
+) -> Iterator[bytes]:
     lines = 0
     for raw in blocks:
         try:
             _check_line_lengths(raw)
-            block = clean_utf8(raw)
+            text, guessed = decoded(raw, encoding)
         except NotText as error:
             number = lines_before() + lines + error.line + 1
-            raise InputError(f"{origin}, line {number} {error}. Save it as UTF-8 text with line ends.") from None
-        yield block
-        lines += block.count(b"\n")
+            raise InputError(f"{origin}, line {number} {error}. {_REMEDY}") from None
+        if guessed:
+            advice = "If that is garbled, name its encoding in data.encoding."
+            warn("encoding", f"{origin} is not UTF-8, and was read as Windows-1252: {guessed!r}. {advice}")
+        yield text.encode()
+        lines += text.count("\n")
 
 
 def _check_line_lengths(raw: bytes) -> None:
@@ -121,7 +135,10 @@ def _check_line_lengths(raw: bytes) -> None:
         limit = start + MAX_LINE_BYTES + 1
         cut = max(raw.rfind(b"\n", start, limit), raw.rfind(b"\r", start, limit))
         if cut < 0:
-            raise NotText(len(_LINE_END.findall(raw, 0, start)), f"is longer than {MAX_LINE_BYTES >> 20} MiB")
+            raise NotText(
+                len(_LINE_END.findall(raw, 0, start)),
+                f"is longer than {MAX_LINE_BYTES >> 20} MiB, so line ends are missing",
+            )
         start = cut + 1
 
 
@@ -139,4 +156,6 @@ def text_pieces(files: Sequence[InputFile], piece_bytes: int) -> list[TextPiece]
 def can_be_cut(file: InputFile) -> bool:
     with file.location.open() as stream:
         head = stream.read(512)
-    return not (is_tar(file) or decompressor(head) or wide_encoding(head))
+    # Only the first piece would see a mark that overrules the recipe.
+    is_plain = _keeps_ascii(_marked(head) or file.encoding) and not (_marked(head) and file.encoding)
+    return is_plain and not (is_tar(file) or decompressor(head))

@@ -41,6 +41,8 @@ class Split(Record):
     """By the input's key, how many of its values are not in its vocabulary."""
     values: dict[str, int] = Field(default_factory=dict)
     """Out of how many."""
+    constant: list[str] = Field(default_factory=list)
+    """The keys under which all rows have the same value."""
 
     @property
     def rows(self) -> int:
@@ -66,6 +68,8 @@ class Manifest(Versioned):
     splits: dict[str, Split]
     files: list[StoredFile]
     """Vocabularies, the mean image, or the mean and standard deviation of `features`."""
+    warnings: list[str] = Field(default_factory=list)
+    """What was doubtful as the data was read. Every run that uses it repeats them."""
 
     @classmethod
     def of(cls, order: str, schema: Schema, splits: dict[str, Split], files: list[StoredFile]) -> "Manifest":

@@ -1,5 +1,6 @@
 """The fitted schema: all that the stages after prepare know about the data."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import Field as Default
@@ -100,6 +101,11 @@ class Schema(Record):
 
     def score_name(self, label: Field, name: str) -> str:
         return f"{label.name}/{name}" if len(self.labels) > 1 else name
+
+
+def class_lines(names: Iterable[str]) -> str:
+    """For `classes.txt`. A line break within a name is written as `\\n`."""
+    return "".join("\\n".join(name.splitlines()) + "\n" for name in names)
 
 
 def image_schema(

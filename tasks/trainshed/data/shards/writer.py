@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from trainshed.data.shards.arrow_io import column_array, write_table
 from trainshed.data.shards.prepared import Shard, Split
-from trainshed.data.shards.schema import IMAGE, TOKENS, Schema
+from trainshed.data.shards.row_facts import blank_images, only_value, row_hashes
+from trainshed.data.shards.schema import IMAGE, SAMPLE_ID, TOKENS, Schema
 from trainshed.store import Location
 
 
@@ -23,6 +24,9 @@ class ShardStats:
     values: Counter[str] = field(default_factory=Counter)
     pixels: Any = 0
     """The sum of each pixel of `image` over the rows."""
+    blank_images: int = 0
+    constant: dict[str, int] = field(default_factory=dict)
+    """By key, the hash of the one value that all rows have there."""
 
     def __add__(self, other: "ShardStats") -> "ShardStats":
         return ShardStats(
@@ -31,6 +35,10 @@ class ShardStats:
             self.unknown + other.unknown,
             self.values + other.values,
             self.pixels + other.pixels,
+            self.blank_images + other.blank_images,
+            dict(self.constant.items() & other.constant.items())
+            if self.shards and other.shards
+            else self.constant | other.constant,
         )
 
     def split(self) -> Split:
@@ -42,6 +50,7 @@ class ShardStats:
             class_counts=class_counts,
             unknown={key: self.unknown[key] for key in sorted(self.values)},
             values=dict(sorted(self.values.items())),
+            constant=sorted(self.constant),
         )
 
 
@@ -59,13 +68,17 @@ class ShardWriter:
     folder: Location
     class_keys: tuple[str, ...]
     unknown: dict[str, int]
-    sums_pixels: bool
+    channels: dict[str, int]
+    """Of each column of pixels."""
+    hashes: Location | None
+    """Where to leave the hashes of each shard's rows, if they are wanted."""
 
     @classmethod
-    def of(cls, folder: Location, schema: Schema) -> "ShardWriter":
+    def of(cls, folder: Location, schema: Schema, hashes: Location | None = None) -> "ShardWriter":
         unknown = {each.key: each.unknown for each in schema.inputs if each.unknown is not None}
         class_keys = tuple(label.key for label in schema.labels if label.type == "class")
-        return cls(folder, class_keys, unknown, any(each.key == IMAGE and not each.encoded for each in schema.inputs))
+        images = [each for each in schema.inputs if each.type == "image" and not each.encoded]
+        return cls(folder, class_keys, unknown, {each.key: each.column.shape[-1] or 1 for each in images}, hashes)
 
     def write(self, table: pa.Table, split: str, number: int) -> StatsBySplit:
         if not len(table):
@@ -81,7 +94,13 @@ class ShardWriter:
             stats.unknown[key] = int(np.count_nonzero(indices == unknown))
             # In a table, 0 stands for a missing value or for padding.
             stats.values[key] = tokens or int(np.count_nonzero(indices))
-        if self.sums_pixels:
+        keys = sorted(name for name in table.column_names if name != SAMPLE_ID)
+        stats.constant = {key: value for key in keys if (value := only_value(table, key)) is not None}
+        if self.hashes:
+            (self.hashes / stats.shards[number].name).write(row_hashes(table, keys).tobytes())
+        for key, channels in self.channels.items():
+            stats.blank_images += blank_images(column_array(table, key).reshape(len(table), -1, channels))
+        if IMAGE in self.channels:
             pixels = column_array(table, IMAGE).reshape(len(table), -1)
             # Bytes add up several times faster as 32-bit integers, which hold 16 million of them.
             exact = np.uint32 if pixels.dtype == np.uint8 and len(pixels) < 2**24 else np.float64

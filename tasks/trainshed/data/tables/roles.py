@@ -1,6 +1,5 @@
 """Decides which columns of a table are inputs, labels, the weight and the id, and the type of each."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from trainshed.config.settings import suggestion
 from trainshed.data.columns import values as arrow
 from trainshed.data.columns.column_type import ColumnType
 from trainshed.data.columns.registry import column_type
+from trainshed.data.notes import warn
 from trainshed.data.readers.rows import Reading, find_name
 from trainshed.data.shards.schema import IMAGE, LABEL, ROW_WEIGHT, Field, Schema
 from trainshed.data.tables.inference import LeftOut, input_type, label_type, spelt_as
@@ -22,8 +22,6 @@ from trainshed.errors import InputError
 
 _AUTO = Typed(type="auto")
 _LISTED_NAMES = 60
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,9 @@ def require_columns(parts: Parts, roles: Roles) -> None:
             if name in absent and (key != "data.inputs" or all(each.name in absent for each in roles.inputs)):
                 raise _missing(key, split[0], name)
         if absent:
-            log.warning("%s: no row has a value for %s.", split[0].origin.name, ", ".join(map(repr, absent)))
+            warn(
+                split[0].origin.name, f"{split[0].origin.name}: no row has a value for {', '.join(map(repr, absent))}."
+            )
 
 
 def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | None) -> Roles:

@@ -101,6 +101,9 @@ def _as_trained(part: ImagePart, order: str, image: Field) -> pa.Table:
 def _trained_pixels(table: pa.Table, part: ImagePart, order: str, image: Field) -> pa.Array:
     images, stored = column_array(table, IMAGE, part.spec.shape), image.column
     images = recolored(images, order, image.fitted["color"] or "raw") if images.shape[-1] in (1, 3) else images
+    # Floats beyond the range of 8 bits, or within its first step, would be lost in them.
+    if part.spec.from_files and (stored.dtype == "float32" or (images.min() >= 0 and 1 < images.max() < 256)):
+        images = images.astype(stored.dtype)
     if images.shape[1:] != stored.shape or images.dtype != stored.dtype:
         raise InputError(
             f"{part.spec.origin} has the shape {part.spec}, and the model was trained on "

@@ -16,6 +16,7 @@ from pyspark import RDD, SparkContext
 
 from trainshed.config.data import SPLITS
 from trainshed.config.recipe import Recipe
+from trainshed.data.notes import BLANK_IMAGES, count, with_notes, without_notes
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize
 from trainshed.data.shards.placement import HELD_OUT, Placement, gather
 from trainshed.data.shards.prepared import Manifest
@@ -56,6 +57,7 @@ class PrepareJob:
     folder: Location
     scratch: Location
     piece_bytes: int
+    row_hashes: Location | None = None
 
     def spread(self, items: Sequence[Item]) -> "RDD[Item]":
         """Returns an RDD with one Spark task for each item."""
@@ -64,7 +66,7 @@ class PrepareJob:
     def map(self, function: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
         """Many items share a task, which costs tens of milliseconds however little it does."""
         tasks = min(len(items), _TASKS_PER_SLOT * self.spark.defaultParallelism)
-        return self.spark.parallelize(items, tasks).map(function).collect() if items else []
+        return _collected(self.spark.parallelize(items, tasks), function) if items else []
 
     def first_pass(
         self, pieces: Mapping[str, Sequence[Item]], write: Callable[[Item, Location], Sequence[PartT]]
@@ -74,7 +76,7 @@ class PrepareJob:
             (split, piece, self.scratch / f"{split}-{n}") for split in pieces for n, piece in enumerate(pieces[split])
         ]
         parts: dict[str, list[PartT]] = {split: [] for split in pieces}
-        for split, written in self.spread(tasks).map(lambda task: (task[0], write(task[1], task[2]))).collect():
+        for split, written in _collected(self.spread(tasks), lambda task: (task[0], write(task[1], task[2]))):
             parts[split] += written
         self.refuse_empty(parts)
         return parts
@@ -108,7 +110,7 @@ class PrepareJob:
         `finish` converts a part to its final columns. With `load`, shuffled rows hold only the location of their
         contents, and `load` fetches those for each shard.
         """
-        write = partial(_write, ShardWriter.of(self.folder, schema))
+        write = partial(_write, ShardWriter.of(self.folder, schema, self.row_hashes))
         indexed = [item for split in parts for item in place(split, parts[split])]
         shuffled = [item for item in indexed if item.split == "train" and self.order == "shuffled"]
         in_order = [item for item in indexed if item.split != "train" or self.order != "shuffled"]
@@ -132,9 +134,14 @@ class PrepareJob:
         )
 
     def manifest(self, schema: Schema, stats: StatsBySplit, files: list[StoredFile]) -> Manifest:
+        count(BLANK_IMAGES, sum(each.blank_images for each in stats.values()))
         return Manifest.of(
             self.order, schema, {split: stats[split].split() for split in SPLITS if split in stats}, files
         )
+
+
+def _collected(items: "RDD[Item]", function: Callable[[Item], Any]) -> list[Any]:
+    return list(map(without_notes, items.map(partial(with_notes, function)).collect()))
 
 
 def place(split: str, parts: Sequence[Part]) -> list[IndexedPart]:

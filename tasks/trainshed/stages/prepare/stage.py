@@ -16,6 +16,7 @@ from trainshed.data.downloads import copy_into_store, needs_copy
 from trainshed.data.encoders.columns import as_prepared, with_sources
 from trainshed.data.encoders.planning import places_of
 from trainshed.data.encoders.stored import keep
+from trainshed.data.notes import Notes, taking_notes
 from trainshed.data.reuse import fingerprint_for
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import DATA_PROFILE, Prepared, prepared_folder
@@ -26,6 +27,7 @@ from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark, task_scratch
 from trainshed.stages.context import StageContext
 from trainshed.stages.metric_check import check_metrics
+from trainshed.stages.prepare.guards import content_warnings, label_warnings, refuse_useless
 from trainshed.stages.prepare.images import prepare_images
 from trainshed.stages.prepare.passes import PrepareJob
 from trainshed.stages.prepare.table import prepare_table
@@ -48,8 +50,13 @@ def prepare(context: StageContext) -> PrepareResult:
     log.info("%s %s", "Reusing prepared data:" if reused else "Prepared", summary(prepared.manifest))
     if inferred := inferred_inputs(prepared.schema):
         log.info("%s", inferred)
+    warnings = [*prepared.manifest.warnings, *label_warnings(prepared.manifest, run.recipe.data)]
+    for warning in warnings:
+        log.warning("%s", warning)
+    if run.recipe.train.steps != 0 and not run.has_snapshots():
+        refuse_useless(prepared.manifest, run.recipe.data)
     check_metrics(run.recipe, prepared.manifest)
-    return PrepareResult(prepared=prepared.folder.uri, reused=reused)
+    return PrepareResult(prepared=prepared.folder.uri, reused=reused, warnings=warnings)
 
 
 def prepare_data(
@@ -59,6 +66,19 @@ def prepare_data(
 
     A `run` has settled the data's fingerprint, and holds the user's code.
     """
+    with taking_notes() as notes:
+        try:
+            return _prepare_data(spark, recipe, store, piece_bytes, run, notes)
+        except InputError:
+            # One of these may be the cause.
+            for warning in notes.warnings.values():
+                log.warning("%s", warning)
+            raise
+
+
+def _prepare_data(
+    spark: SparkContext, recipe: Recipe, store: Location, piece_bytes: int, run: Run | None, notes: Notes
+) -> tuple[Prepared, bool]:
     catalog = catalog_inputs(recipe.data)
     _refuse_change(run.attempt.inputs_digest if run else catalog.digest, catalog)
     fingerprint = run.attempt.fingerprint if run else fingerprint_for(catalog, recipe, data_code_digest(recipe), store)
@@ -71,10 +91,13 @@ def prepare_data(
         recipe = afresh
     # Two runs may prepare the same data at once. Their shards are equal, and their scratch files apart.
     scratch = (run.scratch if run else store / "scratch") / secrets.token_hex(8)
-    job = PrepareJob(spark, as_prepared(recipe, encoders), catalog.order(recipe.data), folder, scratch, piece_bytes)
+    order, hashes = catalog.order(recipe.data), scratch / "hashes" if len(catalog.splits) > 1 else None
+    job = PrepareJob(spark, as_prepared(recipe, encoders), order, folder, scratch, piece_bytes, hashes)
     try:
         with plain_errors(), user_modules(recipe, run.code() if run else pack_code(recipe)):
             manifest = with_sources(_PREPARERS[catalog.kind](job, with_copies(spark, catalog, store)), recipe)
+            warnings = [*notes.warnings.values(), *content_warnings(job, manifest, notes)]
+            manifest = manifest.model_copy(update={"warnings": warnings})
     finally:
         with suppress(StoreError):
             scratch.delete()

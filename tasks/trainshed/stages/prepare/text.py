@@ -1,6 +1,5 @@
 """Prepares text on Spark: splits it into words, settles the vocabulary and encodes the sentences."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -9,6 +8,7 @@ from trainshed.data.catalog import Catalog
 from trainshed.data.corpus import vocabulary
 from trainshed.data.corpus.parts import Encoder, count_words, write_text_parts
 from trainshed.data.formats import Source
+from trainshed.data.notes import warn
 from trainshed.data.readers.csv.pieces import CsvText, csv_text_pieces
 from trainshed.data.readers.text import TextPiece, text_pieces
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize, write_table
@@ -26,8 +26,6 @@ _FILES_IN_A_TASK = 1000
 
 Piece = TextPiece | CsvText
 
-log = logging.getLogger(__name__)
-
 
 def _text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[Part]]:
     data, size = job.recipe.data, job.piece_bytes
@@ -37,7 +35,7 @@ def _text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[P
             return text_pieces(source.files, size)
         found = job.map(lambda file: csv_text_pieces(file, data.csv, size, task_scratch()), source.files)
         for doubt in [pieces[0].doubt for pieces in found if pieces and pieces[0].doubt][:1]:
-            log.warning("%s", doubt)
+            warn("column", doubt)
         return [piece for pieces in found for piece in pieces]
 
     pieces = {split: _grouped(pieces_of(source), size) for split, source in sources.items()}

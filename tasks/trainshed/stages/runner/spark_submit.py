@@ -15,7 +15,6 @@ from typing import IO
 
 from trainshed.errors import StoreError, error_for
 from trainshed.runs.run import Outcome, Run
-from trainshed.runs.snapshots import Snapshots
 from trainshed.spark.java import java_environment
 from trainshed.spark.submit import submit_arguments
 from trainshed.store import Location
@@ -25,6 +24,7 @@ from trainshed.system.processes import describe_exit, die_with_parent, kill_grou
 from trainshed.system.progress import BAR_ONLY
 
 _KEPT_LINES = 2000
+_POLL_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +42,8 @@ def run_stages(run: Run, stages: Sequence[str], lease: Lease | None = None) -> N
             _run_with_restarts(driver, run, held, list(stages))
 
 
-def _saved_steps(run: Run) -> int:
-    return sum(max(Snapshots(owner).committed_steps(), default=0) for owner in (run.folder, *run.trial_folders()))
-
-
 def _run_with_restarts(driver: "_Driver", run: Run, lease: Lease, stages: list[str]) -> None:
-    failures, saved = 0, _saved_steps(run)
+    failures, saved, last = 0, run.saved_steps(), stages[-1]
     while True:
         status = driver.run(stages)
         lease.check()
@@ -56,10 +52,13 @@ def _run_with_restarts(driver: "_Driver", run: Run, lease: Lease, stages: list[s
                 raise error_for(outcome.exit_status, outcome.error or f"The stage '{stages[0]}' failed.")
             stages.pop(0)
         if not stages:
-            return
+            if not driver.stop_is_pending:
+                return
+            # The stage ended before the store took the request.
+            stages.append(last)
         cause = f"The Spark driver {describe_exit(status)} in the stage '{stages[0]}'."
         # As for workers, the budget counts failures in a row with no new snapshot between them.
-        earlier, saved = saved, _saved_steps(run)
+        earlier, saved = saved, run.saved_steps()
         failures = failures + 1 if saved == earlier else 1
         # The JVM reports a killed Python driver as 128 plus the signal.
         killed = status < 0 or status > 128
@@ -92,16 +91,25 @@ class _Driver:
         self._run, self._lease = run, lease
         self._process: subprocess.Popen[bytes] | None = None
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
-        self.stop_requests = 0
+        self.stop_requests, self.stop_is_pending = 0, False
 
     def ask_to_stop(self) -> None:
         self.stop_requests += 1
         if self.stop_requests == 1:
             log.info("Stopping: the workers save first. Interrupt again to leave at once.")
-            with suppress(StoreError):
-                self._lease.stop_request.write(b"")
+            self.stop_is_pending = True
         elif self._process is not None:
             kill_group(self._process.pid)
+
+    def _wait(self, process: "subprocess.Popen[bytes]") -> None:
+        """The driver may be on another machine, so a stop goes through the store, however long that is away."""
+        while process.poll() is None:
+            if self.stop_is_pending:
+                with suppress(StoreError):
+                    self._lease.stop_request.write(b"")
+                    self.stop_is_pending = False
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
 
     def run(self, stages: Sequence[str]) -> int:
         run, home = self._run, _spark_home(self._run)
@@ -123,7 +131,7 @@ class _Driver:
             for reader in readers:
                 reader.start()
             try:
-                self._process.wait()
+                self._wait(self._process)
             finally:
                 kill_group(self._process.pid)
                 for reader in readers:

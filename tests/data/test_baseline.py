@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import dummy, metrics
+
+from tests.support.data import make_text
+from tests.support.preparing import prepare
+from trainshed.data.baseline import baseline_scores
+from trainshed.runs.baseline import no_better_than
+
+
+def test_the_scores_are_those_of_scikit_learns_dummies(spark, tmp_path):
+    chance = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": chance.random(300), "price": chance.gamma(2, 50, 300)})
+    rows["kind"] = chance.choice(list("abc"), 300, p=[0.2, 0.5, 0.3])
+    tagged = chance.random((300, 2)) < (0.8, 0.3)
+    rows["tags"] = [np.array(["p", "q"])[row].tolist() for row in tagged]
+    train, test = rows[:200], rows[200:]
+    train.to_parquet(tmp_path / "train.parquet")
+    test.to_parquet(tmp_path / "test.parquet")
+    keys = {f"data.{split}": tmp_path / f"{split}.parquet" for split in ("train", "test")}
+    keys["data.label"] = {"kind": "class", "price": "number", "tags": "classes"}
+    found = baseline_scores(prepare(spark, tmp_path, keys, piece_bytes=2000), "test", None)
+
+    prior, mean = dummy.DummyClassifier().fit(train, train.kind), np.full(100, train.price.mean())
+    shares = np.tile(tagged[:200].mean(axis=0), (100, 1))
+    expected = {
+        "kind/accuracy": prior.score(test, test.kind),
+        "kind/loss": metrics.log_loss(test.kind, prior.predict_proba(test)),
+        "price/mae": metrics.mean_absolute_error(test.price, mean),
+        "price/rmse": metrics.root_mean_squared_error(test.price, mean),
+        "tags/accuracy": metrics.accuracy_score(tagged[200:], shares > 0.5),
+        "tags/loss": metrics.log_loss(tagged[200:].ravel(), shares.ravel()),
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_unigram_model_scores_words_and_ends_but_no_starts(spark, tmp_path):
+    keys = {"data.train": make_text(tmp_path / "train.txt", ["a a b", "a a b"]), "data.text.start": "<s>"}
+    prepared = prepare(spark, tmp_path, keys | {"data.test": make_text(tmp_path / "test.txt", ["b a"])})
+    assert baseline_scores(prepared, "test", "<s>")["perplexity"] == pytest.approx((4 * 2 * 4) ** (1 / 3))
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_better"),
+    [
+        ({"loss": 0.69310, "accuracy": 0.5}, False),
+        ({"loss": 0.8, "accuracy": 0.56}, False),
+        ({"loss": 0.8, "accuracy": 0.8}, True),
+        ({"loss": 0.6, "accuracy": 0.5}, True),
+    ],
+)
+def test_luck_and_rounding_do_not_beat_it(scores, is_better):
+    assert (no_better_than({"loss": 0.69315, "accuracy": 0.5}, scores | {"samples": 100}, "test") is None) == is_better

@@ -1,0 +1,145 @@
+"""Data that would give a green run with a wrong model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from tests.support.data import make_image_folder, make_lmdb, make_text, pictures
+from tests.support.photographs import class_folders, mixed_sizes, saved
+from tests.support.preparing import images_of, prepare, recipe_of, table_of
+from trainshed.config.target import load_target
+from trainshed.data.shards.schema import class_lines
+from trainshed.errors import InputError
+from trainshed.stages.plan import check_plan
+from trainshed.stages.prepare.guards import label_warnings, refuse_useless
+
+
+def table(file, **columns):
+    pd.DataFrame(columns).to_csv(file, index=False)
+    return file
+
+
+def warnings_of(prepared, keys):
+    return "\n".join([*prepared.manifest.warnings, *label_warnings(prepared.manifest, recipe_of(keys).data)])
+
+
+@pytest.mark.parametrize(
+    ("columns", "task", "message"),
+    [
+        ({"x": range(40), "y": "a"}, "auto", "all 40 training rows have the one class 'a' in 'y'"),
+        ({"x": range(40), "y": 2.5}, "regression", "all 40 training rows have the same value in 'y'"),
+        ({"x": 1, "y": ["a", "b"] * 20}, "auto", "all 40 training rows have the same inputs"),
+    ],
+)
+def test_a_table_that_can_teach_nothing_is_refused(spark, tmp_path, columns, task, message):
+    keys = {"data.train": table(tmp_path / "t.csv", **columns), "data.label": "y", "data.task": task}
+    with pytest.raises(InputError, match=message):
+        refuse_useless(prepare(spark, tmp_path, keys, piece_bytes=200).manifest, recipe_of(keys).data)
+
+
+def test_shards_that_are_each_constant_can_still_teach(spark, tmp_path):
+    images, labels = np.repeat(pictures(2)[0], 40, axis=0), np.repeat([0, 1], 40)
+    keys = {"data.train": make_lmdb(tmp_path / "lmdb", images, labels), "data.order": "source"}
+    train = prepare(spark, tmp_path, keys, piece_bytes=256).manifest.splits["train"]
+    assert (len(train.shards), train.constant) == (80, [])
+
+
+def test_a_model_that_uses_no_labels_may_have_one_class(spark, tmp_path):
+    keys = {"data.train": make_lmdb(tmp_path / "lmdb", pictures(8)[0], np.zeros(8, int))}
+    manifest = prepare(spark, tmp_path, keys).manifest
+    refuse_useless(manifest, recipe_of(keys | {"data.classes": "any"}).data)
+    with pytest.raises(InputError, match="the one class 0"):
+        refuse_useless(manifest, recipe_of(keys).data)
+
+
+def test_leaks_blank_images_and_disagreeing_classes_are_counted_also_on_reuse(spark, tmp_path):
+    images, labels = pictures(90, (6, 6, 3))[0], np.arange(90) % 3
+    images[:4] = (9, 0, 200)
+    test = np.concatenate([images[6:9], pictures(120, (6, 6, 3))[0][90:] ^ 1])
+    keys = {"data.train": make_lmdb(tmp_path / "train", images, labels), "data.classes": 5}
+    keys["data.test"] = make_lmdb(tmp_path / "test", test, np.array([0, 1, 4, *[0, 1] * 15]))
+    for _ in range(2):
+        assert warnings_of(prepare(spark, tmp_path, keys, piece_bytes=4000), keys).splitlines() == [
+            "4 of 123 images are of one colour all over, or are missing.",
+            "2 of 33 test rows are also training rows, which flatters the scores.",
+            "1 of 33 test rows have classes that no training row has: 4.",
+            "The test data lacks 1 of the 3 classes of the training data: 2. Its scores say nothing of those.",
+        ]
+
+
+def test_blank_and_repeated_photographs_are_counted(spark, tmp_path):
+    files = [*mixed_sizes(6), saved(Image.new("RGB", (50, 40), "red"), "PNG")]
+    keys = {"data.train": class_folders(tmp_path / "train", files), "data.inputs": {"image": "image"}}
+    found = warnings_of(prepare(spark, tmp_path, keys | {"data.test": class_folders(tmp_path / "t", files[:2])}), keys)
+    assert "1 of 9 images are of one colour" in found
+    assert "2 of 2 test rows are also training rows" in found
+
+
+def test_a_guessed_encoding_reaches_the_manifest_from_a_task_and_the_key_settles_it(spark, tmp_path):
+    (tmp_path / "train.txt").write_bytes(("a b\nb a\n" * 99 + "Привет мир\n").encode("cp1251"))
+    keys = {"data.train": tmp_path / "train.txt", "data.test": make_text(tmp_path / "test.txt", ["a b", "a a"])}
+    found = warnings_of(prepare(spark, tmp_path, keys, piece_bytes=300), keys)
+    assert "read as Windows-1252: 'Ïðèâåò ìèð'" in found
+    assert "1 of 2 test sentences are also training sentences" in found
+    named = prepare(spark, tmp_path, keys | {"data.encoding": "cp1251"})
+    assert ("мир" in named.vocabulary, len(named.manifest.warnings)) == (True, 1)
+
+
+@pytest.mark.parametrize(("listed", "warns"), [((1, 2), False), ((0, 1), True)])
+def test_numbered_folders_and_a_list_mean_the_same_classes(spark, tmp_path, listed, warns):
+    for number, image in enumerate(pictures(3, (4, 4, 3))[0], start=1):
+        (tmp_path / f"train/{number:02d}").mkdir(parents=True)
+        Image.fromarray(image).save(tmp_path / f"train/{number:02d}/a.png")
+    (tmp_path / "test.txt").write_text("train/01/a.png {}\ntrain/02/a.png {}\n".format(*listed))
+    prepared = prepare(spark, tmp_path, {"data.train": tmp_path / "train", "data.test": tmp_path / "test.txt"})
+    assert images_of(prepared, "test")[1].tolist() == [0, 1]
+    assert any("count the folders from 0" in each for each in prepared.manifest.warnings) == warns
+
+
+def test_a_lists_class_names_are_those_of_folders(spark, tmp_path):
+    folder = class_folders(tmp_path / "test", mixed_sizes(2))
+    (tmp_path / "train.csv").write_text("file,kind\ntest/class1/001.jpg,class1\ntest/class0/000.png,class0\n")
+    keys = {"data.train": tmp_path / "train.csv", "data.test": folder, "transform.resize": 4, "data.order": "source"}
+    prepared = prepare(spark, tmp_path, keys)
+    assert prepared.schema.label.column.names == ("class0", "class1")
+    assert [images_of(prepared, split)[1].tolist() for split in ("train", "test")] == [[1, 0], [0, 1]]
+
+
+def test_nested_folders_leave_doubt(spark, tmp_path):
+    for kind in ("cats", "dogs"):
+        make_image_folder(tmp_path / "pets" / kind, *pictures(6))
+        for year in (tmp_path / "pets" / kind).iterdir():
+            year.rename(year.with_name(kind + year.name))
+    (warning,) = prepare(spark, tmp_path, {"data.train": tmp_path / "pets"}).manifest.warnings
+    assert "If the 2 folders above them are the classes" in warning
+
+
+@pytest.mark.parametrize("source", ["builder", "photographs", "table"])
+def test_float_and_16_bit_images_keep_their_values_beside_8_bit_ones(spark, tmp_path, source):
+    values = np.arange(16).reshape(4, 4)
+    kinds = [(values / 32).astype("float32"), values.astype("uint16"), values.astype("uint8")]
+    folder = class_folders(tmp_path / "train", [saved(Image.fromarray(each), "TIFF") for each in kinds])
+    keys = {"data.train": folder, "data.order": "source"} | ({} if source == "builder" else {"model.builder": None})
+    if source == "table":
+        listing = table(tmp_path / "t.csv", photo=sorted(folder.glob("*/*")), y=list("aab"))
+        keys |= {"data.train": listing, "data.label": "y"}
+    stored = table_of(prepare(spark, tmp_path, keys))["image"].to_pylist()
+    np.testing.assert_array_equal(stored, [values.ravel() / divisor for divisor in (32, 1, 256)])
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"train.steps": 0}, "train.steps is 0 and there are no weights"),
+        ({"transform.resize": 100_000}, "transform.resize is 100000x100000"),
+        ({"data.inputs": {"image": {"type": "image", "size": 8000}}, "train.batch_size": 10**4}, "would take .* GiB"),
+    ],
+)
+def test_the_plan_refuses(keys, message):
+    with pytest.raises(InputError, match=message):
+        check_plan(recipe_of({"data.train": "photos"} | keys), load_target("local"), 2)
+
+
+def test_a_line_break_in_a_name_adds_no_class():
+    assert class_lines(["a", "b\nc", "d\r\ne\u2028f"]).splitlines() == ["a", r"b\nc", r"d\ne\nf"]
