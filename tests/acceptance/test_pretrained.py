@@ -44,12 +44,14 @@ def first_of_each_class(split, count, folder):
 
 
 def test_resnet18_on_2000_images_of_cifar10_against_random_weights(tmp_path):
-    image = {"type": "image", "encoder": "hf://timm/resnet18.a1_in1k", "size": 64, "learning_rate": 0.001}
+    image = {"type": "image", "encoder": "hf://timm/resnet18.a1_in1k", "size": 64, "learning_rate": 0.0002}
     data = {split: first_of_each_class(split, 200, tmp_path / split) for split in ("train", "test")}
     train = {"steps": 120, "batch_size": 50, "lr_schedule": {"kind": "cosine", "warmup": 10, "horizon": 120}}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"data": data | {"inputs": {"image": image}}, "train": train}))
     tuned = result_of("recipe.yaml", tmp_path, "tuned")
-    fresh = result_of("recipe.yaml", tmp_path, "fresh", "--set=data.inputs.image.pretrained=false")
+    # Random weights need the higher rate.
+    flags = ["--set=data.inputs.image.pretrained=false", "--set=data.inputs.image.learning_rate=0.001"]
+    fresh = result_of("recipe.yaml", tmp_path, "fresh", *flags)
     assert fresh["data"]["reused"]
     # A baseline that had learnt nothing would prove nothing.
     assert fresh["test"]["accuracy"] > 0.25

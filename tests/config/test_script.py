@@ -50,7 +50,7 @@ def test_other_recipes_are_stored_without_the_new_keys_and_still_need_data():
 @pytest.mark.parametrize(
     ("written", "words"),
     [
-        ("[007, 1.10, no, 1e-3, 12:30, null, True, '', '$(id) *']", "007|1.10|no|1e-3|12:30|null|True||$(id) *"),
+        ("[007, 1.10, no, 1e-3, 12:30, 'null', True, '', '$(id) *']", "007|1.10|no|1e-3|12:30|null|True||$(id) *"),
         ("{zip: 007, country: no, sizes: [1.10, 2], -v: true}", "--zip|007|--country|no|--sizes|1.10|2|-v"),
         ("{fast: false, seed: null, shift: -1e-3, name: 'true'}", "--shift=-1e-3|--name|true"),
     ],

@@ -29,10 +29,10 @@ def test_a_stop_is_not_lost_while_the_store_is_away(tmp_path, monkeypatch, faile
     run, write = plan_run(recipe, load_target("local"), Location(str(tmp_path / "store")), "run", 1), Location.write
     failures = iter(range(failed_writes))
 
-    def away(location, data):
+    def away(location, data, **options):
         if not data and next(failures, None) is not None:
             raise StoreError("away")
-        write(location, data)
+        return write(location, data, **options)
 
     def drive(driver, stages):
         monkeypatch.setattr(Location, "write", away)

@@ -6,13 +6,13 @@ from pathlib import Path
 from pydantic import NonNegativeFloat
 
 from trainshed.bundled import bundled_path
-from trainshed.config.emr_profile import EmrProfile, Text
+from trainshed.config.emr_profile import EmrProfile
 from trainshed.config.settings import Settings, validate
 from trainshed.config.yaml_io import read_yaml
 
 
 class PriceTable(Settings):
-    as_of: Text
+    as_of: str
     region: str
     emr_share: NonNegativeFloat
     hourly: dict[str, NonNegativeFloat]

@@ -155,6 +155,7 @@ def test_what_spark_wrote_is_read_as_spark_reads_it(spark, tmp_path):
         ("a.csv", "x,x,y\n1,2,a\n", "has the column 'x' twice"),
         ("a.csv", "x,yy\n1,a\n2,b\n", "has no column 'y'. Did you mean 'yy'"),
         ("a.csv", "x,y\n1,Yes\n2,yes\n", "has both 'Yes' and 'yes'"),
+        ("a.csv", "x,y\n1,low\n2,low.\n", "has both 'low' and 'low.'"),
         ("a.csv", "x,y\n1,a\n1,b\n", "no column to learn from.*'x' is constant"),
         ("a.jsonl", '{"x": 1, "y": "a"}\n{"x": 2, "y"\n', "line 2 is no JSON"),
         ("a.json", '[{"x": 1, "y": "a"}]', "no list around them"),

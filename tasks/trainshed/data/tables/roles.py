@@ -1,5 +1,6 @@
 """Decides which columns of a table are inputs, labels, the weight and the id, and the type of each."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -191,7 +192,8 @@ def _label(name: str, typed: Typed, values: pa.Array | None, named: bool, reads_
     if kind == "class" and named:
         spellings: dict[str, str] = {}
         for text in arrow.as_texts(values).texts.to_pylist():
-            if len(text) > 1 and (other := spellings.setdefault(text.strip().casefold(), text)) != text:
+            plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+            if len(text) > 1 and (other := spellings.setdefault(plain, text)) != text:
                 raise InputError(
                     f"The label '{name}' has both {other!r} and {text!r}. Spell the class one way or, if they are two "
                     f"classes, write data.label as {{{name}: class}}."

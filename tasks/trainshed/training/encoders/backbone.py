@@ -82,3 +82,7 @@ def _tune(backbone: keras.Model, model: Described, options: EncoderOptions) -> N
         backbone.enable_lora(options.rank, convolutions if model.family == "resnet" else None)
     elif model.family == "bert":
         backbone.pooled_dense.trainable = False
+    elif options.pretrained:
+        # Under a batch's own statistics, the later layers would get other inputs than those that they learnt from.
+        for layer in (layer for layer in backbone.layers if isinstance(layer, keras.layers.BatchNormalization)):
+            layer.trainable = False
