@@ -194,6 +194,15 @@ Resources:
                 Action: iam:PassRole
                 Resource: !GetAtt NodeRole.Arn
                 Condition: {StringEquals: {iam:PassedToService: ec2.amazonaws.com}}
+        # It is EMR, and not the operator, that asks for an account's first Spot Instance.
+        - PolicyName: create-the-spot-role
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: iam:CreateServiceLinkedRole
+                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/spot.amazonaws.com/*
+                Condition: {StringEquals: {iam:AWSServiceName: spot.amazonaws.com}}
 
   ClusterAccess:
     Type: AWS::IAM::ManagedPolicy
@@ -215,6 +224,8 @@ Resources:
           - Effect: Allow
             Action:
               - elasticmapreduce:AddJobFlowSteps
+              # Creating a cluster with tags needs this too.
+              - elasticmapreduce:AddTags
               - elasticmapreduce:DescribeStep
               - elasticmapreduce:ListInstances
               - elasticmapreduce:ListSteps
@@ -226,12 +237,12 @@ Resources:
             Resource: [!GetAtt ServiceRole.Arn, !GetAtt NodeRole.Arn]
             Condition:
               StringEquals: {iam:PassedToService: [elasticmapreduce.amazonaws.com, ec2.amazonaws.com]}
-          # An account's first cluster, and its first Spot Instance, each create such a role.
+          # An account's first cluster creates such a role.
           - Effect: Allow
             Action: iam:CreateServiceLinkedRole
             Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/*
             Condition:
-              StringEquals: {iam:AWSServiceName: [elasticmapreduce.amazonaws.com, spot.amazonaws.com]}
+              StringEquals: {iam:AWSServiceName: elasticmapreduce.amazonaws.com}
 
 Outputs:
   Store:

@@ -161,6 +161,22 @@ def test_plan_prints_the_requests_without_an_account(tmp_path):
     assert "emr.limits.max_nodes" in refused
 
 
+def test_the_operator_may_tag_a_new_cluster_and_emr_may_create_the_spot_role():
+    resources = yaml.load((bundled_path("emr_configs") / "account/cloudformation.yaml").read_text(), yaml.BaseLoader)[
+        "Resources"
+    ]
+    operator = resources["ClusterAccess"]["Properties"]["PolicyDocument"]["Statement"]
+    (tagging,) = (each for each in operator if "elasticmapreduce:AddTags" in each["Action"])
+    assert tagging["Condition"] == {"Null": {"aws:ResourceTag/trainshed:run": "false"}}
+    service = [
+        each
+        for policy in resources["ServiceRole"]["Properties"]["Policies"]
+        for each in policy["PolicyDocument"]["Statement"]
+    ]
+    (creating,) = (each for each in service if each["Action"] == "iam:CreateServiceLinkedRole")
+    assert creating["Condition"] == {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}}
+
+
 def test_the_account_template_passes_cfn_lint_and_names_the_default_roles():
     template = bundled_path("emr_configs") / "account" / "cloudformation.yaml"
     linter = [sys.executable, "-c", "from cfnlint.runner import main; main()"]
