@@ -88,6 +88,13 @@ def test_a_resumed_run_keeps_its_data_whatever_the_date(pipeline):
         plan(other, resume=Location(first.run_uri).name)
 
 
+def test_a_resume_from_the_form_keeps_the_holdout_and_takes_airflows_lineage(pipeline):
+    digits = replace(pipeline, recipe=load_recipe("digits"))
+    run_id = Location(plan(digits, 1, steps=100).run_uri).name
+    resumed = plan(digits, 2, resume=run_id, steps=200, openlineage={"parentRunId": "x"}).open_run()
+    assert (resumed.recipe.data.holdout, resumed.recipe.train.steps) == (0.1, 200)
+
+
 def test_a_warm_start_takes_the_last_published_model(pipeline):
     first = plan(pipeline, 1).open_run()
     assert first.recipe.train.init_from is None

@@ -71,7 +71,7 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
     if earlier and form.resume and recipe.has_data and earlier.recipe.has_data:
         # Today's date would name other files than those that the run began with.
         began_with = earlier.recipe.data.model_dump(mode="json")
-        changes = {f"data.{key}": began_with[key] for key in (*SPLITS, "vocab")}
+        changes = {f"data.{key}": began_with[key] for key in (*SPLITS, "vocab", "holdout")}
         if form.steps is None and not recipe.train.script:
             key = "epochs" if earlier.recipe.train.epochs else "steps"
             changes[f"train.{key}"] = max(getattr(each.train, key) or 0 for each in (earlier.recipe, recipe))

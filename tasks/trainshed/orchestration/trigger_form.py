@@ -12,6 +12,9 @@ from trainshed.config.settings import Settings, validate
 from trainshed.config.values import Count, Positive
 from trainshed.errors import InputError
 
+# TriggerDagRunOperator adds it wherever OpenLineage is on.
+_LINEAGE = "openlineage"
+
 
 class Form(Settings):
     """The values of the trigger form.
@@ -30,9 +33,8 @@ class Form(Settings):
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Form":
         # Airflow passes on keys that are not in the form. They are refused, so that nobody thinks they took effect.
-        return validate(
-            cls, {key: value for key, value in values.items() if value != ""}, "the DAG run's configuration"
-        )
+        given = {key: value for key, value in values.items() if value != "" and key != _LINEAGE}
+        return validate(cls, given, "the DAG run's configuration")
 
     def overrides(self) -> dict[str, Any]:
         given = {f"data.{split}": getattr(self, f"{split}_data") for split in SPLITS} | {"train.steps": self.steps}
