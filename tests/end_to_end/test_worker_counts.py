@@ -56,6 +56,14 @@ def test_averaging_at_every_step_is_all_reduce(tmp_path):
 
 
 @pytest.mark.slow
+def test_compression_over_tcp_takes_an_embedding(tmp_path):
+    project = Project(tmp_path, **text_recipe(tmp_path, steps=3))
+    project.run("one", workers=1)
+    project.run("compressed", {"sync.compression": "bfloat16", "sync.shared_memory": False})
+    assert 0 < distance(project.weights("compressed"), project.weights("one")) < 1e-2
+
+
+@pytest.mark.slow
 def test_fewer_records_than_workers(tmp_path):
     recipe = image_recipe(tmp_path, test_records=2, batch_size=3, steps=3)
     recipe["data"] |= {"train": recipe["data"]["test"], "validation": recipe["data"]["test"]}

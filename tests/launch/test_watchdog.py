@@ -77,6 +77,11 @@ def test_running_out_of_memory_is_reported_as_that():
     assert failure_of(MemoryError()).message.startswith("ran out of memory")
 
 
+def test_an_error_of_nccls_restarts_the_workers_and_another_does_not():
+    unknown = type("UnknownError", (Exception,), {})
+    assert [failure_of(unknown(text)).cause for text in ("NCCL: remote process exited", "a bug")] == ["peer", "fatal"]
+
+
 def test_results_count_only_when_all_are_in():
     dog = watchdog()
     for rank in (2, 0, 1):

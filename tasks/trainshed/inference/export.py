@@ -15,6 +15,7 @@ import tensorflow as tf
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import SCHEMA, Schema, class_lines
 from trainshed.inference.keras_file import save_keras_file
+from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Batch
 from trainshed.training.tasks.logits import are_probabilities
 
@@ -79,6 +80,9 @@ def weights_sha256(model: keras.Model) -> str:
 def save_model(model: keras.Model, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save_keras_file(model, folder / "model.keras")
+    # Traced on a GPU, these would hold an operation that no CPU can serve.
+    for layer in (layer for layer in all_layers(model) if hasattr(layer, "use_cudnn")):
+        layer.use_cudnn = False
     by_name = isinstance(getattr(model, "input", None), dict)
     signature = [_signature(model.input)] if by_name else None
     model.export(str(folder / "saved_model"), format="tf_saved_model", verbose=False, input_signature=signature)

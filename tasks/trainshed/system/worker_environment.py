@@ -9,6 +9,7 @@ KEEP_FREED_MEMORY = f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_thre
 
 def worker_environment(threads: int, gpu_addresses: list[str], scratch: str) -> dict[str, str]:
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "2", "GRPC_VERBOSITY": "ERROR", "GLIBC_TUNABLES": KEEP_FREED_MEMORY}
+    defaults["NCCL_DEBUG"] = "WARN"
     if platform.machine() == "x86_64":
         # Off by default on some processors, where it nearly doubles the speed of convolutions.
         defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"

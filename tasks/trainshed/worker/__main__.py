@@ -42,6 +42,8 @@ def failure_of(error: BaseException) -> Failed:
         return Failed(cause="fatal", message=f"{_MEMORY_REMEDY}\n{text[-1000:]}")
     if "Could not start gRPC server" in text:
         return Failed(cause="transient", message="its port was taken before TensorFlow could listen on it.")
+    if kind in ("UnknownError", "InternalError") and "NCCL" in text:
+        return Failed(cause="peer", message=f"failed in NCCL.\n{text[-1000:]}")
     if kind in _PEER_ERRORS:
         return Failed(cause="peer", message=f"lost its connection to another worker ({kind}).")
     return Failed(cause="fatal", message="failed.\n" + "".join(traceback.format_exception(error)).rstrip())

@@ -61,7 +61,8 @@ def _compressed_all_reduce(
     collectives: Collectives, settings: Sync, lossy: Sequence[Tensor], exact: Sequence[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     compress = settings.compression is not None and collectives.size > 1
-    sent = [tf.cast(tensor, tf.bfloat16) for tensor in lossy] if compress else list(lossy)
+    # Rows are gathered, and TensorFlow gathers no bfloat16.
+    sent = [tf.cast(each, tf.bfloat16) if compress and isinstance(each, tf.Tensor) else each for each in lossy]
     sums = collectives.all_reduce([*sent, *exact])
     return [tf.cast(total, tensor.dtype) for total, tensor in zip(sums, lossy, strict=False)], sums[len(lossy) :]
 
