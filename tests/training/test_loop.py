@@ -119,7 +119,7 @@ def test_changed_model_code_is_refused_with_the_difference(spark, images, tmp_pa
     del sys.modules["edited"]
     (tmp_path / "edited.py").write_text(code % "sigmoid")
     with pytest.raises(InputError, match=r"layer 1 \(Dense\), activation: tanh -> sigmoid"):
-        images.train(spark, "edited", settings)
+        images.train(spark, "edited", settings | {"recovery.allow_changed_code": True})
 
 
 def test_a_damaged_shard_fails_the_run_and_is_rebuilt_for_the_next(spark, images):

@@ -70,7 +70,9 @@ def show(
     opened = open_run(run, store)
     result = read_result(opened)
     if as_json:
-        print(result.model_dump_json(indent=1) if result else json.dumps({"status": _status(opened)}))
+        print(
+            result.model_dump_json(indent=1, exclude_unset=True) if result else json.dumps({"status": _status(opened)})
+        )
     elif result:
         print(*result_lines(opened.folder, result), sep="\n")
     elif opened.recipe.train.script:

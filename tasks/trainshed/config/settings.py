@@ -19,7 +19,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _with_bare_words_read(cls, value: Any, about: ValidationInfo) -> Any:
-        return as_wanted(value, kinds_in(cls.model_fields[str(about.field_name)].annotation))
+        annotation: Any = cls.model_fields[str(about.field_name)].annotation
+        return as_wanted(value, kinds_in(annotation))
 
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)

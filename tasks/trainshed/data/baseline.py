@@ -15,7 +15,8 @@ _MOST_TRAINING_SHARDS = 16
 
 def baseline_scores(prepared: Prepared, split: str, start_token: str | None) -> dict[str, float]:
     """The losses are the default ones, without weights. `loss` is their sum."""
-    schema, scores, total = prepared.schema, {}, 0.0
+    schema, total = prepared.schema, 0.0
+    scores: dict[str, float] = {}
     for label in schema.labels:
         if label.type == "next_word":
             own = _unigram(prepared, split, start_token)

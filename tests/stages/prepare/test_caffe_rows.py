@@ -118,7 +118,7 @@ def test_label_lists(spark, tmp_path, source, encoding):
 
     for line, message in (
         ("gone.png 1", "line 2: .*gone.png does not exist"),
-        ("a.png cat", "line 2: 'a.png cat' is not"),
+        ("a.png 0.5", "line 2: '0.5' is no class"),
     ):
         listing.write_text(f"{names[0]} 0\n{line}")
         with pytest.raises(InputError, match=message):

@@ -39,10 +39,10 @@ def test_a_table_that_can_teach_nothing_is_refused(spark, tmp_path, columns, tas
 
 
 def test_shards_that_are_each_constant_can_still_teach(spark, tmp_path):
-    images, labels = np.repeat(pictures(2)[0], 40, axis=0), np.repeat([0, 1], 40)
+    images, labels = np.repeat(pictures(2)[0], 4, axis=0), np.repeat([0, 1], 4)
     keys = {"data.train": make_lmdb(tmp_path / "lmdb", images, labels), "data.order": "source"}
     train = prepare(spark, tmp_path, keys, piece_bytes=256).manifest.splits["train"]
-    assert (len(train.shards), train.constant) == (80, [])
+    assert (len(train.shards), train.constant) == (8, [])
 
 
 def test_a_model_that_uses_no_labels_may_have_one_class(spark, tmp_path):

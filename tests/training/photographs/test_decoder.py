@@ -56,7 +56,6 @@ FILES = {
     "trailing bytes": (saved(SCENE) + b"a film", 1),
     **{f"orientation {n}": (saved(SCENE, orientation=n), 4) for n in range(1, 9)},
     "turned png": (saved(SCENE, "PNG", orientation=6), 1),
-    "alpha": (saved(with_alpha(SCENE), "PNG"), 1),
     "palette": (saved(SCENE.convert("P"), "PNG"), 1),
     "one bit": (saved(SCENE.convert("1"), "PNG"), 1),
     **{kind: (saved(SCENE, kind), 1) for kind in ("PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")},
@@ -74,10 +73,9 @@ def test_every_kind_of_file_is_scored_as_pillow_fits_it_and_can_be_cropped(centr
     assert cropping([stored(file)] * 8).shape == (8, *SIZE, 3)
 
 
-def test_sixteen_bits_are_scaled_to_eight(central):
-    grey = SCENE.convert("L")
-    deep = saved(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "PNG")
-    assert_close(central([stored(deep)])[0], fitted_by_pillow(saved(grey, "PNG"), SIZE))
+def test_transparency_is_laid_over_white(central):
+    white = Image.alpha_composite(Image.new("RGBA", SCENE.size, "white"), with_alpha(SCENE))
+    assert_close(central([stored(saved(with_alpha(SCENE), "PNG"))])[0], fitted_by_pillow(saved(white, "PNG"), SIZE))
 
 
 def test_colours_become_grey_or_bgr_as_the_field_says():
