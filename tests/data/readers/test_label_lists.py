@@ -59,6 +59,17 @@ def test_text_that_names_an_image_stays_text(folder, text):
     assert found(folder / "notes.txt").format == "text"
 
 
+def test_three_columns_are_no_list(folder):
+    (folder / "list.csv").write_text(",file,label\n0,a/one.png,0\n1,b/4.png,1\n")
+    assert found(folder / "list.csv").format == "csv"
+
+
+def test_an_image_with_two_classes_is_named(folder, caplog):
+    (folder / "list.txt").write_text("a/one.png 0\nb/4.png 1\na/one.png 1\n")
+    assert len(found(folder / "list.txt").files) == 3
+    assert "lines 1 and 3: a/one.png has two classes" in caplog.text
+
+
 @pytest.mark.parametrize("last", ["b/4.png 0.5", "b/4.png 1 2", "b/4.png", "b/4.png l"])
 def test_a_wrong_line_is_named(folder, last):
     (folder / "list.txt").write_text("a/one.png 0\n" * 12 + last)

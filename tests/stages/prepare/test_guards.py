@@ -106,6 +106,15 @@ def test_a_lists_class_names_are_those_of_folders(spark, tmp_path):
     assert [images_of(prepared, split)[1].tolist() for split in ("train", "test")] == [[1, 0], [0, 1]]
 
 
+def test_classes_that_differ_only_in_case_leave_doubt(spark, tmp_path):
+    (tmp_path / "train.txt").write_text("class0/000.png Cat\nclass1/001.jpg cat\n")
+    class_folders(tmp_path, mixed_sizes(2))
+    (warning,) = prepare(
+        spark, tmp_path, {"data.train": tmp_path / "train.txt", "transform.resize": 4}
+    ).manifest.warnings
+    assert "'Cat' and 'cat' are two classes" in warning
+
+
 def test_nested_folders_leave_doubt(spark, tmp_path):
     for kind in ("cats", "dogs"):
         make_image_folder(tmp_path / "pets" / kind, *pictures(6))

@@ -85,6 +85,13 @@ def _classes(train: Sequence[ImagePart], stated: int | None) -> tuple[int, tuple
             f"{train[0].source}: all images lie in the one folder '{min(folders)}', or have that class. "
             "Make a folder for each class."
         )
+    spellings: dict[str, str] = {}
+    for name in (name for name in sorted(folders) if len(name) > 1):
+        if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            warn(
+                "spellings",
+                f"{train[0].source}: {other!r} and {name!r} are two classes. If they are one, spell it one way.",
+            )
     numbered = all(name.isdecimal() for name in folders)
     names = tuple(sorted(folders, key=lambda name: (int(name) if numbered else 0, name)))
     if stated and len(names) > stated:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trainshed.data.files.archives import is_tar, open_input
 from trainshed.data.files.discovery import IMAGE_ENDINGS, InputFile
-from trainshed.data.notes import taking_notes
+from trainshed.data.notes import taking_notes, warn
 from trainshed.data.readers.text import TextPiece
 from trainshed.errors import InputError
 from trainshed.store import Location, absolute_uri
@@ -20,12 +20,19 @@ _IMAGE = rf"(?i:{'|'.join(map(re.escape, IMAGE_ENDINGS))})"
 _BETWEEN = r"(?:\s*[,;|]\s*|\s+)"
 _NUMBER = r"-?\d{1,9}(?:\.0*)?"
 _CLASS = r""""[^"]+"|'[^']+'|[^,;|\t]+?"""
-_NAME = rf""""[^"]+{_IMAGE}"|'[^']+{_IMAGE}'|.+?{_IMAGE}"""
+_QUOTED_NAME = rf""""[^"]+{_IMAGE}"|'[^']+{_IMAGE}'"""
 _CAFFES_LINE = re.compile(rf"(?P<name>[^\"'].*{_IMAGE})\s+(?P<label>-?\d{{1,9}})")
 _LINES = (
     _CAFFES_LINE,
-    re.compile(rf"(?P<name>{_NAME}){_BETWEEN}(?P<label>{_CLASS})[,;]*"),
-    re.compile(rf"(?P<label>{_CLASS})\s*[,;|\t]\s*(?P<name>{_NAME})[,;]*"),
+    *(
+        re.compile(form.replace("NAME", rf"{_QUOTED_NAME}|[^{between}]+?{_IMAGE}").replace("CLASS", _CLASS) + "[,;]*")
+        for between in ",;|\t"
+        for form in (
+            rf"(?P<name>NAME) *[{between}]\s*(?P<label>CLASS)",
+            rf"(?P<label>CLASS) *[{between}]\s*(?P<name>NAME)",
+        )
+    ),
+    re.compile(rf"(?P<name>{_QUOTED_NAME}|.+?{_IMAGE})\s+(?P<label>{_CLASS})"),
 )
 _ANY_FILE = re.compile(rf"(?P<name>[^#].*?){_BETWEEN}(?P<label>{_NUMBER})")
 _LONGEST_LINE = 1000
@@ -119,6 +126,10 @@ def listed_images(listing: InputFile) -> list[InputFile]:
                 f"{listing.uri}, line {number}: {label[:80]!r} is no class. Give all images a whole number, or a name "
                 "without '/'. For other labels, write a table with a header, and set data.label."
             )
+    firsts: dict[str, _Entry] = {}
+    for entry in (entry for entry in entries if firsts.setdefault(entry.name, entry).label != entry.label):
+        lines = f"lines {firsts[entry.name].line} and {entry.line}"
+        warn("two labels", f"{listing.uri}, {lines}: {entry.name} has two classes, and the model will learn either.")
     for number, name, label in entries:
         # The list's text is normalised to NFC, but macOS decomposes the accents in file names (NFD).
         spellings = [unicodedata.normalize(form, name) for form in ("NFC", "NFD")] + [name.replace("\\", "/")]
