@@ -60,9 +60,9 @@ def random_view(image: Tensor, shape: Shape, crop: ResizedCrop, seed: Tensor) ->
     is_file = image.dtype == tf.string
     pixels = tf.cond(tf.io.is_jpeg(image), from_jpeg, from_pixels) if is_file else from_pixels()
     pixels.set_shape((None, None, shape[2]))
-    # Plain interpolation is several times faster, and skips no pixel until it halves a side.
+    # Plain interpolation is several times faster, and reads two of every three pixels down to a third of a side.
     return tf.cond(
-        tf.reduce_any(tf.shape(pixels)[:2] > [2 * side for side in shape[:2]]),
+        tf.reduce_any(tf.shape(pixels)[:2] > [3 * side for side in shape[:2]]),
         lambda: tf.image.resize(pixels, shape[:2], antialias=True),
         lambda: tf.image.resize(pixels, shape[:2]),
     )
