@@ -68,6 +68,7 @@ def test_a_refused_resume_leaves_the_run_as_it_was(project, tmp_path):
     (tmp_path / "model.py").write_text(f"# As it was.\n{MODEL}")
     project.run("good", {"train.steps": 70}, workers=1)
     assert (project.result("good")["steps"], Run.open(folder).attempt.number) == (70, 4)
+    in_process("predict", "latest:signs", tmp_path / "test.csv", "--store", project.store, "--layers=hidden")
 
 
 def test_a_local_sessions_tasks_get_our_python_and_another_is_named(spark, monkeypatch):

@@ -2,11 +2,17 @@
 
 import pytest
 
+from tests.support.commands import in_process
 from tests.support.projects import image_recipe
-from trainshed.runs.promotion import read_latest
+from trainshed.cli.options import open_run
+from trainshed.errors import InputError
+from trainshed.runs.promotion import history_of, read_latest
 from trainshed.runs.run import Outcome
 from trainshed.runs.stage_results import EvaluateResult, TrainResult
+from trainshed.runs.versions import keep_version
 from trainshed.stages.collect import collect
+from trainshed.stages.starting_model import latest_model
+from trainshed.store import Location
 from trainshed.store.records import StoredFile
 
 
@@ -46,6 +52,51 @@ def test_only_a_model_that_passes_and_beats_the_latest_is_published(finish):
         assert collect(run).published == result.published
     assert (run.folder / "model/model.keras").read() == b"0.7"
     assert not (run.store / "runs/d/model").children()
+
+
+def test_latest_keeps_its_model_when_the_run_goes_on_and_promote_rolls_back(finish):
+    gate = {"gate": {"metric": "accuracy", "threshold": 0.5}}
+    store = finish("a", 0.9, gate)[0].store
+
+    def latest():
+        models = open_run("latest:recipe", store.uri).model_folder, Location(read_latest(store, "recipe").model)
+        (content,) = {(folder / "model.keras").read() for folder in models}
+        assert Location(latest_model(store, "recipe")).read() == content
+        return float(content)
+
+    finish("a", 0.1, gate)
+    assert latest() == 0.9
+    finish("a", 0.2, {})
+    assert latest() == 0.9
+    finish("b", 0.3, gate)
+    in_process("promote", "b", "--store", store)
+    assert latest() == 0.3
+    newest, first = in_process("models", "recipe", "--store", store).splitlines()[1:]
+    assert (newest.endswith("accuracy 30.00%  latest"), first.endswith("accuracy 90.00%")) == (True, True)
+    in_process("promote", first.split()[0], "--store", store)
+    assert latest() == 0.9
+    assert "accuracy 90.00%" in in_process("show", "latest:recipe", "--store", store)
+    assert [each.run_id for each in history_of(store, "recipe")] == ["a", "b", "a"]
+
+
+def test_a_pointer_without_a_version_holds_until_its_run_goes_on(finish):
+    run, _ = finish("a", 0.9, {"gate": {"threshold": 9}})
+    (run.folder / "versions").delete()
+    assert open_run("latest:recipe", run.store.uri).folder == run.folder
+    finish("a", 0.2, {})
+    with pytest.raises(InputError, match="has been resumed since"):
+        open_run("latest:recipe", run.store.uri)
+
+
+def test_a_collector_that_has_lost_its_turn_leaves_latest_alone(finish, monkeypatch):
+    def slowly(run, *arguments):
+        keep_version(run, *arguments)
+        leases = run.store / "latest/_turns/recipe/leases"
+        (leases / "000001.json").copy_to(leases / "000002.json")
+
+    monkeypatch.setattr("trainshed.stages.collect.keep_version", slowly)
+    run, result = finish("a", 0.9, {"gate": {"threshold": 9}})
+    assert (result.status, read_latest(run.store, "recipe")) == ("failed", None)
 
 
 def test_a_run_by_hand_without_a_gate_leaves_latest_alone(finish):

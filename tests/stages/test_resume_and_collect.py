@@ -72,7 +72,8 @@ def test_a_stage_that_left_no_outcome_makes_a_failed_result(plan):
     run = plan()
     run.record("prepare", Outcome.of(PrepareResult(prepared="somewhere")))
     result = collect(run)
-    assert (result.status, result.published, result.error) == ("failed", False, "The stage 'train' did not finish.")
+    assert (result.status, result.published) == ("failed", False)
+    assert result.error == "The run was stopped before the stage 'train' had finished. Go on with --run-id run"
 
 
 def test_a_model_whose_files_are_missing_is_not_published(trained):

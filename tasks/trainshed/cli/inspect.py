@@ -95,6 +95,7 @@ def logs(
 ) -> None:
     """Print the workers' logs."""
     opened, seen = open_run(run, store), dict[str, int]()
+    opened = Run.open(opened.owner_folder) if opened.is_version else opened
     wanted = f"worker-{worker}.log" if worker is not None else "" if everything else "worker-"
     while True:
         ended = not follow or read_result(opened) is not None

@@ -11,6 +11,7 @@ from trainshed.cli.compat.allreduce import allreduce
 from trainshed.cli.compat.caffe import caffe
 from trainshed.cli.compat.convert import convert
 from trainshed.cli.inspect import compare, logs, runs, show
+from trainshed.cli.models import models, promote
 from trainshed.cli.plan import plan
 from trainshed.cli.predict import generate, predict
 from trainshed.cli.rehearse import rehearse
@@ -24,7 +25,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Set up": [init, doctor, airflow, schema],
     "Train": [run, plan, rehearse],
     "Look after runs": [runs, show, logs, compare, clean],
-    "Use a model": [predict, generate],
+    "Use a model": [predict, generate, models, promote],
     "Predecessors' command lines": [caffe, convert, allreduce],
 }
 for panel, commands in _PANELS.items():

@@ -8,6 +8,7 @@ from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.run import Run, run_folder
+from trainshed.runs.versions import run_of, version_folder
 from trainshed.store import Location
 
 
@@ -18,7 +19,7 @@ def refuse_empty_store(store: str | None) -> str | None:
 
 
 RecipeArgument = Annotated[str, typer.Argument(metavar="RECIPE", help="A recipe file, or a bundled recipe's name.")]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder, or latest:RECIPE.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder, RUN@HASH, or latest:RECIPE.")]
 TargetOption = Annotated[str, typer.Option("--target", metavar="NAME", help="local, yarn or an EMR profile.")]
 StoreOption = Annotated[
     str, typer.Option("--store", metavar="URI", callback=refuse_empty_store, help="A folder, s3:// or hdfs://.")
@@ -35,7 +36,12 @@ def open_run(name: str, store: str) -> Run:
     if name.startswith("latest:"):
         if (latest := read_latest(root, name.removeprefix("latest:"))) is None:
             raise InputError(f"{root} has no {name}. Only scheduled runs and those with a `gate` move that pointer.")
-        name = latest.run_id
+        return run_of(root, latest)
+    if "@" in name and "/" not in name:
+        run_id, _, digits = name.partition("@")
+        if not ((version := version_folder(run_folder(root, run_id), digits)) / "run.yaml").is_file():
+            raise InputError(f"{root} has no model {name}. `trainshed models RECIPE` lists them.")
+        return Run.open(version)
     folder = Location.parse(name) if "/" in name or name == "." else run_folder(root, name)
     if not (folder / "run.yaml").is_file() and "/" not in name:
         ids = (root / "runs").children()

@@ -29,8 +29,9 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
         header = ["Trial", *result.trials[0].settings, "Status", "Steps", "Validation"]
         yield from table_lines([header, *map(_trial_row, result.trials)])
     ending = f", stopping early; the model is that of step {result.model_step}" if result.stopped_early else ""
-    length = "" if Run.open(run_folder).recipe.train.script else f" after {result.steps:,} steps"
-    yield f"Run {run_folder.name} {result.status}{length}{ending}."
+    run = Run.open(run_folder)
+    length = "" if run.recipe.train.script else f" after {result.steps:,} steps"
+    yield f"Run {run.id} {result.status}{length}{ending}."
     if result.error:
         yield f"Error: {result.error}"
     if result.time:
@@ -43,7 +44,7 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     if result.baseline:
         yield f"Baseline: {describe(result.baseline)}, ignoring the inputs"
     yield from (f"Warning: {warning}" for warning in result.warnings)
-    yield f"Report: {run_folder / REPORT}"
+    yield f"Report: {run.owner_folder / REPORT}"
     if result.declined:
         yield f"Model: not published. {result.declined}"
     elif result.published:

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from itertools import groupby
 
 from trainshed.config.metric_names import Mode
 from trainshed.config.recipe import Gate
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.runs.scores import is_better, score_of
 from trainshed.store import Location
-from trainshed.store.lease import hold_lease
+from trainshed.store.lease import Lease, hold_lease
 from trainshed.store.records import Damaged, Versioned, read_record, write_record
 
 _PUBLISH_WAIT_SECONDS = 600.0
@@ -24,6 +26,8 @@ class Latest(Versioned):
     weights_sha256: str
     scores: dict[str, dict[str, float]]
     """By split."""
+    promoted: str | None = None
+    """When the pointer came to name it."""
 
 
 def _pointer(store: Location, recipe_name: str) -> Location:
@@ -42,13 +46,28 @@ def all_latest(store: Location) -> list[Latest]:
     return [latest for name in names if (latest := read_latest(store, name))]
 
 
+def _history(store: Location, recipe_name: str) -> Location:
+    return store / "latest" / "_history" / recipe_name
+
+
+def history_of(store: Location, recipe_name: str) -> list[Latest]:
+    """Returns what `latest` has named, oldest first, up to what it names now."""
+    earlier = [read_record(file, Latest) for file in _history(store, recipe_name).matching(r"\d{6,}\.json")]
+    # A move may have been cut short between its two writes.
+    return [next(same) for _, same in groupby(filter(None, [*earlier, read_latest(store, recipe_name)]))]
+
+
 def move_latest(store: Location, recipe_name: str, latest: Latest) -> None:
     """Points `latest` at a model, in one write that is atomic in every store."""
-    write_record(_pointer(store, recipe_name), latest)
+    current, history = read_latest(store, recipe_name), _history(store, recipe_name)
+    if current and (current.run_id, current.weights_sha256) != (latest.run_id, latest.weights_sha256):
+        write_record(history / f"{len(history.children()) + 1:06d}.json", current)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    write_record(_pointer(store, recipe_name), latest.model_copy(update={"promoted": now}))
 
 
 @contextmanager
-def publishing_lease(store: Location, recipe_name: str) -> Iterator[None]:
+def publishing_lease(store: Location, recipe_name: str) -> Iterator[Lease]:
     """Waits for and holds the sole right to publish a model of this recipe.
 
     Without it, two runs could each beat the same model, and the worse one write last.
@@ -57,13 +76,13 @@ def publishing_lease(store: Location, recipe_name: str) -> Iterator[None]:
     with ExitStack() as stack:
         while True:
             try:
-                stack.enter_context(hold_lease(store / "latest" / "_turns" / recipe_name))
+                lease = stack.enter_context(hold_lease(store / "latest" / "_turns" / recipe_name))
                 break
             except LeaseError:
                 if time.monotonic() > deadline:
                     raise TrainshedError(f"another run of '{recipe_name}' is still publishing. Run again.") from None
                 time.sleep(0.5)
-        yield
+        yield lease
 
 
 def gate_failure(gate: Gate, mode: Mode, candidate: Latest, current: Latest | None) -> str | None:

@@ -23,7 +23,7 @@ from trainshed.store.records import Versioned, check_format, read_record, write_
 DEFAULT_STORE = "trainshed-store"
 DEFAULT_WORKERS = 2
 CLUSTER_STAGES = ("prepare", "train", "evaluate")
-TRIALS, PREDICTIONS = "trials", "predictions"
+TRIALS, PREDICTIONS, VERSIONS = "trials", "predictions", "versions"
 """The folders of a run that hold runs of their own."""
 SCRATCH_NAMES = r"[0-9a-f]{16}|input|parts"
 """The folders that prepare and predict make in a run's `scratch/`."""
@@ -125,12 +125,20 @@ class Run:
 
     @property
     def id(self) -> str:
-        return self.folder.name
+        return f"{self.owner_folder.name}@{self.folder.name}" if self.is_version else self.folder.name
+
+    @property
+    def is_version(self) -> bool:
+        """Whether this is the copy of a run that keeps one of its models as it was."""
+        return self.folder.parent.name == VERSIONS
 
     @property
     def owner_folder(self) -> Location:
-        """The folder of the run that a trial or a prediction belongs to, or else its own."""
-        return self.folder.parent.parent if self.folder.parent.name in (TRIALS, PREDICTIONS) else self.folder
+        """The folder of the run that a trial, a prediction or a version belongs to, or else its own."""
+        folder = self.folder
+        while folder.parent.name in (TRIALS, PREDICTIONS, VERSIONS):
+            folder = folder.parent.parent
+        return folder
 
     @property
     def store(self) -> Location:
@@ -219,8 +227,8 @@ class Run:
 
     def trained_by(self) -> "Run":
         """Returns the run that holds the model's snapshots: this one, or its best trial."""
-        trained = self.find_result(TrainResult)
-        return Run.open(self.trial_folder(trained.best_trial)) if trained and trained.best_trial else self
+        trained, owner = self.find_result(TrainResult), Run.open(self.owner_folder) if self.is_version else self
+        return Run.open(owner.trial_folder(trained.best_trial)) if trained and trained.best_trial else owner
 
     def find_result(self, kind: type[ResultT]) -> ResultT | None:
         """Returns what a stage of this attempt found, or None unless it has succeeded."""

@@ -6,17 +6,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from trainshed.data.shards.prepared import DATA_PROFILE
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
 from trainshed.runs.attempts import undo_attempt
 from trainshed.runs.baseline import no_better_than
-from trainshed.runs.promotion import Latest, gate_failure, move_latest, publishing_lease, read_latest
-from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials
+from trainshed.runs.promotion import gate_failure, move_latest, publishing_lease, read_latest
+from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials, succeeded_result
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import EvaluateResult, PrepareResult, TrainResult
 from trainshed.runs.timing import time_use
+from trainshed.runs.versions import keep_version, model_manifest, pointer_to
 from trainshed.stages.mlflow import log_to_mlflow
 from trainshed.store import Location
 from trainshed.store.lease import Lease, held_or_new
@@ -36,14 +38,14 @@ def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Re
         if Run.open(run.folder).attempt.number != run.attempt.number:
             raise LeaseError(f"A newer attempt at {run.folder} has begun, so this one leaves the result to it.")
         outcomes = {stage: outcome for stage in CLUSTER_STAGES if (outcome := run.outcome(stage))}
-        failure, declined = _first_failure(outcomes), None
+        failure, declined = _first_failure(run, outcomes), None
+        seconds = {stage: outcome.seconds for stage, outcome in outcomes.items()}
         if failure is None:
             try:
-                declined = _publish_if_good(run, scheduled)
+                declined = _publish_if_good(run, scheduled, seconds)
             except TrainshedError as error:
                 status = error.exit_status if isinstance(error, InputError) else 1
                 failure = Outcome(exit_status=status, error=f"The model could not be published: {error}")
-        seconds = {stage: outcome.seconds for stage, outcome in outcomes.items()}
         result = _result(run, failure, declined, seconds | {"collect": time.monotonic() - began})
         held.check()
         (run.folder / "workers.json").delete()
@@ -71,36 +73,35 @@ def _write_reports(run: Run, result: Result) -> None:
             log.warning("%s was not written: %s: %s", name, type(error).__name__, error)
 
 
-def _first_failure(outcomes: dict[str, Outcome]) -> Outcome | None:
+def _first_failure(run: Run, outcomes: dict[str, Outcome]) -> Outcome | None:
     for outcome in outcomes.values():
         if outcome.exit_status:
             return outcome
     missing = [stage for stage in CLUSTER_STAGES if stage not in outcomes]
-    return Outcome(exit_status=1, error=f"The stage '{missing[0]}' did not finish.") if missing else None
+    for stage in missing:
+        error = f"The run was stopped before the stage '{stage}' had finished. Go on with --run-id {run.id}"
+        return Outcome(exit_status=1, error=error)
+    return None
 
 
-def _publish_if_good(run: Run, scheduled: bool) -> str | None:
+def _publish_if_good(run: Run, scheduled: bool, seconds: dict[str, float]) -> str | None:
     """Publishes the model, or returns the gate's reason to decline it. It then stays in the attempt's folder."""
     gate, name = run.recipe.gate, run.recipe.name
     trained, evaluated = run.result_of(TrainResult), run.result_of(EvaluateResult)
-    manifest = ModelManifest(
-        step=trained.model_step, weights_sha256=evaluated.weights_sha256, files=evaluated.model_files
-    )
+    manifest = model_manifest(run)
     if not run.recipe.train.script:
         snapshots = Snapshots(run.trained_by().folder)
         snapshots.prune(snapshots.read(trained.steps), run.recipe.snapshots.keep)
     if gate is None and not scheduled:
         _publish(run, manifest)
         return None
-    scores = {"validation": trained.validation or {}, "test": evaluated.test or {}}
+    candidate = pointer_to(run)
     if gate and gate.beat_baseline:
         if gate.split not in evaluated.baselines:
             return f"It has no {gate.split} score that the baseline has too. Report its accuracy or mean error."
-        if reason := no_better_than(evaluated.baselines[gate.split], scores[gate.split], gate.split):
+        if reason := no_better_than(evaluated.baselines[gate.split], candidate.scores[gate.split], gate.split):
             return reason
-    model = (run.folder / "model").uri
-    candidate = Latest(run_id=run.id, model=model, weights_sha256=evaluated.weights_sha256, scores=scores)
-    with publishing_lease(run.store, name):
+    with publishing_lease(run.store, name) as turn:
         # Read even without a gate: a file there that is no pointer of ours must not be replaced.
         current = read_latest(run.store, name)
         if gate and (
@@ -110,8 +111,22 @@ def _publish_if_good(run: Run, scheduled: bool) -> str | None:
         ):
             return reason
         _publish(run, manifest)
-        move_latest(run.store, name, candidate)
+        _make_latest(run, _result(run, None, None, seconds), turn)
     return None
+
+
+def _make_latest(run: Run, result: Result, turn: Lease) -> None:
+    keep_version(run, result, [DATA_PROFILE])
+    # Copying takes time, in which another run may have been given the turn.
+    turn.check()
+    move_latest(run.store, run.recipe.name, pointer_to(run))
+
+
+def promote(run: Run) -> None:
+    """Makes a run's model, or a version's, its recipe's latest, whatever a gate has said of it."""
+    result = succeeded_result(run)
+    with publishing_lease(run.store, run.recipe.name) as turn:
+        _make_latest(run, result, turn)
 
 
 def _publish(run: Run, manifest: ModelManifest) -> None:
