@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trainshed.errors import InputError as InputError
     from trainshed.errors import TrainshedError as TrainshedError
     from trainshed.orchestration.dag import recipe_dag as recipe_dag
+    from trainshed.orchestration.dag import recipe_task_group as recipe_task_group
     from trainshed.orchestration.dag import sweeper_dag as sweeper_dag
     from trainshed.runs.result import Result as Result
     from trainshed.spec import Column as Column
@@ -30,6 +31,7 @@ _MODULE_OF = {
     "prepared_columns": "worker.script.reader",
     "prepared_dataset": "worker.script.reader",
     "recipe_dag": "orchestration.dag",
+    "recipe_task_group": "orchestration.dag",
     "sweeper_dag": "orchestration.dag",
 }
 

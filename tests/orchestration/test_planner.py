@@ -7,7 +7,7 @@ from trainshed.config.target import load_target
 from trainshed.errors import InputError
 from trainshed.orchestration.planner import Pipeline, plan_dag_run
 from trainshed.orchestration.run_handle import Superseded
-from trainshed.orchestration.trigger_form import Form, data_in_event
+from trainshed.orchestration.trigger_form import Form, data_in_event, dated_paths, dates_of, in_the_forms_words
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.promotion import Latest, move_latest
 from trainshed.store import Location
@@ -93,6 +93,25 @@ def test_a_resume_from_the_form_keeps_the_holdout_and_takes_airflows_lineage(pip
     run_id = Location(plan(digits, 1, steps=100).run_uri).name
     resumed = plan(digits, 2, resume=run_id, steps=200, openlineage={"parentRunId": "x"}).open_run()
     assert (resumed.recipe.data.holdout, resumed.recipe.train.steps) == (0.1, 200)
+
+
+def test_airflows_own_id_of_a_dag_run_resumes_its_run(pipeline):
+    given = "manual__2026-01-01T10:00:00+00:00"
+    first = plan(pipeline, 1, dag_run=f"news {given}")
+    plan(pipeline, 1, dag_run="news another")
+    resumed = plan(pipeline, 2, dag_run="news later", resume=f" {given} ")
+    assert (resumed.run_uri, resumed.attempt) == (first.run_uri, 2)
+
+
+def test_a_remedy_names_the_forms_fields():
+    assert in_the_forms_words("Raise --workers. Go on with --run-id a-1") == (
+        'Raise the form\'s "Workers". Go on with the form, and a-1 as "Run to resume"'
+    )
+
+
+def test_a_date_fills_in_templates_without_airflow():
+    recipe = load_recipe("python-docs", {"data.train": "/news/{{ macros.ds_add(ds, -1) }}/{{ ds_nodash }}"})
+    assert dated_paths(recipe, dates_of(datetime(2026, 3, 1)))["data.train"] == ["/news/2026-02-28/20260301"]
 
 
 def test_a_warm_start_takes_the_last_published_model(pipeline):

@@ -1,5 +1,6 @@
 """`trainshed run`."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -10,7 +11,8 @@ from trainshed.cli.summary import print_summary
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target, load_target
 from trainshed.config.yaml_io import parse_overrides
-from trainshed.project.recipe_file import load_recipe
+from trainshed.orchestration.trigger_form import dated_paths, dates_of
+from trainshed.project.recipe_file import load_recipe, recipe_from
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
 from trainshed.stages.runner.direct_run import run_directly
 from trainshed.store import Location
@@ -25,6 +27,7 @@ def run(
     run_id: RunIdOption = None,
     assignments: SetOption = None,
     airflow: Annotated[bool, typer.Option("--airflow", help="Run the DAG on an embedded Airflow.")] = False,
+    date: Annotated[datetime | None, typer.Option(help="Fills in {{ ds }} and the like in the data's paths.")] = None,
     allow_changed_code: Annotated[
         bool, typer.Option("--allow-changed-code", help="Resume though the model's or the loss's code has changed.")
     ] = False,
@@ -32,6 +35,8 @@ def run(
     """Prepare the data, train, evaluate and publish the model."""
     allowed = {"recovery.allow_changed_code": True} if allow_changed_code else {}
     loaded = load_recipe(recipe, parse_overrides(assignments or []) | allowed)
+    if date:
+        loaded = recipe_from(loaded.model_dump(mode="json"), dated_paths(loaded, dates_of(date)), "--date")
     print_summary(start(loaded, load_target(target), Location.parse(store), run_id, workers, airflow))
 
 

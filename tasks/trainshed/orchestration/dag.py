@@ -1,30 +1,30 @@
-"""The DAG factory. docs/airflow.md shows how a DAG file uses it."""
+"""The factories of DAGs and task groups. docs/airflow.md shows how a DAG file uses them."""
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Asset, AssetAlias, Param, TriggerRule, chain
+from airflow.sdk import DAG, Asset
 
 from trainshed.bundled import bundled_names
-from trainshed.config.data import SPLITS
+from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target, load_target, target_names
 from trainshed.errors import InputError
 from trainshed.orchestration import operators
+from trainshed.orchestration.dag_page import description_of, form_fields
 from trainshed.orchestration.planner import Pipeline
 from trainshed.orchestration.run_handle import EmrAccess
+from trainshed.orchestration.task_graph import RETRIES, TrainingGroup, add_tasks
 from trainshed.project.recipe_file import load_recipe
-from trainshed.runs.run import CLUSTER_STAGES, DEFAULT_STORE
+from trainshed.runs.run import DEFAULT_STORE
 from trainshed.store import Location
 
 STORE_VARIABLE = "TRAINSHED_STORE"
 _START = datetime(2025, 1, 1, tzinfo=UTC)
-_RETRIES = 3
-_TEARDOWN_RETRIES = 10
-_LOCAL_RETRY_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -60,48 +60,66 @@ def recipe_dag(
 
             recipe_dag(Path(__file__).with_name("news.yaml"), targets=["gpu-spot"])
     """
-    loaded = load_recipe(recipe, overrides)
-    schedule = loaded.schedule
-    names = dict.fromkeys([schedule.target, *(bundled_names("emr_configs") if targets is None else targets)])
+    others = bundled_names("emr_configs") if targets is None else targets
+    return pipeline_dag(_pipeline(load_recipe(recipe, overrides), others, None, deferrable), **dag_options)
+
+
+def recipe_task_group(
+    recipe: str | Path,
+    *,
+    group_id: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    train_data: Any = None,
+    validation_data: Any = None,
+    test_data: Any = None,
+    target: str | None = None,
+    deferrable: bool = True,
+) -> TrainingGroup:
+    """Adds the tasks that train a recipe to your own DAG. Call it inside that DAG.
+
+    Args:
+        recipe: The path of a recipe file, or a bundled recipe's name.
+        group_id: By default the recipe's name.
+        overrides: Recipe keys and their values, as with `--set`. `schedule.workers` and `schedule.store` count.
+        train_data: A file, folder or glob in place of the recipe's. It may be a template, or another task's output.
+        validation_data: Likewise.
+        test_data: Likewise.
+        target: By default `schedule.target`.
+        deferrable: Wait for EMR in the triggerer. Turn it off where none runs.
+
+    Returns:
+        A TaskGroup. Its `output` has `run_id`, `run`, `published`, `model`, `report`, `test`, `validation` and more.
+
+    Example:
+        with DAG("churn", schedule="@daily"):
+            training = recipe_task_group("churn.yaml", train_data=export_rows())
+            deploy(training.output["model"])
+    """
+    pipeline = _pipeline(load_recipe(recipe, overrides), [], target, deferrable)
+    group = TrainingGroup(group_id or re.sub(r"\W", "_", pipeline.recipe.name), tooltip=pipeline.recipe.description)
+    _refuse_timeout(getattr(group.dag, "dagrun_timeout", None) is not None)
+    data = {"train_data": train_data, "validation_data": validation_data, "test_data": test_data}
+    group.add_run(pipeline, data | {"workers": pipeline.workers, "target": pipeline.targets[0].name})
+    return group
+
+
+def _pipeline(recipe: Recipe, others: Iterable[str], target: str | None, deferrable: bool) -> Pipeline:
+    schedule = recipe.schedule
     store = Location.parse(schedule.store or os.environ.get(STORE_VARIABLE) or DEFAULT_STORE)
     offered: dict[str, Target] = {}
-    for target in map(load_target, names):
-        offered.setdefault(target.name, target)
-    pipeline = Pipeline(loaded, tuple(offered.values()), store, schedule.workers, deferrable=deferrable)
-    return pipeline_dag(pipeline, **dag_options)
+    for each in map(load_target, dict.fromkeys([target or schedule.target, *others])):
+        offered.setdefault(each.name, each)
+    return Pipeline(recipe, tuple(offered.values()), store, schedule.workers, deferrable=deferrable)
 
 
-def _form(pipeline: Pipeline) -> dict[str, Param]:
-    def optional(kind: str, title: str, description: str, section: str, **schema: Any) -> Param:
-        return Param(None, type=["null", kind], title=title, description=description, section=section, **schema)
-
-    hint = "A file, folder or glob. Leave it empty for the recipe's."
-    names = [target.name for target in pipeline.targets]
-    data = {f"{split}_data": optional("string", f"{split.title()} data", hint, "Data") for split in SPLITS}
-    steps = optional("integer", "Steps", "The step to stop at. Leave it empty for the recipe's.", "Run", minimum=0)
-    return {
-        **(data if pipeline.recipe.has_data else {}),
-        **({} if pipeline.recipe.train.script else {"steps": steps}),
-        "resume": optional("string", "Run to resume", "The id of a run in this DAG's store.", "Run"),
-        "workers": Param(pipeline.workers, type="integer", minimum=1, title="Workers", section="Cluster"),
-        "target": Param(names[0], type="string", enum=names, title="Target", section="Cluster"),
-    }
+def _refuse_timeout(has_one: bool) -> None:
+    if has_one:
+        raise InputError("Airflow skips the teardown after a dagrun_timeout. Set emr.limits.lifetime_hours instead.")
 
 
 def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
-    if "dagrun_timeout" in dag_options:
-        raise InputError("Airflow skips the teardown after a dagrun_timeout. Set emr.limits.lifetime_hours instead.")
+    _refuse_timeout("dagrun_timeout" in dag_options)
     recipe, scheduled = pipeline.recipe, pipeline.run_id is None
-    profiles = [target.emr for target in pipeline.targets if target.emr]
-    # A lost reply is looked up on the next try, and EMR's listings must have caught up by then.
-    delay = timedelta(seconds=max((profile.poll_seconds for profile in profiles), default=_LOCAL_RETRY_SECONDS))
-    task_options: dict[str, Any] = {"retries": _RETRIES, "retry_delay": delay}
-    teardown_options: dict[str, Any] = task_options | {"retries": _TEARDOWN_RETRIES}
-    # A retry is also how a lost cluster is replaced. The lifecycle counts the clusters itself.
-    on_cluster: dict[str, Any] = task_options | {
-        "retries": _RETRIES + max((profile.limits.replacements + 1 for profile in profiles), default=0),
-        "deferrable": pipeline.deferrable,
-    }
     trigger = recipe.schedule.cron or [Asset(uri) for uri in recipe.schedule.assets] or None
     defaults: dict[str, Any] = {
         "dag_id": f"trainshed_{recipe.name}",
@@ -111,24 +129,11 @@ def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
         "catchup": False,
         "max_active_runs": 1,
         "tags": {"trainshed"},
-        "params": _form(pipeline),
+        "params": form_fields(pipeline),
+        "doc_md": description_of(pipeline),
     }
     with DAG(**defaults | dag_options) as dag:
-        # The setup makes nothing that needs tearing down, because Airflow skips the teardown of a failed setup.
-        plan = operators.Plan(task_id=operators.PLAN, pipeline=pipeline, **task_options)
-        plan.is_setup = True
-        create = operators.Stage(task_id="create_cluster", stage=CLUSTER_STAGES[0], cluster_only=True, **on_cluster)
-        stages = [operators.Stage(task_id=stage, stage=stage, **on_cluster) for stage in CLUSTER_STAGES]
-        terminate = operators.TerminateCluster(task_id=operators.TERMINATE, **teardown_options)
-        announce = AssetAlias(f"trainshed_{recipe.name}_model") if scheduled else None
-        collect = operators.Collect(task_id=operators.COLLECT, announce=announce, **teardown_options)
-        verdict = operators.Verdict(task_id=operators.VERDICT, retries=0)
-        chain(plan, create, *stages, [terminate, collect], verdict)
-        # Marking a run as failed skips all but the teardowns, and a skipped leaf would turn the run green.
-        for task in (terminate, collect, verdict):
-            task.as_teardown(setups=plan, on_failure_fail_dagrun=task is verdict)
-        # A teardown's default rule would skip the verdict with `plan`, when a queued run is marked as failed.
-        verdict.trigger_rule = TriggerRule.ALL_DONE
+        add_tasks(pipeline)
     return dag
 
 
@@ -173,5 +178,5 @@ def sweeper_dag(targets: Iterable[str] | None = None, **dag_options: Any) -> DAG
     with DAG(**defaults | dag_options) as dag:
         for place, access in places.items():
             name = "_".join(["sweep", *filter(None, place)])
-            operators.ReapClusters(task_id=name, access=access, retries=_RETRIES, retry_delay=access.poll_seconds)
+            operators.ReapClusters(task_id=name, access=access, retries=RETRIES, retry_delay=access.poll_seconds)
     return dag

@@ -13,15 +13,16 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from trainshed.errors import Interrupted, LeaseError, StoreError, TrainshedError, error_for
 from trainshed.orchestration import cancellation
 from trainshed.orchestration.links import ClusterLink, LogsLink, ReportLink, remember_cluster, remember_places
+from trainshed.orchestration.outputs import log_outputs, outputs_of
 from trainshed.orchestration.planner import Pipeline, plan_dag_run
 from trainshed.orchestration.run_handle import EmrAccess, RunHandle, Superseded
-from trainshed.orchestration.trigger_form import Form, data_in_event
-from trainshed.runs.scores import describe
+from trainshed.orchestration.trigger_form import Form, data_in_event, dates_of, in_the_forms_words
 
 if TYPE_CHECKING:
     from trainshed.emr.lifecycle import Lifecycle
 
 PLAN, TERMINATE, COLLECT, VERDICT = "plan", "terminate_cluster", "collect", "verdict"
+_ERROR = "error"
 # The trigger keeps the deadline itself. This margin matters only where no triggerer runs.
 _TRIGGERER_GRACE = timedelta(minutes=10)
 
@@ -32,9 +33,23 @@ class Killed(Interrupted):
     """Raised when Airflow kills the task's process. The task may still be retried."""
 
 
+class TaskFailed(AirflowFailException):
+    """Ends a task for good. It holds the error, and does not chain it, to spare the log a second stack trace."""
+
+    error: Exception
+
+
+def _group_of(context: Context) -> str:
+    """Returns the prefix of the ids of this task's siblings. It is empty in a recipe's own DAG."""
+    return "".join(context["ti"].task_id.rpartition(".")[:2])
+
+
+def _pull(context: Context, task: str, key: str = "return_value") -> Any:
+    return context["ti"].xcom_pull(task_ids=_group_of(context) + task, key=key)
+
+
 def handle_in(context: Context) -> RunHandle:
-    document = context["ti"].xcom_pull(task_ids=PLAN)
-    if document is None:
+    if (document := _pull(context, PLAN)) is None:
         raise AirflowFailException("The task 'plan' has not succeeded in this DAG run. Clear it.")
     return RunHandle.model_validate(document)
 
@@ -63,17 +78,19 @@ def _retry_or_fail(context: Context, handle: RunHandle | None = None, stage: str
         if handle and not isinstance(error, LeaseError):
             with suppress(TrainshedError):
                 handle.record_failure(stage, error)
-        raise AirflowFailException(str(error)) from error
+        failure = TaskFailed(str(error) if _group_of(context) else in_the_forms_words(str(error)))
+        failure.error = error
+        context["task"].log.error("%s", failure)
+        if task.task_id == _group_of(context) + PLAN:
+            task.xcom_push(_ERROR, str(error))
+        raise failure from None if isinstance(error, TrainshedError) else error
 
 
 def _dates(context: Context) -> dict[str, Any]:
     dag_run = context["dag_run"]
     # A run that an Asset started has no logical date, and a manual one need not.
     date = dag_run.logical_date or dag_run.run_after
-    return {
-        "ds": f"{date:%Y-%m-%d}",
-        "ds_nodash": f"{date:%Y%m%d}",
-        "logical_date": date,
+    return dates_of(date) | {
         "data_interval_start": dag_run.data_interval_start or date,
         "data_interval_end": dag_run.data_interval_end or date,
         "macros": context["macros"],
@@ -91,16 +108,19 @@ def _form(context: Context) -> Form:
 class Plan(BaseOperator):
     """Plans the run, and returns its run handle as the XCom that later tasks read."""
 
-    def __init__(self, *, pipeline: Pipeline, **options: Any) -> None:
+    template_fields = ("form",)
+
+    def __init__(self, *, pipeline: Pipeline, form: dict[str, Any] | None = None, **options: Any) -> None:
+        """A task group gives `form`, since the DAG's own params and configuration are its author's."""
         super().__init__(**options)
-        self.pipeline = pipeline
+        self.pipeline, self.form = pipeline, form
 
     def execute(self, context: Context) -> dict[str, Any]:
         dag_run = context["dag_run"]
         with _retry_or_fail(context):
-            form, dates = _form(context), _dates(context)
+            form, dates = _form(context) if self.form is None else Form.read(self.form), _dates(context)
             cancellation.check()
-            handle = plan_dag_run(self.pipeline, form, dates, f"{dag_run.dag_id} {dag_run.run_id}")
+            handle = plan_dag_run(self.pipeline, form, dates, f"{dag_run.dag_id}{_group_of(context)} {dag_run.run_id}")
         return handle.model_dump(mode="json")
 
 
@@ -195,41 +215,46 @@ class Collect(BaseOperator):
         with _retry_or_fail(context):
             run = handle.open_run()
             result = collect(run, scheduled=self.announce is not None)
-            if result.baseline:
-                log.info(
-                    "Scores: %s. Baseline: %s.",
-                    describe(result.test or result.validation or {}),
-                    describe(result.baseline),
-                )
-            for warning in result.warnings:
-                log.warning("%s", warning)
-            if self.announce and result.status == "succeeded" and result.published:
-                extra: dict[str, Any] = {"run_id": run.id, "model": (run.folder / "model").uri}
-                asset = Asset(f"trainshed://models/{run.recipe.name}")
-                context["outlet_events"][self.announce].add(asset, extra=extra)
-        return {"status": result.status, "exit_status": result.exit_status, "error": result.error}
+            outputs = outputs_of(run, result, moves_latest=self.announce is not None)
+            log_outputs(self.log, outputs)
+            if self.announce and result.published:
+                extra = {key: outputs[key] for key in ("run_id", "model", "report", "test", "validation")}
+                context["outlet_events"][self.announce].add(Asset(f"trainshed://models/{run.recipe.name}"), extra=extra)
+        return outputs
 
 
 class Verdict(BaseOperator):
-    """Fails if the run or any other task did. It is the DAG's only leaf, from which Airflow takes the run's state."""
+    """Fails if the run or any of its other tasks did, and else returns the run's outputs.
 
-    def execute(self, context: Context) -> None:
-        task = context["ti"]
+    As a leaf, it is what Airflow takes the DAG run's state from. A task group has a second, for later tasks to follow.
+    """
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        task, group = context["ti"], _group_of(context)
         # Read task states, because a task that was cleared and then skipped still has its last XCom.
         states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id])[task.run_id]
-        unsuccessful = [name for name in sorted(self.get_flat_relative_ids(upstream=True)) if states[name] != "success"]
+        own = [name for name in sorted(self.get_flat_relative_ids(upstream=True)) if name.startswith(group)]
+        unsuccessful = [name.removeprefix(group) for name in own if states[name] != "success"]
+        # Marking a queued run as failed also skips `plan`, but then no task has run that could have chosen to.
+        if group and states[group + PLAN] == "skipped" and "success" in states.values():
+            raise AirflowSkipException("The tasks before this group chose not to train.")
         with _retry_or_fail(context):
             if PLAN in unsuccessful:
-                raise TrainshedError(f"Nothing was trained, because the task '{PLAN}' did not succeed.")
+                cause = _pull(context, PLAN, _ERROR) if states[group + PLAN] == "failed" else None
+                raise TrainshedError(
+                    f"Nothing was trained, because the task '{PLAN}' did not succeed. {cause or ''}".strip()
+                )
             if TERMINATE in unsuccessful:
                 raise TrainshedError(f"The task '{TERMINATE}' failed, so a cluster may still be running.")
-            result = None if COLLECT in unsuccessful else task.xcom_pull(task_ids=COLLECT)
-            if result is None:
+            outputs: dict[str, Any] | None = None if COLLECT in unsuccessful else _pull(context, COLLECT)
+            if outputs is None:
                 raise TrainshedError(f"The results were not collected. See the task '{COLLECT}'.")
-            if result["status"] != "succeeded":
-                raise error_for(result["exit_status"], result["error"])
+            if outputs["status"] != "succeeded":
+                raise error_for(outputs["exit_status"], outputs["error"])
             if unsuccessful:
                 raise TrainshedError(f"Not every task succeeded: {', '.join(unsuccessful)}.")
+        log_outputs(self.log, outputs)
+        return outputs
 
 
 class ReapClusters(BaseOperator):

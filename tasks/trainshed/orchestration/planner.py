@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -51,6 +52,17 @@ def _target(pipeline: Pipeline, name: str) -> Target:
     if name not in offered:
         raise InputError(f"This DAG does not offer the target '{name}'. {suggestion(name, offered)}")
     return offered[name]
+
+
+def _suffix(dag_run_id: str) -> str:
+    return hashlib.sha256(dag_run_id.encode()).hexdigest()[:6]
+
+
+def _resumed_id(pipeline: Pipeline, given: str, dag_run_id: str) -> str:
+    """Also takes Airflow's own id of the DAG run that began a run. `dag_run_id` starts with the DAG's."""
+    suffix = _suffix(f"{dag_run_id.partition(' ')[0]} {given.strip()}")
+    begun = (pipeline.store / "runs").matching(rf"{re.escape(pipeline.recipe.name)}-\d{{8}}-\d{{6}}-{suffix}")
+    return begun[0].name if len(begun) == 1 else given.strip()
 
 
 def _earlier_run(pipeline: Pipeline, run_id: str, required: bool) -> Run | None:
@@ -122,8 +134,8 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
     from trainshed.stages.model_check import check_model
     from trainshed.stages.plan import check_plan, plan_run
 
-    suffix = hashlib.sha256(dag_run_id.encode()).hexdigest()[:6]
-    run_id = pipeline.run_id or form.resume or f"{pipeline.recipe.name}-{dates['logical_date']:%Y%m%d-%H%M%S}-{suffix}"
+    new_id = f"{pipeline.recipe.name}-{dates['logical_date']:%Y%m%d-%H%M%S}-{_suffix(dag_run_id)}"
+    run_id = pipeline.run_id or (_resumed_id(pipeline, form.resume, dag_run_id) if form.resume else new_id)
     earlier = None if pipeline.run_id else _earlier_run(pipeline, run_id, required=form.resume is not None)
     recipe, target = _recipe(pipeline, form, dates, earlier), _target(pipeline, form.target)
     if target.kind == "emr":

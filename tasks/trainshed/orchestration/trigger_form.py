@@ -1,6 +1,9 @@
 """What may differ between two runs of one DAG: the dates, and the values of the trigger form."""
 
+import re
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateError
@@ -47,6 +50,27 @@ def data_in_event(extra: Mapping[str, Any]) -> dict[str, Any]:
     A run started by an Asset has no configuration, so this is how the Asset's producer names the new files.
     """
     return {key: extra[key] for key in (f"{split}_data" for split in SPLITS) if key in extra}
+
+
+def dates_of(date: datetime) -> dict[str, Any]:
+    """What templates may use. Of Airflow's macros, it has those that count days."""
+    date = date.replace(tzinfo=date.tzinfo or UTC)
+
+    def ds_add(day: str, days: int) -> str:
+        return f"{datetime.fromisoformat(day) + timedelta(days):%Y-%m-%d}"
+
+    return {
+        "ds": f"{date:%Y-%m-%d}",
+        "ds_nodash": f"{date:%Y%m%d}",
+        **dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end"), date),
+        "macros": SimpleNamespace(ds_add=ds_add, timedelta=timedelta, datetime=datetime),
+    }
+
+
+def in_the_forms_words(message: str) -> str:
+    """Remedies name the command's flags, which a user of the form does not have."""
+    message = re.sub(r"--run-id (\S+)", r'the form, and \1 as "Run to resume"', message)
+    return message.replace("--workers", 'the form\'s "Workers"').replace("--target", 'the form\'s "Target"')
 
 
 def dated_paths(recipe: Recipe, dates: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class _ParentReporter(logging.Handler):
             return
         self._has_failed = True
         raised = context.get("exception")
-        error = getattr(raised, "__cause__", None) or raised
+        error = getattr(raised, "error", raised)
         if isinstance(error, TrainshedError):
             self.report(exit_status=error.exit_status, error=str(error))
         else:

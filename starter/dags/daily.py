@@ -1,0 +1,23 @@
+"""An Airflow DAG of your own, with the training between two of your tasks."""
+
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, task
+
+from trainshed.orchestration.dag import recipe_task_group
+
+
+@task
+def export_rows() -> str:
+    return "bundled://digits/train.mdb"
+
+
+@task
+def deploy(run: Any) -> None:
+    print(f"Deploy {run['model']}" if run["published"] else run["declined"])
+
+
+with DAG("my-project-daily", schedule=None):
+    training = recipe_task_group(Path(__file__).parents[1] / "recipe.yaml", train_data=export_rows())
+    deploy(training.output)

@@ -1,0 +1,50 @@
+"""What Airflow's UI shows of a recipe's DAG: its description and its trigger form."""
+
+import textwrap
+from typing import Any
+
+from airflow.sdk import Param
+
+from trainshed.config.data import SPLITS
+from trainshed.config.yaml_io import dump_yaml
+from trainshed.orchestration.planner import Pipeline
+
+_LONGEST_RECIPE = 4000
+
+
+def _cost_warning(pipeline: Pipeline) -> str:
+    rented = [target.name for target in pipeline.targets if target.emr]
+    return f"These targets rent an EMR cluster, which costs money until the run ends: {', '.join(rented)}." * bool(
+        rented
+    )
+
+
+def description_of(pipeline: Pipeline) -> str:
+    """Markdown, in which the recipe is a block of code, so that its text stays text."""
+    recipe = dump_yaml(pipeline.recipe.model_dump(mode="json", exclude_defaults=True))[:_LONGEST_RECIPE]
+    block = textwrap.indent(f"# Store: {pipeline.store}\n{recipe}", "    ")
+    return (
+        "Prepares the data, trains and scores the model, and publishes it. The log of `verdict` has the scores, and "
+        f"the addresses of the model and its report.\n\n{_cost_warning(pipeline)}\n\n{block}"
+    )
+
+
+def form_fields(pipeline: Pipeline) -> dict[str, Param]:
+    def optional(kind: str, title: str, description: str, section: str, **schema: Any) -> Param:
+        return Param(None, type=["null", kind], title=title, description=description, section=section, **schema)
+
+    def data_field(split: str) -> Param:
+        own = pipeline.recipe.data.source_of(split)[:200] if split in pipeline.recipe.data.splits else "none"
+        return optional("string", f"{split.title()} data", f"A file, folder or glob. If empty: {own}", "Data")
+
+    train, names = pipeline.recipe.train, [target.name for target in pipeline.targets]
+    length = f"{train.epochs:g} epochs" if train.epochs else train.steps
+    steps = optional("integer", "Steps", f"The step to stop at. If empty: {length}", "Run", minimum=0)
+    cost = _cost_warning(pipeline) or None
+    return {
+        **({f"{split}_data": data_field(split) for split in SPLITS} if pipeline.recipe.has_data else {}),
+        **({} if train.script else {"steps": steps}),
+        "resume": optional("string", "Run to resume", "A run's id, or the Run ID of the DAG run that began it.", "Run"),
+        "workers": Param(pipeline.workers, type="integer", minimum=1, title="Workers", section="Cluster"),
+        "target": Param(names[0], type="string", enum=names, title="Target", description=cost, section="Cluster"),
+    }

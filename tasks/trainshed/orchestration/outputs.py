@@ -1,0 +1,41 @@
+"""What a run hands on in Airflow: to its log, its XCom and its Asset's event."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trainshed.runs.result import REPORT, Result
+from trainshed.runs.run import Run
+from trainshed.runs.scores import describe
+from trainshed.runs.versions import pointer_to
+
+_OF_THE_RESULT = {
+    "status",
+    "exit_status",
+    "error",
+    "published",
+    "declined",
+    "test",
+    "validation",
+    "baseline",
+    "warnings",
+}
+
+
+def outputs_of(run: Run, result: Result, moves_latest: bool) -> dict[str, Any]:
+    model = None
+    if result.published:
+        model = pointer_to(run).model if moves_latest else (run.folder / "model").uri
+    places = {"run_id": run.id, "run": run.folder.uri, "model": model, "report": (run.folder / REPORT).uri}
+    return result.model_dump(mode="json", include=_OF_THE_RESULT) | places
+
+
+def log_outputs(log: Any, outputs: Mapping[str, Any]) -> None:
+    """A `collect` of an earlier release has handed on only the status."""
+    for key in ("validation", "test", "baseline"):
+        if outputs.get(key):
+            log.info("%s: %s", key.title(), describe(outputs[key]))
+    for warning in outputs.get("warnings", ()):
+        log.warning("%s", warning)
+    for key in ("error", "declined", "model", "report"):
+        if outputs.get(key):
+            log.info("%s: %s", key.title(), outputs[key])

@@ -1,0 +1,62 @@
+"""The tasks of one run, and how they follow each other. A recipe's own DAG and a task group both hold these."""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import AssetAlias, BaseOperator, TaskGroup, TriggerRule, XComArg, chain
+
+from trainshed.orchestration import operators
+from trainshed.orchestration.planner import Pipeline
+from trainshed.runs.run import CLUSTER_STAGES
+
+_RESULT = "result"
+RETRIES = 3
+_TEARDOWN_RETRIES = 10
+_LOCAL_RETRY_SECONDS = 10.0
+
+
+def add_tasks(pipeline: Pipeline, form: dict[str, Any] | None = None) -> list[BaseOperator]:
+    """Adds the tasks to the current DAG or group, and returns those that the verdict follows."""
+    profiles = [target.emr for target in pipeline.targets if target.emr]
+    # A lost reply is looked up on the next try, and EMR's listings must have caught up by then.
+    delay = timedelta(seconds=max((profile.poll_seconds for profile in profiles), default=_LOCAL_RETRY_SECONDS))
+    task_options: dict[str, Any] = {"retries": RETRIES, "retry_delay": delay}
+    teardown_options: dict[str, Any] = task_options | {"retries": _TEARDOWN_RETRIES}
+    # A retry is also how a lost cluster is replaced. The lifecycle counts the clusters itself.
+    on_cluster: dict[str, Any] = task_options | {
+        "retries": RETRIES + max((profile.limits.replacements + 1 for profile in profiles), default=0),
+        "deferrable": pipeline.deferrable,
+    }
+    # The setup makes nothing that needs tearing down, because Airflow skips the teardown of a failed setup.
+    plan = operators.Plan(task_id=operators.PLAN, pipeline=pipeline, form=form, **task_options)
+    plan.is_setup = True
+    create = operators.Stage(task_id="create_cluster", stage=CLUSTER_STAGES[0], cluster_only=True, **on_cluster)
+    stages = [operators.Stage(task_id=stage, stage=stage, **on_cluster) for stage in CLUSTER_STAGES]
+    terminate = operators.TerminateCluster(task_id=operators.TERMINATE, **teardown_options)
+    announce = AssetAlias(f"trainshed_{pipeline.recipe.name}_model") if pipeline.run_id is None else None
+    collect = operators.Collect(task_id=operators.COLLECT, announce=announce, **teardown_options)
+    verdict = operators.Verdict(task_id=operators.VERDICT, retries=0)
+    chain(plan, create, *stages, [terminate, collect], verdict)
+    # Marking a run as failed skips all but the teardowns, and a skipped leaf would turn the run green.
+    for task in (terminate, collect, verdict):
+        task.as_teardown(setups=plan, on_failure_fail_dagrun=task is verdict)
+    # A teardown's default rule would skip the verdict with `plan`, when a queued run is marked as failed.
+    verdict.trigger_rule = TriggerRule.ALL_DONE
+    return [terminate, collect]
+
+
+class TrainingGroup(TaskGroup):
+    """What `recipe_task_group` returns."""
+
+    def add_run(self, pipeline: Pipeline, form: dict[str, Any]) -> None:
+        with self:
+            ends = add_tasks(pipeline, form)
+            # The verdict must stay a leaf, or a later task that succeeds in any case would hide its failure.
+            options: dict[str, Any] = {"retries": 0, "trigger_rule": TriggerRule.ALL_DONE, "multiple_outputs": True}
+            chain(ends, operators.Verdict(task_id=_RESULT, **options))
+
+    @property
+    def output(self) -> XComArg:
+        """The run's outputs, as in `group.output["model"]`."""
+        task: Any = self.get_child_by_label(_RESULT)
+        return XComArg(task)
