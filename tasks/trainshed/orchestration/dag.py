@@ -125,6 +125,8 @@ def pipeline_dag(pipeline: Pipeline, **dag_options: Any) -> DAG:
         "dag_id": f"trainshed_{recipe.name}",
         "description": recipe.description or None,
         "schedule": trigger if scheduled else None,
+        # On SQLite, the form's request to unpause can fail beside its trigger, whose run then waits for ever.
+        "is_paused_upon_creation": None if trigger else False,
         "start_date": _START,
         "catchup": False,
         "max_active_runs": 1,

@@ -37,7 +37,7 @@ def test_a_user_signs_in_fills_in_the_form_and_sees_the_run_succeed(tmp_path):
         page.fill("input[name=password]", json.loads((project / ".airflow/passwords.json").read_text())["admin"])
         page.click("button[type=submit]")
         page.wait_for_url(lambda url: "/auth/" not in url)
-        until(lambda: api("dags").get("total_entries"), "the DAG")
+        until(lambda: api(f"dags/{DAG}").get("dag_id"), "the DAG")
 
         page.goto(f"{address}/dags/{DAG}")
         page.get_by_role("button", name="Trigger").first.click()
