@@ -1,15 +1,14 @@
 """Tells which files of a model's or a loss's code differ between two attempts, other than in comments and callbacks."""
 
 import ast
-import io
 import tempfile
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.config.code_refs import local_files, module_and_function, training_code
 from trainshed.config.recipe import Recipe
+from trainshed.config.user_code import extract_code
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _OBSERVERS = ("train.callbacks", "train.metrics")
@@ -35,9 +34,7 @@ def _what_trains(recipe: Recipe, code: bytes | None, observers: set[str]) -> dic
     """All of the code counts, since names can be looked up in many ways, but for what only the observers use."""
     roots = [module_and_function(key, name) for key, name in training_code(recipe) if key not in _OBSERVERS]
     with tempfile.TemporaryDirectory() as folder:
-        if code:
-            with zipfile.ZipFile(io.BytesIO(code)) as archive:
-                archive.extractall(folder)
+        extract_code(code, Path(folder))
         files = {name: file for module, _ in roots for name, file in local_files(Path(folder), module).items()}
         statements = [each for name, file in files.items() for each in _statements(name, file.read_bytes())]
     watching = _reached(observers, statements)

@@ -13,10 +13,15 @@ from trainshed.config.code_refs import module_and_function
 from trainshed.errors import InputError
 
 
-def unpack_code(code: bytes | None, scratch: Path) -> None:
+def extract_code(code: bytes | None, folder: Path) -> None:
     if code:
         with zipfile.ZipFile(io.BytesIO(code)) as archive:
-            archive.extractall(scratch / "code")
+            archive.extractall(folder)
+
+
+def unpack_code(code: bytes | None, scratch: Path) -> None:
+    if code:
+        extract_code(code, scratch / "code")
         sys.path.insert(0, str(scratch / "code"))
 
 

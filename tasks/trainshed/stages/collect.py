@@ -78,10 +78,10 @@ def _first_failure(run: Run, outcomes: dict[str, Outcome]) -> Outcome | None:
         if outcome.exit_status:
             return outcome
     missing = [stage for stage in CLUSTER_STAGES if stage not in outcomes]
-    for stage in missing:
-        error = f"The run was stopped before the stage '{stage}' had finished. Go on with --run-id {run.id}"
-        return Outcome(exit_status=1, error=error)
-    return None
+    if not missing:
+        return None
+    error = f"The run was stopped before the stage '{missing[0]}' had finished. Go on with --run-id {run.id}"
+    return Outcome(exit_status=1, error=error)
 
 
 def _publish_if_good(run: Run, scheduled: bool, seconds: dict[str, float]) -> str | None:

@@ -1,18 +1,17 @@
 """A worker's part of a run with `train.script`: sets the script up, starts it, and sees it to its end."""
 
-import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from trainshed.config.script import command_line
+from trainshed.config.user_code import extract_code
 from trainshed.errors import TrainshedError
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Failed, Job, Phase, WorkerResult
@@ -51,8 +50,7 @@ def _require_gpu() -> None:
 
 def _unpack(run: Run, folder: Path) -> Path:
     """Lays out the script, its modules and `model.files`, and returns the script's path."""
-    with zipfile.ZipFile(io.BytesIO(run.code() or b"")) as archive:
-        archive.extractall(folder)
+    extract_code(run.code(), folder)
     for name, copy in run.attempt.files.items():
         (run.store / copy).download(folder / name)
     return folder / Path(run.recipe.train.script or "").name
