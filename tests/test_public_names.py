@@ -24,8 +24,8 @@ assert [name for name in sys.modules if name.startswith("trainshed.")] == []
 from trainshed import DataSpec, Event, InputError, Result
 assert not {{"airflow", "pyspark", "tensorflow"}} & set(sys.modules)
 {RELEASED}
-from trainshed import prepared_columns, prepared_dataset, recipe_task_group
-assert len(dir(trainshed)) == 13
+from trainshed import load, prediction_task_group, prepared_columns, prepared_dataset, recipe_task_group
+assert len(dir(trainshed)) == 15
 assert all(getattr(trainshed, name) is globals()[name] for name in dir(trainshed))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

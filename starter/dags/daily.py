@@ -1,11 +1,11 @@
-"""An Airflow DAG of your own, with the training between two of your tasks."""
+"""An Airflow DAG of your own, with training and prediction between two of your tasks."""
 
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, task
 
-from trainshed.orchestration.dag import recipe_task_group
+from trainshed.orchestration.dag import prediction_task_group, recipe_task_group
 
 
 @task
@@ -20,4 +20,4 @@ def deploy(run: Any) -> None:
 
 with DAG("my-project-daily", schedule=None):
     training = recipe_task_group(Path(__file__).parents[1] / "recipe.yaml", train_data=export_rows())
-    deploy(training.output)
+    training >> prediction_task_group("latest:my-project", "bundled://digits/test.mdb") >> deploy(training.output)

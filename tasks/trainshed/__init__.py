@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from trainshed.api import Training as Training
+    from trainshed.api import load as load
     from trainshed.bundled import bundled_names as bundled_names
     from trainshed.callbacks import Event as Event
     from trainshed.errors import InputError as InputError
     from trainshed.errors import TrainshedError as TrainshedError
+    from trainshed.orchestration.dag import prediction_task_group as prediction_task_group
     from trainshed.orchestration.dag import recipe_dag as recipe_dag
     from trainshed.orchestration.dag import recipe_task_group as recipe_task_group
     from trainshed.orchestration.dag import sweeper_dag as sweeper_dag
@@ -28,6 +30,8 @@ _MODULE_OF = {
     "Training": "api",
     "TrainshedError": "errors",
     "bundled_names": "bundled",
+    "load": "api",
+    "prediction_task_group": "orchestration.dag",
     "prepared_columns": "worker.script.reader",
     "prepared_dataset": "worker.script.reader",
     "recipe_dag": "orchestration.dag",

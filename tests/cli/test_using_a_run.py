@@ -120,7 +120,34 @@ def test_the_report_opens_offline_without_errors_and_text_stays_text(project, ru
             assert page.locator("polyline").count() == 3
         else:
             assert "empty.txt is empty" in page.inner_text("#error")
+            assert page.inner_text("h2:has(+ #error)") == "Why it failed"
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
         _, _, recipe, *flags = shlex.split(page.inner_text("#command"))
     assert (errors, len(requests)) == ([], 1)
     assert load_recipe(recipe) == Run.open(project.folder(run_id)).recipe
     assert flags[-1] == project.store.uri
+
+
+@pytest.mark.extended
+@needs_chromium
+def test_the_report_of_a_short_run_has_curves_one_unit_and_a_colour_for_each_meaning(tmp_path):
+    in_process("run", "digits", "--store", tmp_path, "--run-id", "short", "--set", "train.steps=100")
+    with browser_page(offline=True) as (page, _, _):
+        page.goto((tmp_path / "runs/short/report.html").as_uri())
+        page.screenshot(path=tmp_path / "wide.png", full_page=True)
+        accuracy = page.locator("figure", has_text="accuracy")
+        assert len(accuracy.locator(".train polyline").get_attribute("points").split()) == 20
+        assert all(text.endswith("%") for text in accuracy.locator("text[text-anchor=end]").all_text_contents())
+        assert accuracy.locator("figcaption").inner_text().replace("■", "").split() == [
+            "accuracy",
+            "train",
+            "validation",
+        ]
+        assert "on the test data" in page.inner_text("h2:has(+ #confusion)")
+        meanings = ("train", "validation", "compute", "data_wait", "sync", "snapshots")
+        colours = {page.eval_on_selector(f".{name}", "each => getComputedStyle(each).color") for name in meanings}
+        assert len(colours) == len(meanings)
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.screenshot(path=tmp_path / "narrow.png", full_page=True)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -14,10 +14,11 @@ from packaging.utils import canonicalize_name
 
 from trainshed.bundled import bundled_path
 from trainshed.config.target import load_target
-from trainshed.emr.node_files import NodeFiles, package_wheel
+from trainshed.emr.node_files import NodeFiles
 from trainshed.project.recipe_file import load_recipe
 from trainshed.rehearsal.node_root import ScratchRoot
 from trainshed.store import Location
+from trainshed.system.wheel import package_wheel
 
 SCRIPTS = bundled_path("bootstrap")
 PIP = """#!/bin/sh
@@ -77,7 +78,7 @@ def test_the_scripts_pass_shellcheck():
 
 
 def test_a_node_installs_the_versions_that_are_tested():
-    needed, pending = set(), [("trainshed", "train"), ("trainshed", "pretrained")]
+    needed, pending = set(), [("trainshed", extra) for extra in ("train", "pretrained", "onnx")]
     while pending:
         name, extra = pending.pop()
         for wanted in map(Requirement, distribution(name).requires or []):
@@ -105,7 +106,7 @@ def test_the_package_is_uploaded_as_a_wheel_named_by_its_content(tmp_path):
     )
     # A copy of the package, as an installed wheel has it, packs the same files again until one of them changes.
     zipfile.ZipFile(tmp_path / name).extractall(tmp_path / "site")
-    code = "from trainshed.emr.node_files import package_wheel; print(package_wheel()[0])"
+    code = "from trainshed.system.wheel import package_wheel; print(package_wheel()[0])"
 
     def repacked():
         return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True)

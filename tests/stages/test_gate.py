@@ -4,11 +4,12 @@ import pytest
 
 from tests.support.commands import in_process
 from tests.support.projects import image_recipe
-from trainshed.cli.options import open_run
+from trainshed.config.recipe import Gate
 from trainshed.errors import InputError
-from trainshed.runs.promotion import history_of, read_latest
+from trainshed.runs.lookup import named_run
+from trainshed.runs.promotion import Latest, gate_failure, history_of, read_latest
 from trainshed.runs.run import Outcome
-from trainshed.runs.stage_results import EvaluateResult, TrainResult
+from trainshed.runs.stage_results import Comparison, EvaluateResult, TrainResult
 from trainshed.runs.versions import keep_version
 from trainshed.stages.collect import collect
 from trainshed.stages.starting_model import latest_model
@@ -37,7 +38,7 @@ def finish(spark, local_project, tmp_path):
 
 def test_only_a_model_that_passes_and_beats_the_latest_is_published(finish):
     gate = {"gate": {"metric": "accuracy", "threshold": 0.5, "beat_latest": True}}
-    for run_id, accuracy, gate_failure, latest in (
+    for run_id, accuracy, reason, latest in (
         ("a", 0.4, "misses the threshold of 0.5", None),
         ("b", 0.5, None, "b"),
         ("c", 0.7, None, "c"),
@@ -45,13 +46,23 @@ def test_only_a_model_that_passes_and_beats_the_latest_is_published(finish):
         ("c", 0.6, "does not beat the 0.7 of run c", "c"),
     ):
         run, result = finish(run_id, accuracy, gate)
-        assert (result.status, result.published) == ("succeeded", gate_failure is None)
-        assert gate_failure is None or gate_failure in result.declined
+        assert (result.status, result.published) == ("succeeded", reason is None)
+        assert reason is None or reason in result.declined
         assert getattr(read_latest(run.store, "recipe"), "run_id", None) == latest
         assert (run.model_folder / "model.keras").read() == str(accuracy).encode()
         assert collect(run).published == result.published
+        assert any("could not be scored again" in each for each in result.warnings) == (latest == "c")
     assert (run.folder / "model/model.keras").read() == b"0.7"
     assert not (run.store / "runs/d/model").children()
+
+
+def test_a_model_that_was_compared_with_another_than_the_latest_is_declined():
+    def pointer(run_id, accuracy):
+        return Latest(run_id=run_id, model="", weights_sha256=run_id, scores={"test": {"accuracy": accuracy}})
+
+    gate, ours, current = Gate(metric="accuracy", beat_latest=True), pointer("a", 0.9), pointer("c", 0.5)
+    for stale in (Comparison(), Comparison(latest="b", ours={"accuracy": 0.9}, theirs={"accuracy": 0.1})):
+        assert "Run c became the latest after" in gate_failure(gate, "max", ours, current, stale)
 
 
 def test_latest_keeps_its_model_when_the_run_goes_on_and_promote_rolls_back(finish):
@@ -59,7 +70,7 @@ def test_latest_keeps_its_model_when_the_run_goes_on_and_promote_rolls_back(fini
     store = finish("a", 0.9, gate)[0].store
 
     def latest():
-        models = open_run("latest:recipe", store.uri).model_folder, Location(read_latest(store, "recipe").model)
+        models = named_run("latest:recipe", store.uri).model_folder, Location(read_latest(store, "recipe").model)
         (content,) = {(folder / "model.keras").read() for folder in models}
         assert Location(latest_model(store, "recipe")).read() == content
         return float(content)
@@ -82,10 +93,10 @@ def test_latest_keeps_its_model_when_the_run_goes_on_and_promote_rolls_back(fini
 def test_a_pointer_without_a_version_holds_until_its_run_goes_on(finish):
     run, _ = finish("a", 0.9, {"gate": {"threshold": 9}})
     (run.folder / "versions").delete()
-    assert open_run("latest:recipe", run.store.uri).folder == run.folder
+    assert named_run("latest:recipe", run.store.uri).folder == run.folder
     finish("a", 0.2, {})
     with pytest.raises(InputError, match="has been resumed since"):
-        open_run("latest:recipe", run.store.uri)
+        named_run("latest:recipe", run.store.uri)
 
 
 def test_a_collector_that_has_lost_its_turn_leaves_latest_alone(finish, monkeypatch):
@@ -112,7 +123,7 @@ def test_mlflow_gets_parameters_metrics_and_the_model_once(finish, tmp_path, mon
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     from mlflow import MlflowClient
 
-    run, _ = finish("a", 0.75, {"mlflow.experiment": "trials"})
+    run, _ = finish("a", 0.75, {"mlflow.experiment": "trials", "mlflow.register_as": "churn"})
     collect(run)
     client = MlflowClient()
     (tracked,) = client.search_runs([client.get_experiment_by_name("trials").experiment_id])
@@ -123,3 +134,7 @@ def test_mlflow_gets_parameters_metrics_and_the_model_once(finish, tmp_path, mon
         "model/manifest.json",
         "model/model.keras",
     ]
+    finish("b", 0.8, {"mlflow.register_as": "churn"})
+    versions = sorted(client.search_model_versions("name = 'churn'"), key=lambda each: int(each.version))
+    assert [each.tags["trainshed.weights_sha256"] for each in versions] == [b"0.75".hex(), b"0.8".hex()]
+    assert versions[0].source == f"{tracked.info.artifact_uri}/model"

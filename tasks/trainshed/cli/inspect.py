@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.options import RunArgument, StoreOption, open_run
+from trainshed.cli.options import RunArgument, StoreOption
 from trainshed.cli.summary import print_table, result_lines
 from trainshed.config.settings import flatten
 from trainshed.data.loader.epochs import last_step
 from trainshed.errors import InputError
 from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.runs.lookup import named_run
 from trainshed.runs.metrics_log import read_metrics, scores_in
 from trainshed.runs.result import read_result
 from trainshed.runs.run import DEFAULT_STORE, Run, runs_in
@@ -67,7 +68,7 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print result.json.")] = False,
 ) -> None:
     """Say how a run ended, or how far it has come."""
-    opened = open_run(run, store)
+    opened = named_run(run, store)
     result = read_result(opened)
     if as_json:
         print(
@@ -94,7 +95,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
 ) -> None:
     """Print the workers' logs."""
-    opened, seen = open_run(run, store), dict[str, int]()
+    opened, seen = named_run(run, store), dict[str, int]()
     opened = Run.open(opened.owner_folder) if opened.is_version else opened
     wanted = f"worker-{worker}.log" if worker is not None else "" if everything else "worker-"
     while True:
@@ -122,7 +123,7 @@ def compare(
     """Show runs' results side by side, with the settings in which they differ."""
     if len(names) < 2:
         raise InputError("There is nothing to compare one run with. Name two or more, or use `trainshed show`.")
-    opened = [open_run(name, store) for name in names]
+    opened = [named_run(name, store) for name in names]
     results, settings = [_figures(run) for run in opened], [_settings(run) for run in opened]
     rows = [["", *(run.id for run in opened)]]
     for columns in (results, settings):

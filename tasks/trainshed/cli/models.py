@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.options import RunArgument, StoreOption, open_run
+from trainshed.cli.options import RunArgument, StoreOption
 from trainshed.cli.summary import print_table
 from trainshed.errors import InputError
+from trainshed.runs.lookup import named_run
 from trainshed.runs.promotion import history_of
 from trainshed.runs.run import DEFAULT_STORE
 from trainshed.runs.scores import describe
@@ -33,5 +34,5 @@ def models(
 
 def promote(run: RunArgument, store: StoreOption = DEFAULT_STORE) -> None:
     """Make a run's model its recipe's latest. This also rolls back."""
-    collect.promote(opened := open_run(run, store))
+    collect.promote(opened := named_run(run, store))
     print(f"latest:{opened.recipe.name} is now {pointer_to(opened).model}")

@@ -4,12 +4,7 @@ from typing import Annotated
 
 import typer
 
-from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
-from trainshed.runs.promotion import read_latest
-from trainshed.runs.run import Run, run_folder
-from trainshed.runs.versions import run_of, version_folder
-from trainshed.store import Location
 
 
 def refuse_empty_store(store: str | None) -> str | None:
@@ -29,22 +24,3 @@ RunIdOption = Annotated[str | None, typer.Option("--run-id", metavar="ID", help=
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a recipe key; the value is YAML.")
 ]
-
-
-def open_run(name: str, store: str) -> Run:
-    root = Location.parse(store)
-    if name.startswith("latest:"):
-        if (latest := read_latest(root, name.removeprefix("latest:"))) is None:
-            raise InputError(f"{root} has no {name}. Only scheduled runs and those with a `gate` move that pointer.")
-        return run_of(root, latest)
-    if "@" in name and "/" not in name:
-        run_id, _, digits = name.partition("@")
-        if not ((version := version_folder(run_folder(root, run_id), digits)) / "run.yaml").is_file():
-            raise InputError(f"{root} has no model {name}. `trainshed models RECIPE` lists them.")
-        return Run.open(version)
-    folder = Location.parse(name) if "/" in name or name == "." else run_folder(root, name)
-    if not (folder / "run.yaml").is_file() and "/" not in name:
-        ids = (root / "runs").children()
-        advice = suggestion(name, ids).partition("Valid names")[0] + "`trainshed runs` lists them." if ids else ""
-        raise InputError(f"{root} has no run '{name}'. {advice or 'Name the right store with --store.'}")
-    return Run.open(folder)

@@ -15,13 +15,13 @@ from trainshed.cli.options import (
     SetOption,
     TargetOption,
     WorkersOption,
-    open_run,
     refuse_empty_store,
 )
 from trainshed.config.target import load_target
 from trainshed.config.yaml_io import parse_overrides
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.lookup import named_run
 from trainshed.runs.run import CLUSTER_STAGES, DEFAULT_STORE, DEFAULT_WORKERS, run_folder
 from trainshed.spark.submit import submit_arguments
 from trainshed.stages.model_check import check_model
@@ -54,7 +54,7 @@ def plan(
     check_plan(loaded, where, workers)
     root = Location.parse(store or loaded.schedule.store or (_EXAMPLE_STORE if where.emr else DEFAULT_STORE))
     folder = run_folder(root, run_id or f"{loaded.name}-plan")
-    measured = open_run(from_run, store or DEFAULT_STORE) if from_run else None
+    measured = named_run(from_run, store or DEFAULT_STORE) if from_run else None
     forecast = ["", *forecast_lines(loaded, where, workers, measured, bandwidth)] if measured else []
     if where.emr:
         requests, _ = checked_requests(loaded, where, workers, folder)

@@ -7,11 +7,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from trainshed.cli.options import RunArgument, StoreOption, WorkersOption, open_run
+from trainshed.cli.options import RunArgument, StoreOption, TargetOption, WorkersOption
+from trainshed.config.prediction import Prediction
+from trainshed.config.settings import validate
 from trainshed.config.target import load_target
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.runs.lookup import named_run
 from trainshed.runs.result import refuse_script_run, succeeded_result
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
 from trainshed.stages.runner.prediction_run import run_prediction
@@ -29,24 +32,23 @@ def predict(
     output: Annotated[str | None, typer.Option(metavar="URI", help="A new folder; by default one in the run.")] = None,
     layers: Annotated[str, typer.Option(metavar="A,B", help="Write these layers' outputs instead.")] = "",
     output_format: Annotated[Literal["json", "parquet"], typer.Option("--format")] = "json",
-    target: Annotated[str, typer.Option(metavar="NAME", help="local or yarn.")] = "local",
+    target: TargetOption = "local",
     workers: WorkersOption = DEFAULT_WORKERS,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Score new data with a run's model and its own preprocessing, on Spark."""
     names = [name.strip() for name in layers.split(",") if name.strip()]
-    destination = Location.parse(output) if output else None
     if bool(inputs) == bool(sql):
         raise InputError("predict takes either files or --sql QUERY. Give one of them.")
-    folder, predicted = run_prediction(
-        open_run(run, store),
-        inputs or {"sql": sql or ""},
-        names,
-        destination,
-        output_format,
-        load_target(target),
-        workers,
-    )
+    given = {"inputs": inputs or {"sql": sql}, "output": output, "layers": names, "format": output_format}
+    asked = validate(Prediction, {"model": named_run(run, store).folder.uri} | given, "predict")
+    where = load_target(target)
+    if where.kind == "emr":
+        from trainshed.orchestration.local.embedded import predict_on_embedded_airflow
+
+        folder, predicted = predict_on_embedded_airflow(asked, Location.parse(store), where, workers)
+    else:
+        folder, predicted = run_prediction(asked, Location.parse(store), where, workers)
     print(f"Wrote {predicted.rows:,} rows to {folder}")
 
 
@@ -60,7 +62,7 @@ def generate(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Sample sentences from a run's language model."""
-    opened = open_run(run, store)
+    opened = named_run(run, store)
     refuse_script_run(opened, "generate")
     succeeded_result(opened)
     if trained_schema(opened.folder).label.type != "next_word":

@@ -43,6 +43,10 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
         yield f"Test:  {describe(result.test)}{counted}"
     if result.baseline:
         yield f"Baseline: {describe(result.baseline)}, ignoring the inputs"
+    if result.latest:
+        yield f"Latest: {describe(result.latest)}, from the model before, on this run's data"
+    if result.drifted:
+        yield f"Drift: {', '.join(result.drifted)}"
     yield from (f"Warning: {warning}" for warning in result.warnings)
     yield f"Report: {run.owner_folder / REPORT}"
     if result.declined:

@@ -197,6 +197,17 @@ class Gate(Settings):
 class Mlflow(Settings):
     experiment: str | None = None
     log_model: bool = True
+    register_as: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_model_to_register(self) -> Self:
+        if self.register_as and not self.log_model:
+            raise ValueError("only a model that is logged can be registered. Remove 'log_model'.")
+        return self
+
+
+class Export(Settings):
+    onnx: bool = False
 
 
 class Schedule(Settings):
@@ -232,6 +243,7 @@ class Recipe(Settings):
     sweep: Sweep | None = None
     gate: Gate | None = None
     mlflow: Mlflow | None = None
+    export: Export = Export()
     schedule: Schedule = Schedule()
     requirements: tuple[str, ...] = ()
 
@@ -257,6 +269,7 @@ class Recipe(Settings):
             return self
         keys = [*unhonoured_keys(self, self.has_data), *["schedule.warm_start"] * self.schedule.warm_start]
         keys += ["gate.beat_baseline"] if self.gate and self.gate.beat_baseline else []
+        keys += ["mlflow.register_as"] if self.mlflow and self.mlflow.register_as else []
         keys += unhonoured_options({name: typed.options for name, typed in self.data.declared_inputs.items()})
         if keys:
             raise ValueError(

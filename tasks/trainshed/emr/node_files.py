@@ -1,21 +1,17 @@
 """The files that a cluster's nodes install from: the bootstrap scripts, and this package as a wheel."""
 
-import base64
 import hashlib
-import io
-import re
-import zipfile
 from dataclasses import dataclass
-from importlib.metadata import distribution
 from pathlib import Path
 
-from trainshed.bundled import PACKAGE_FOLDER, bundled_path
+from trainshed.bundled import bundled_path
 from trainshed.config.emr_profile import EmrProfile
 from trainshed.config.encoders import encoder_columns
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 from trainshed.spark.submit import DRIVER_SCRIPT
 from trainshed.store import Location
+from trainshed.system.wheel import package_wheel
 
 _CHECKSUMS = "SHA256SUMS"
 
@@ -26,38 +22,6 @@ def _checksums(files: dict[str, bytes]) -> bytes:
 
 def _digest(files: dict[str, bytes]) -> str:
     return hashlib.sha256(_checksums(files)).hexdigest()[:20]
-
-
-def _record_line(name: str, data: bytes) -> str:
-    return f"{name},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
-
-
-def package_wheel() -> tuple[str, bytes]:
-    """Returns the file name and the bytes of a wheel of this package.
-
-    It packs the files that are running, so it needs no source tree and no build tools.
-    """
-    files = {
-        path.relative_to(PACKAGE_FOLDER.parent).as_posix(): path.read_bytes()
-        for path in sorted(PACKAGE_FOLDER.rglob("*"))
-        if path.is_file() and not {"__pycache__", "_bundled"} & set(path.relative_to(PACKAGE_FOLDER).parts)
-    }
-    installed = distribution("trainshed")
-    metadata = installed.read_text("METADATA") or ""
-    # pip replaces an installed package only if the version differs, so the version follows the content.
-    version = f"{installed.version.partition('+')[0]}+h{_digest(files | {'METADATA': metadata.encode()})}"
-    info = f"trainshed-{version}.dist-info"
-    files[f"{info}/METADATA"] = re.sub(r"(?m)^Version: .*$", f"Version: {version}", metadata, count=1).encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: trainshed\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    files[f"{info}/RECORD"] = ("".join(_record_line(*file) for file in files.items()) + f"{info}/RECORD,,\n").encode()
-    wheel = io.BytesIO()
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for name, data in files.items():
-            # A fixed date and no compression: the same files give the same bytes on every machine.
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, data)
-    return f"trainshed-{version}-py3-none-any.whl", wheel.getvalue()
 
 
 def own_action_name(index: int) -> str:
@@ -87,8 +51,9 @@ class NodeFiles:
     @classmethod
     def gather(cls, recipe: Recipe, profile: EmrProfile) -> "NodeFiles":
         files = {path.name: path.read_bytes() for path in bundled_path("bootstrap").iterdir() if path.is_file()}
+        extras = ["train", *["pretrained"] * bool(encoder_columns(recipe.data)), *["onnx"] * recipe.export.onnx]
         files[DRIVER_SCRIPT.name] = DRIVER_SCRIPT.read_bytes()
-        files["extras.txt"] = b"train,pretrained\n" if encoder_columns(recipe.data) else b"train\n"
+        files["extras.txt"] = f"{','.join(extras)}\n".encode()
         files["recipe-requirements.txt"] = "".join(
             f"{line}\n" for line in ("# From the recipe.", *recipe.requirements)
         ).encode()

@@ -10,7 +10,7 @@ from trainshed.emr.node_files import NodeFiles
 from trainshed.emr.requests import Requests, build_requests
 from trainshed.emr.validation import problems_in
 from trainshed.errors import InputError, TrainshedError
-from trainshed.runs.run import Run
+from trainshed.runs.run import Run, owner_of, stages_of
 from trainshed.spark.sizing import lay_out
 from trainshed.store import Location
 from trainshed.store.records import read_record, write_record
@@ -36,13 +36,14 @@ def inputs_of(recipe: Recipe) -> dict[str, tuple[str, ...]]:
     return splits | {key: (uri,) for key, uri in single.items() if uri}
 
 
-def _check_reachable(recipe: Recipe, store: Location) -> None:
+def _check_reachable(recipe: Recipe, store: Location, predicts: bool) -> None:
     if store.scheme != "s3":
         raise InputError(
             f"An EMR cluster cannot keep a run in {store}. Give a store on S3, such as --store s3://BUCKET/trainshed, "
             "or try the run without an account: trainshed rehearse"
         )
-    for key, uris in inputs_of(recipe).items():
+    inputs = {"INPUT": recipe.data.paths.get("test", ())} if predicts else inputs_of(recipe)
+    for key, uris in inputs.items():
         for uri in uris:
             if Location(uri).scheme not in _REACHABLE:
                 raise InputError(f"{key}: an EMR cluster cannot read {uri}. Copy it to S3 and give that address.")
@@ -58,8 +59,8 @@ def checked_requests(
     recipe: Recipe, target: Target, workers: int, run_folder: Location, attempt: int = 1
 ) -> tuple[Requests, NodeFiles]:
     """Builds and validates a run's EMR requests and node files. Needs no account and no network."""
-    store = run_folder.parent.parent
-    _check_reachable(recipe, store)
+    store = owner_of(run_folder).parent.parent
+    _check_reachable(recipe, store, "predict" in stages_of(run_folder))
     files = NodeFiles.gather(recipe, target.profile)
     requests = build_requests(target, workers, run_folder, attempt, files.folder(store), bool(recipe.data.queries))
     problems = problems_in("RunJobFlow", requests.job_flow)

@@ -8,7 +8,7 @@ from trainshed.config.target import Target
 from trainshed.emr.client import Document
 from trainshed.emr.names import LIFETIME_TAG, RUN_TAG, cluster_name
 from trainshed.emr.node_files import own_action_name
-from trainshed.runs.run import CLUSTER_STAGES
+from trainshed.runs.run import stages_of
 from trainshed.spark.sizing import lay_out
 from trainshed.spark.submit import submit_arguments
 from trainshed.store import Location
@@ -70,7 +70,7 @@ class Requests(Versioned):
     steps: list[Document]
 
     def step(self, stage: str) -> Document:
-        return self.steps[CLUSTER_STAGES.index(stage)]
+        return next(step for step in self.steps if step["Name"] == stage)
 
 
 def bootstrap_reports(run_folder: Location) -> Location:
@@ -230,5 +230,5 @@ def build_requests(
 ) -> Requests:
     return Requests(
         job_flow=job_flow(target, workers, run_folder, attempt, files, queries),
-        steps=[step(target, workers, run_folder, stage) for stage in CLUSTER_STAGES],
+        steps=[step(target, workers, run_folder, stage) for stage in stages_of(run_folder)],
     )

@@ -4,6 +4,7 @@ import hashlib
 import keyword
 import re
 import tempfile
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -77,23 +78,33 @@ def weights_sha256(model: keras.Model) -> str:
     return digest.hexdigest()
 
 
-def save_model(model: keras.Model, folder: Path) -> None:
+def save_model(model: keras.Model, folder: Path, add_endpoints: Callable[[Any, Any], None] | None = None) -> None:
+    """`add_endpoints` gets the SavedModel's archive and its traced function `serve`."""
     folder.mkdir(parents=True, exist_ok=True)
     save_keras_file(model, folder / "model.keras")
     # Traced on a GPU, these would hold an operation that no CPU can serve.
     for layer in (layer for layer in all_layers(model) if hasattr(layer, "use_cudnn")):
         layer.use_cudnn = False
-    by_name = isinstance(getattr(model, "input", None), dict)
-    signature = [_signature(model.input)] if by_name else None
-    model.export(str(folder / "saved_model"), format="tf_saved_model", verbose=False, input_signature=signature)
+    archive = keras.export.ExportArchive()
+    serve = archive.track_and_add_endpoint("serve", model, [signature_of_model(model)])
+    if add_endpoints:
+        add_endpoints(archive, serve)
+    archive.write_out(str(folder / "saved_model"), verbose=False)
 
 
-def _signature(inputs: dict[str, Any]) -> dict[str, tf.TensorSpec]:
+def signature_of_model(model: keras.Model) -> Any:
+    given = input_of(model)
+    return named_specs(given) if isinstance(given, dict) else named_specs({given.name: given})[given.name]
+
+
+def named_specs(inputs: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
     """A signature's names must be such as Python's arguments, and differ in more than their case."""
     specs: dict[str, tf.TensorSpec] = {}
+    taken = set()
     for name, tensor in inputs.items():
         plain = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
-        while keyword.iskeyword(plain) or plain.lower() in (spec.name.lower() for spec in specs.values()):
+        while keyword.iskeyword(plain) or plain.lower() in taken:
             plain += "_"
-        specs[name] = tf.TensorSpec(tensor.shape, tensor.dtype, plain)
+        taken.add(plain.lower())
+        specs[name] = tf.TensorSpec((None, *tensor.shape[1:]), tensor.dtype, plain)
     return specs

@@ -73,7 +73,7 @@ class ExportCheck:
         """Raises an error unless both forms in the folder give, for the inputs, what `expected` does."""
         objects = cloudpickle.dumps(custom_objects(model))
         self._connection.send([sys.path, folder, tf.nest.map_structure(np.asarray, inputs), objects])
-        wanted, tolerance = _arrays(expected()), _tolerance(model)
+        wanted, tolerance = _arrays(expected()), tolerance_of(model)
         for form, remedy in _REMEDIES.items():
             try:
                 found = self._connection.recv()
@@ -81,22 +81,24 @@ class ExportCheck:
                 raise TrainshedError(f"the process that loaded {form} to check it died. Check the memory.") from None
             if isinstance(found, str):
                 raise InputError(f"The model's {form} does not work in a new process. {remedy}\n{found}")
-            if not (difference := _difference(found, wanted, tolerance)):
+            if not (difference := difference_of(found, wanted, tolerance)):
                 continue
-            if [a.shape for a in found] != [a.shape for a in wanted] or not _difference(_arrays(expected()), wanted, 0):
+            if [a.shape for a in found] != [a.shape for a in wanted] or not difference_of(
+                _arrays(expected()), wanted, 0
+            ):
                 raise InputError(f"The model's {form} is not the model that was trained: {difference}. {remedy}")
             log.warning("The model is random even outside training, so only the shapes of %s were checked.", form)
         self._process.join()
 
 
-def _tolerance(model: keras.Model) -> float:
+def tolerance_of(model: keras.Model) -> float:
     if any(layer.compute_dtype in ("float16", "bfloat16") for layer in all_layers(model)):
         return 5e-2
     # A GPU multiplies float32 with ten bits.
     return 2e-2 if on_gpu() else 1e-3
 
 
-def _difference(found: list[Array], wanted: list[Array], tolerance: float) -> str | None:
+def difference_of(found: list[Array], wanted: list[Array], tolerance: float) -> str | None:
     if (shapes := [each.shape for each in found]) != [each.shape for each in wanted]:
         return f"its outputs have the shapes {shapes}, and not {[each.shape for each in wanted]}"
     for given, right in zip(found, wanted, strict=True):

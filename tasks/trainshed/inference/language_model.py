@@ -86,10 +86,24 @@ class LanguageModel:
             note_progress()
         return totals
 
+    def scored(self, sentences: Sequence[Sequence[int]], note_progress: Callable[[], None]) -> dict[str, NDArray[Any]]:
+        """Returns the columns that `predict` writes."""
+        totals = self.sentence_scores(sentences, note_progress)
+        counts = np.array([len(sentence) - bool(self.text.start) for sentence in sentences])
+        return {
+            "tokens": counts,
+            "log_probability": totals.astype(np.float32),
+            "perplexity": np.exp(np.minimum(-totals / counts, 80)).astype(np.float32),
+        }
+
 
 def saved_language_model(folder: Path, vocabulary: Sequence[str], text: Text) -> LanguageModel:
     saved, tokens = load_saved_model(folder)
     return LanguageModel(lambda rows: saved.serve(rows), tokens.shape[1], vocabulary, text)
+
+
+def add_up_to_one(output: NDArray[Any]) -> bool:
+    return bool(output.shape[-1] > 1 and output.min() >= 0 and np.allclose(output.sum(axis=-1), 1, atol=1e-2))
 
 
 def log_probabilities(output: NDArray[Any]) -> NDArray[Any]:
@@ -97,7 +111,7 @@ def log_probabilities(output: NDArray[Any]) -> NDArray[Any]:
 
     A SavedModel does not say whether it ends in a softmax, but its output shows it.
     """
-    if output.min() >= 0 and np.allclose(output.sum(axis=-1), 1, atol=1e-2):
+    if add_up_to_one(output):
         return np.asarray(np.log(np.maximum(output, np.finfo(np.float32).tiny)))
     shifted = output - output.max(axis=-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))

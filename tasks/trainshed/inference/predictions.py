@@ -1,6 +1,6 @@
-"""Turns a published model's outputs into the columns that `predict` writes."""
+"""Turns a published model's outputs into the columns that `predict` writes and the signature `raw` gives."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,69 +8,75 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.data.loader.shard_cache import Columns
-from trainshed.data.shards.schema import SAMPLE_ID, Schema
+from trainshed.data.shards.schema import SAMPLE_ID, Field, Schema
 from trainshed.inference.export import by_label, inputs_from, load_saved_model
-from trainshed.inference.language_model import log_probabilities
+from trainshed.inference.language_model import add_up_to_one
 from trainshed.runs.result import PREDICTION
-from trainshed.spec import Column
-from trainshed.training.interfaces import Array
+from trainshed.training.interfaces import Batch, Tensor
+
+PROBABILITIES = "probabilities"
 
 
-def _number(scores: Array, label: Column, are_probabilities: bool) -> Columns:
-    return {PREDICTION: scores[:, 0]}
+def as_rows(output: Tensor) -> Tensor:
+    width = output.shape[1:].num_elements()
+    return tf.reshape(tf.cast(output, tf.float32), (-1, width) if width else (tf.shape(output)[0], -1))
 
 
-def _class(scores: Array, label: Column, are_probabilities: bool) -> Columns:
-    if scores.shape[1] == 1:
+def class_probabilities(scores: Tensor, are_probabilities: bool) -> Tensor:
+    if scores.shape[-1] == 1:
         # One score serves two classes.
-        scores = np.concatenate([1 - scores if are_probabilities else np.zeros_like(scores), scores], axis=1)
-    chosen, names = scores[:, : label.size].argmax(axis=1), dict(enumerate(label.names or ()))
+        scores = tf.concat([1 - scores if are_probabilities else tf.zeros_like(scores), scores], axis=-1)
+    return scores / tf.reduce_sum(scores, -1, keepdims=True) if are_probabilities else tf.nn.softmax(scores)
+
+
+def _of_label(label: Field, scores: Tensor, are_probabilities: bool) -> dict[str, Tensor]:
+    if label.type == "number":
+        return {PREDICTION: scores[:, 0]}
+    if label.type == "classes":
+        return {PROBABILITIES: scores if are_probabilities else tf.sigmoid(scores)}
+    probabilities, size = class_probabilities(scores, are_probabilities), label.column.size or 1
+    chosen, names = tf.argmax(probabilities[:, :size], axis=1), label.column.names
+    if names:
+        chosen = tf.gather([*names, *map(str, range(len(names), size))], chosen)
+    return {PREDICTION: chosen, PROBABILITIES: probabilities}
+
+
+def decoded(outputs: Any, are_probabilities: Sequence[bool], schema: Schema) -> dict[str, Tensor]:
+    """`are_probabilities` is empty for a model whose outputs are no scores of its labels."""
+    if not are_probabilities:
+        named = outputs if isinstance(outputs, dict) else dict(enumerate(tf.nest.flatten(outputs)))
+        return {f"{name}/{PREDICTION}" if len(named) > 1 else PREDICTION: as_rows(each) for name, each in named.items()}
     return {
-        PREDICTION: np.array([names.get(n, str(n)) for n in chosen.tolist()], object) if names else chosen,
-        "probabilities": scores / scores.sum(1, keepdims=True)
-        if are_probabilities
-        else np.exp(log_probabilities(scores)),
+        schema.score_name(label, name): column
+        for label, output, flag in zip(schema.labels, by_label(outputs, schema), are_probabilities, strict=True)
+        for name, column in _of_label(label, as_rows(output), flag).items()
     }
 
 
-def _classes(scores: Array, label: Column, are_probabilities: bool) -> Columns:
-    probabilities = scores if are_probabilities else tf.sigmoid(scores).numpy()
-    names = np.array(label.names, object)
-    chosen = np.fromiter((names[row > 0.5].tolist() for row in probabilities), object, len(scores))
-    return {PREDICTION: chosen, "probabilities": probabilities}
+class Predictor:
+    """A model folder's SavedModel, for batches of stored columns."""
 
+    def __init__(self, folder: Path, schema: Schema, are_probabilities: Sequence[bool | None]) -> None:
+        self._saved, self._wanted = load_saved_model(folder)
+        self._schema, self._are_probabilities = schema, are_probabilities
 
-_DECODERS = {"number": _number, "class": _class, "classes": _classes}
+    def outputs(self, batch: Batch) -> tuple[Any, list[bool]]:
+        """Also returns whether each label's output holds probabilities."""
+        outputs = self._saved.serve(inputs_from(batch, self._schema, self._wanted))
+        flags = self._are_probabilities
+        scores = by_label(outputs, self._schema) if flags else []
+        return outputs, [add_up_to_one(s.numpy()) if f is None else f for f, s in zip(flags, scores, strict=True)]
 
-
-def predictions(
-    folder: Path,
-    are_probabilities: Sequence[bool],
-    schema: Schema,
-    batches: Iterable[Columns],
-    note_progress: Callable[[], None],
-) -> Iterator[Columns]:
-    """`are_probabilities` is empty for a model whose outputs are no scores of its labels."""
-    saved, wanted = load_saved_model(folder)
-    for batch in batches:
-        outputs = saved.serve(inputs_from(batch, schema, wanted))
-        columns = _decoded(outputs, are_probabilities, schema) if are_probabilities else _as_they_are(outputs)
-        note_progress()
-        yield {SAMPLE_ID: batch[SAMPLE_ID]} | columns
-
-
-def _rows(output: Any) -> Array:
-    return np.asarray(output, np.float32).reshape(len(output), -1)
-
-
-def _decoded(outputs: Any, are_probabilities: Sequence[bool], schema: Schema) -> Columns:
-    columns: Columns = {}
-    for label, output, flag in zip(schema.labels, by_label(outputs, schema), are_probabilities, strict=True):
-        decoded = _DECODERS[label.type](_rows(output), label.column, flag)
-        columns |= {schema.score_name(label, name): column for name, column in decoded.items()}
-    return columns
-
-
-def _as_they_are(outputs: Any) -> Columns:
-    named = outputs if isinstance(outputs, dict) else dict(enumerate(tf.nest.flatten(outputs)))
-    return {f"{name}/{PREDICTION}" if len(named) > 1 else PREDICTION: _rows(each) for name, each in named.items()}
+    def __call__(self, batch: Columns) -> Columns:
+        schema, (outputs, flags) = self._schema, self.outputs(batch)
+        columns = {name: column.numpy() for name, column in decoded(outputs, flags, schema).items()}
+        ordered = {SAMPLE_ID: batch[SAMPLE_ID]}
+        for name, column in columns.items():
+            for label in schema.labels:
+                # A tensor cannot hold a list for each row.
+                if label.type == "classes" and name == schema.score_name(label, PROBABILITIES):
+                    names = np.array(label.column.names, object)
+                    chosen = np.fromiter((names[row > 0.5].tolist() for row in column), object, len(column))
+                    ordered[schema.score_name(label, PREDICTION)] = chosen
+            ordered[name] = np.array([each.decode() for each in column], object) if column.dtype == object else column
+        return ordered

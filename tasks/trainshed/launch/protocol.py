@@ -16,7 +16,7 @@ WIND_UP = "wind up"
 """Tells a script's worker that the launch has failed: keep the checkpoint, say where the script stood, and leave."""
 
 
-JobKind = Literal["train", "evaluate", "predict", "script"]
+JobKind = Literal["train", "evaluate", "rescore", "predict", "script"]
 
 
 class Job(Record):
@@ -30,6 +30,8 @@ class Job(Record):
     gpu: Literal["none", "required", "pretend"]
     trained_uri: str | None = None
     """Another run whose model this job uses: a sweep's best trial, or the run to predict with."""
+    rescored_uri: str | None = None
+    """This run's data, as the model in `trained_uri` takes it."""
     rank: int = 0
     peers: list[str] = Field(default_factory=list)
     """`host:port` of each worker, by rank."""
@@ -103,6 +105,8 @@ class WorkerResult(Record):
 
     test: Scores | None = None
     """The scores of the whole test split. Only the first worker has these, and `charts`."""
+    latest_test: Scores | None = None
+    """After rescoring, those of the latest model."""
     charts: Charts = Charts()
     true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)

@@ -18,9 +18,9 @@ from trainshed.orchestration import operators
 from trainshed.orchestration.dag_page import description_of, form_fields
 from trainshed.orchestration.planner import Pipeline
 from trainshed.orchestration.run_handle import EmrAccess
-from trainshed.orchestration.task_graph import RETRIES, TrainingGroup, add_tasks
+from trainshed.orchestration.task_graph import RETRIES, RunGroup, add_prediction_tasks, add_tasks
 from trainshed.project.recipe_file import load_recipe
-from trainshed.runs.run import DEFAULT_STORE
+from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
 from trainshed.store import Location
 
 STORE_VARIABLE = "TRAINSHED_STORE"
@@ -74,7 +74,7 @@ def recipe_task_group(
     test_data: Any = None,
     target: str | None = None,
     deferrable: bool = True,
-) -> TrainingGroup:
+) -> RunGroup:
     """Adds the tasks that train a recipe to your own DAG. Call it inside that DAG.
 
     Args:
@@ -96,20 +96,70 @@ def recipe_task_group(
             deploy(training.output["model"])
     """
     pipeline = _pipeline(load_recipe(recipe, overrides), [], target, deferrable)
-    group = TrainingGroup(group_id or re.sub(r"\W", "_", pipeline.recipe.name), tooltip=pipeline.recipe.description)
+    group = RunGroup(group_id or re.sub(r"\W", "_", pipeline.recipe.name), tooltip=pipeline.recipe.description)
     _refuse_timeout(getattr(group.dag, "dagrun_timeout", None) is not None)
     data = {"train_data": train_data, "validation_data": validation_data, "test_data": test_data}
-    group.add_run(pipeline, data | {"workers": pipeline.workers, "target": pipeline.targets[0].name})
+    group.fill(lambda: add_tasks(pipeline, data | {"workers": pipeline.workers, "target": pipeline.targets[0].name}))
     return group
+
+
+def prediction_task_group(
+    model: Any,
+    inputs: Any,
+    *,
+    output: Any = None,
+    group_id: str = "predict",
+    format: str = "json",
+    layers: Iterable[str] = (),
+    target: str = "local",
+    workers: int = DEFAULT_WORKERS,
+    store: str | Path | None = None,
+    deferrable: bool = True,
+) -> RunGroup:
+    """Adds the tasks of `trainshed predict` to your own DAG. On EMR they make and end a cluster of their own.
+
+    `model`, `inputs` and `output` may be templates, or other tasks' outputs.
+
+    Args:
+        model: `latest:RECIPE`, a run's id or folder, `RUN@HASH`, or a training group's `output["model"]`.
+        inputs: A file, folder or glob, a list of them, or `{"sql": QUERY}`.
+        output: A new or empty folder. By default, one in the model's run.
+        group_id: The name of the group.
+        format: `json` or `parquet`.
+        layers: Write these layers' outputs in place of predictions.
+        target: `local`, `yarn` or an EMR profile.
+        workers: How many processes score.
+        store: Where a model's name is looked up. By default `TRAINSHED_STORE`, else `./trainshed-store`.
+        deferrable: Wait for EMR in the triggerer. Turn it off where none runs.
+
+    Returns:
+        A TaskGroup. Its `output` has `output` (the folder), `rows`, `unseen` and `model`.
+
+    Example:
+        training >> prediction_task_group("latest:churn", "s3://shop/customers/{{ ds }}/", target="cpu")
+    """
+    group = RunGroup(group_id)
+    _refuse_timeout(getattr(group.dag, "dagrun_timeout", None) is not None)
+    plan = {
+        "templated": {"model": model, "inputs": inputs, "output": output},
+        "fixed": {"format": format, "layers": list(layers)},
+        "store": _store(store),
+        "workers": workers,
+    }
+    group.fill(lambda: add_prediction_tasks(load_target(target), deferrable, **plan))
+    return group
+
+
+def _store(given: str | Path | None) -> Location:
+    return Location.parse(given or os.environ.get(STORE_VARIABLE) or DEFAULT_STORE)
 
 
 def _pipeline(recipe: Recipe, others: Iterable[str], target: str | None, deferrable: bool) -> Pipeline:
     schedule = recipe.schedule
-    store = Location.parse(schedule.store or os.environ.get(STORE_VARIABLE) or DEFAULT_STORE)
     offered: dict[str, Target] = {}
     for each in map(load_target, dict.fromkeys([target or schedule.target, *others])):
         offered.setdefault(each.name, each)
-    return Pipeline(recipe, tuple(offered.values()), store, schedule.workers, deferrable=deferrable)
+    return Pipeline(recipe, tuple(offered.values()), _store(schedule.store), schedule.workers, deferrable=deferrable)
 
 
 def _refuse_timeout(has_one: bool) -> None:

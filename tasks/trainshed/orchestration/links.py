@@ -4,10 +4,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseOperatorLink, Context
+from airflow.sdk.configuration import conf
 
 from trainshed.orchestration.run_handle import EmrAccess, RunHandle
 from trainshed.runs.result import REPORT
 from trainshed.store import Location
+
+RUN_KEY = "_trainshed_run"
 
 
 class _XComLink(BaseOperatorLink):
@@ -45,19 +48,24 @@ def _console(region: str | None) -> str:
 
 
 def address_of(location: Location, region: str | None, is_folder: bool) -> str:
-    if location.local_path:
-        return location.local_path.as_uri()
-    if location.scheme != "s3":
-        return location.uri
+    """Returns the page of an object or a folder in S3's console."""
     bucket, _, key = location.uri.removeprefix("s3://").partition("/")
     query = urlencode({"prefix": f"{key}/" if is_folder else key})
     return f"{_console(region)}/s3/{'buckets' if is_folder else 'object'}/{quote(bucket)}?{query}"
 
 
 def remember_places(context: Context, handle: RunHandle) -> None:
-    folder, region = Location(handle.run_uri), handle.emr.region if handle.emr else None
-    context["ti"].xcom_push(LogsLink().xcom_key, address_of(folder / "logs", region, is_folder=True))
-    context["ti"].xcom_push(ReportLink().xcom_key, address_of(folder / REPORT, region, is_folder=False))
+    task, folder, region = context["ti"], Location(handle.run_uri), handle.emr.region if handle.emr else None
+    if folder.scheme == "s3":
+        logs, report = address_of(folder / "logs", region, True), address_of(folder / REPORT, region, False)
+    else:
+        # Airflow shows only links to the web, so the plugin serves these.
+        task.xcom_push(RUN_KEY, folder.uri)
+        pages = f"{(conf.get('api', 'base_url', fallback='') or '').rstrip('/')}/trainshed"
+        query = urlencode({"dag_id": task.dag_id, "run_id": task.run_id, "task_id": task.task_id})
+        logs, report = f"{pages}/logs?{query}", f"{pages}/report?{query}"
+    task.xcom_push(LogsLink().xcom_key, logs)
+    task.xcom_push(ReportLink().xcom_key, report)
 
 
 def remember_cluster(context: Context, access: EmrAccess, cluster_id: str) -> None:

@@ -44,12 +44,12 @@ def _group_of(context: Context) -> str:
     return "".join(context["ti"].task_id.rpartition(".")[:2])
 
 
-def _pull(context: Context, task: str, key: str = "return_value") -> Any:
+def pull(context: Context, task: str, key: str = "return_value") -> Any:
     return context["ti"].xcom_pull(task_ids=_group_of(context) + task, key=key)
 
 
 def handle_in(context: Context) -> RunHandle:
-    if (document := _pull(context, PLAN)) is None:
+    if (document := pull(context, PLAN)) is None:
         raise AirflowFailException("The task 'plan' has not succeeded in this DAG run. Clear it.")
     return RunHandle.model_validate(document)
 
@@ -66,7 +66,7 @@ def _is_retryable(error: Exception) -> bool:
 
 
 @contextmanager
-def _retry_or_fail(context: Context, handle: RunHandle | None = None, stage: str = "") -> Iterator[None]:
+def retry_or_fail(context: Context, handle: RunHandle | None = None, stage: str = "") -> Iterator[None]:
     """Lets Airflow retry only errors that may be transient, and records a stage's final failure."""
     try:
         yield
@@ -86,7 +86,7 @@ def _retry_or_fail(context: Context, handle: RunHandle | None = None, stage: str
         raise failure from None if isinstance(error, TrainshedError) else error
 
 
-def _dates(context: Context) -> dict[str, Any]:
+def dates_in(context: Context) -> dict[str, Any]:
     dag_run = context["dag_run"]
     # A run that an Asset started has no logical date, and a manual one need not.
     date = dag_run.logical_date or dag_run.run_after
@@ -95,6 +95,11 @@ def _dates(context: Context) -> dict[str, Any]:
         "data_interval_end": dag_run.data_interval_end or date,
         "macros": context["macros"],
     }
+
+
+def dag_run_of(context: Context) -> str:
+    """Returns what tells this DAG run, and this group in it, from all others."""
+    return f"{context['dag_run'].dag_id}{_group_of(context)} {context['dag_run'].run_id}"
 
 
 def _form(context: Context) -> Form:
@@ -116,11 +121,10 @@ class Plan(BaseOperator):
         self.pipeline, self.form = pipeline, form
 
     def execute(self, context: Context) -> dict[str, Any]:
-        dag_run = context["dag_run"]
-        with _retry_or_fail(context):
-            form, dates = _form(context) if self.form is None else Form.read(self.form), _dates(context)
+        with retry_or_fail(context):
+            form, dates = _form(context) if self.form is None else Form.read(self.form), dates_in(context)
             cancellation.check()
-            handle = plan_dag_run(self.pipeline, form, dates, f"{dag_run.dag_id}{_group_of(context)} {dag_run.run_id}")
+            handle = plan_dag_run(self.pipeline, form, dates, dag_run_of(context))
         return handle.model_dump(mode="json")
 
 
@@ -136,7 +140,7 @@ class Stage(BaseOperator):
     def execute(self, context: Context) -> None:
         handle = handle_in(context)
         remember_places(context, handle)
-        with _retry_or_fail(context, handle, self.stage):
+        with retry_or_fail(context, handle, self.stage):
             cancellation.check()
             if handle.emr:
                 self._run_on_emr(context, handle, handle.emr)
@@ -163,7 +167,7 @@ class Stage(BaseOperator):
         from trainshed.emr.lifecycle import Watch
 
         handle = handle_in(context)
-        with _retry_or_fail(context, handle, self.stage):
+        with retry_or_fail(context, handle, self.stage):
             cancellation.check()
             _lifecycle(handle, handle.emr or EmrAccess()).conclude(Watch.model_validate_json(event["watch"]))
 
@@ -192,7 +196,7 @@ class TerminateCluster(BaseOperator):
         from trainshed.emr.teardown import end_clusters
         from trainshed.orchestration.emr_hook import connect
 
-        with _retry_or_fail(context):
+        with retry_or_fail(context):
             emr = connect(handle.emr)
             return {"terminated": end_clusters(emr, handle.run_uri, handle.attempt, handle.emr.poll_seconds)}
 
@@ -212,7 +216,7 @@ class Collect(BaseOperator):
 
         handle = handle_in(context)
         remember_places(context, handle)
-        with _retry_or_fail(context):
+        with retry_or_fail(context):
             run = handle.open_run()
             result = collect(run, scheduled=self.announce is not None)
             outputs = outputs_of(run, result, moves_latest=self.announce is not None)
@@ -238,15 +242,15 @@ class Verdict(BaseOperator):
         # Marking a queued run as failed also skips `plan`, but then no task has run that could have chosen to.
         if group and states[group + PLAN] == "skipped" and "success" in states.values():
             raise AirflowSkipException("The tasks before this group chose not to train.")
-        with _retry_or_fail(context):
+        with retry_or_fail(context):
             if PLAN in unsuccessful:
-                cause = _pull(context, PLAN, _ERROR) if states[group + PLAN] == "failed" else None
+                cause = pull(context, PLAN, _ERROR) if states[group + PLAN] == "failed" else None
                 raise TrainshedError(
-                    f"Nothing was trained, because the task '{PLAN}' did not succeed. {cause or ''}".strip()
+                    f"Nothing was run, because the task '{PLAN}' did not succeed. {cause or ''}".strip()
                 )
             if TERMINATE in unsuccessful:
                 raise TrainshedError(f"The task '{TERMINATE}' failed, so a cluster may still be running.")
-            outputs: dict[str, Any] | None = None if COLLECT in unsuccessful else _pull(context, COLLECT)
+            outputs: dict[str, Any] | None = None if COLLECT in unsuccessful else pull(context, COLLECT)
             if outputs is None:
                 raise TrainshedError(f"The results were not collected. See the task '{COLLECT}'.")
             if outputs["status"] != "succeeded":
@@ -272,5 +276,5 @@ class ReapClusters(BaseOperator):
             emr = connect(self.access)
         except NoRegion:
             raise AirflowSkipException("There is no default Region, so no cluster can have been made in it.") from None
-        with _retry_or_fail(context):
+        with retry_or_fail(context):
             return reap_clusters(emr, time.time())

@@ -17,6 +17,8 @@ _OF_THE_RESULT = {
     "test",
     "validation",
     "baseline",
+    "latest",
+    "drifted",
     "warnings",
 }
 
@@ -31,11 +33,13 @@ def outputs_of(run: Run, result: Result, moves_latest: bool) -> dict[str, Any]:
 
 def log_outputs(log: Any, outputs: Mapping[str, Any]) -> None:
     """A `collect` of an earlier release has handed on only the status."""
-    for key in ("validation", "test", "baseline"):
+    for key in ("validation", "test", "baseline", "latest"):
         if outputs.get(key):
             log.info("%s: %s", key.title(), describe(outputs[key]))
+    if outputs.get("drifted"):
+        log.info("Drifted: %s", ", ".join(outputs["drifted"]))
     for warning in outputs.get("warnings", ()):
         log.warning("%s", warning)
-    for key in ("error", "declined", "model", "report"):
+    for key in ("error", "declined", "model", "report", "output"):
         if outputs.get(key):
             log.info("%s: %s", key.title(), outputs[key])

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trainshed.config.data import SPLITS
+from trainshed.config.prediction import Prediction
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import suggestion
 from trainshed.config.target import Target
@@ -97,7 +98,7 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
     return recipe if pipeline.run_id else with_starting_model(recipe, pipeline.store, earlier)
 
 
-def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Location) -> Target:
+def checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Location) -> Target:
     from trainshed.emr.planning import checked_requests, warn_of_idle_gpus
     from trainshed.orchestration.emr_hook import connect
 
@@ -105,6 +106,29 @@ def _checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Locati
     warn_of_idle_gpus(target, workers)
     # The Region is frozen, so that the teardown looks in the right one, whichever Airflow worker runs it.
     return target.with_profile(region=connect(EmrAccess.of(target.profile)).region)
+
+
+def plan_dag_prediction(prediction: Prediction, store: Location, target: Target, workers: int, name: str) -> RunHandle:
+    from trainshed.emr.planning import freeze_requests
+    from trainshed.stages.runner.prediction_run import plan_prediction
+
+    run = plan_prediction(prediction, store, target, workers, name)
+    if target.emr:
+        target = checked_on_emr(run.recipe, target, workers, run.folder)
+        run = Run(run.folder, run.attempt.model_copy(update={"target": target}))
+        freeze_requests(run)
+    run.save()
+    return _handle_of(run)
+
+
+def dated_name(dates: Mapping[str, Any], dag_run_id: str) -> str:
+    return f"{dates['logical_date']:%Y%m%d-%H%M%S}-{_suffix(dag_run_id)}"
+
+
+def _handle_of(run: Run) -> RunHandle:
+    log.info("Planned %s on %s", run.folder, run.target.name)
+    access = EmrAccess.of(run.target.emr) if run.target.emr else None
+    return RunHandle(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)
 
 
 def _is_planned(earlier: Run, dag_run_id: str, form: Form, recipe: Recipe, target: Target) -> bool:
@@ -134,12 +158,12 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
     from trainshed.stages.model_check import check_model
     from trainshed.stages.plan import check_plan, plan_run
 
-    new_id = f"{pipeline.recipe.name}-{dates['logical_date']:%Y%m%d-%H%M%S}-{_suffix(dag_run_id)}"
+    new_id = f"{pipeline.recipe.name}-{dated_name(dates, dag_run_id)}"
     run_id = pipeline.run_id or (_resumed_id(pipeline, form.resume, dag_run_id) if form.resume else new_id)
     earlier = None if pipeline.run_id else _earlier_run(pipeline, run_id, required=form.resume is not None)
     recipe, target = _recipe(pipeline, form, dates, earlier), _target(pipeline, form.target)
     if target.kind == "emr":
-        target = _checked_on_emr(recipe, target, form.workers, run_folder(pipeline.store, run_id))
+        target = checked_on_emr(recipe, target, form.workers, run_folder(pipeline.store, run_id))
 
     # Clearing one stage also clears `plan`, its setup. A new attempt would know nothing of the stages before it.
     if earlier and _is_planned(earlier, dag_run_id, form, recipe, target):
@@ -152,6 +176,4 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
         if target.kind == "emr":
             freeze_requests(run)
         write_record(run.attempt_folder / _DAG_RUN, _Planned(dag_run=dag_run_id))
-    log.info("Planned %s on %s", run.folder, target.name)
-    access = EmrAccess.of(target.emr) if target.emr else None
-    return RunHandle(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)
+    return _handle_of(run)

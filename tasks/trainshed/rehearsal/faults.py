@@ -16,7 +16,7 @@ FAULTS = (
     "failed-bootstrap",
     "lost-cluster",
     "lost-node",
-    *(f"{what}-{stage}" for what in ("failed", "cancelled", "hung") for stage in CLUSTER_STAGES),
+    *(f"{what}-{stage}" for what in ("failed", "cancelled", "hung") for stage in (*CLUSTER_STAGES, "predict")),
 )
 
 

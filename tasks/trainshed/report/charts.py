@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from trainshed.runs.metrics_log import scores_in
+from trainshed.runs.scores import is_percentage
 from trainshed.runs.stage_results import Charts
 from trainshed.runs.timing import ACTIVITIES, LaunchTime
 
@@ -40,6 +41,10 @@ def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     return [(group[-1][0], fmean(value for _, value in group)) for group in groups]
 
 
+def _label(score: str, value: float) -> str:
+    return f"{100 * value:.4g}%" if is_percentage(score) else f"{value:.4g}"
+
+
 def _curve(title: str, series: Mapping[str, list[tuple[float, float]]]) -> Curve:
     values = [value for points in series.values() for _, value in points]
     last_step = max(step for points in series.values() for step, _ in points)
@@ -56,6 +61,7 @@ def _curve(title: str, series: Mapping[str, list[tuple[float, float]]]) -> Curve
         return round(HEIGHT * (high - value) / (high - low), 1)
 
     marks = [mark for mark in _ticks(low, high) if not logarithmic or abs(mark - round(mark)) < 1e-6]
+    marks = [mark for mark in marks if logarithmic or not is_percentage(title) or 0 <= round(mark, 9) <= 1]
     return Curve(
         title,
         {
@@ -63,13 +69,13 @@ def _curve(title: str, series: Mapping[str, list[tuple[float, float]]]) -> Curve
             for split, points in series.items()
         },
         [(WIDTH * step / last_step, f"{step:,.0f}") for step in _ticks(0, max(last_step, 5)) if step <= last_step],
-        [(y(mark), f"{10**mark if logarithmic else mark:.4g}") for mark in marks],
+        [(y(mark), _label(title, 10**mark if logarithmic else mark)) for mark in marks],
     )
 
 
 def curves(lines: Sequence[dict[str, Any]]) -> list[Curve]:
     series: dict[str, dict[str, list[tuple[float, float]]]] = {}
-    for line in lines:
+    for line in (each | {"split": whole["split"]} for whole in lines for each in whole.get("within", [whole])):
         for name, value in (scores_in(line) | {"learning rate": line.get("learning_rate")}).items():
             if value is not None and math.isfinite(value):
                 series.setdefault(name, {}).setdefault(line["split"], []).append((line["step"], value))

@@ -44,7 +44,7 @@ def _cost(run: Run) -> str:
 
 def report_page(run: Run, result: Result) -> str:
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters.update(number="{:,.0f}".format, share="{:.1%}".format, describe=describe)
+    jinja.filters.update(number="{:,.0f}".format, share="{:.1%}".format, describe=describe, shown=shown)
     trained, evaluated = run.trained_by(), run.find_result(EvaluateResult)
     data = read_record(run.folder / DATA_PROFILE, Manifest)
     scores = {
@@ -63,6 +63,7 @@ def report_page(run: Run, result: Result) -> str:
         confusion=charts.confusion(
             evaluated.confusion if evaluated else (), data.data_schema.label.column.names if data else None
         ),
+        evaluated=evaluated,
         sampled_text=evaluated.sampled_text if evaluated else None,
         restarts=run.restart_causes(),
         cost=_cost(run),

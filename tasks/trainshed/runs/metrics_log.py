@@ -7,7 +7,7 @@ from typing import Any
 from trainshed.store import Location
 
 METRICS = "metrics.jsonl"
-NOT_SCORES = ("step", "split", "time", "samples", "learning_rate", "samples_per_second")
+NOT_SCORES = ("step", "split", "time", "samples", "learning_rate", "samples_per_second", "within")
 
 
 def read_metrics(run_folder: Location, split: str | None = None) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from trainshed.config.metric_names import Mode
 from trainshed.config.recipe import Gate
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.runs.scores import is_better, score_of
+from trainshed.runs.stage_results import Comparison
 from trainshed.store import Location
 from trainshed.store.lease import Lease, hold_lease
 from trainshed.store.records import Damaged, Versioned, read_record, write_record
@@ -60,7 +61,7 @@ def history_of(store: Location, recipe_name: str) -> list[Latest]:
 def move_latest(store: Location, recipe_name: str, latest: Latest) -> None:
     """Points `latest` at a model, in one write that is atomic in every store."""
     current, history = read_latest(store, recipe_name), _history(store, recipe_name)
-    if current and (current.run_id, current.weights_sha256) != (latest.run_id, latest.weights_sha256):
+    if current and is_other_model(latest, current):
         write_record(history / f"{len(history.children()) + 1:06d}.json", current)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     write_record(_pointer(store, recipe_name), latest.model_copy(update={"promoted": now}))
@@ -85,19 +86,34 @@ def publishing_lease(store: Location, recipe_name: str) -> Iterator[Lease]:
         yield lease
 
 
-def gate_failure(gate: Gate, mode: Mode, candidate: Latest, current: Latest | None) -> str | None:
-    """Returns why the gate declines the model, or None if it passes."""
+def is_other_model(candidate: Latest, current: Latest | None) -> bool:
+    """Collect may run twice, and must not decline a model for failing to beat itself."""
+    return bool(current and (current.run_id, current.weights_sha256) != (candidate.run_id, candidate.weights_sha256))
+
+
+def gate_failure(
+    gate: Gate, mode: Mode, candidate: Latest, current: Latest | None, comparison: Comparison | None
+) -> str | None:
+    """Returns why the gate declines the model, or None if it passes. Without a comparison, stored scores count."""
     score = score_of(candidate.scores[gate.split], gate.metric, "gate.metric")
-    found = f"Its {gate.split} {gate.metric} of {score:.6g}"
     if gate.threshold is not None and is_better(mode, gate.threshold, score):
-        return f"{found} misses the threshold of {gate.threshold:g}."
-    # Collect may run twice, and must not decline a model for failing to beat itself.
-    itself = current and (current.run_id, current.weights_sha256) == (candidate.run_id, candidate.weights_sha256)
-    if not gate.beat_latest or current is None or itself:
+        return f"Its {gate.split} {gate.metric} of {score:.6g} misses the threshold of {gate.threshold:g}."
+    if not (gate.beat_latest and current and is_other_model(candidate, current)):
         return None
     known: Mapping[str, float] = current.scores.get(gate.split, {})
+    if comparison:
+        if comparison.latest != current.weights_sha256:
+            return f"Run {current.run_id} became the latest after this one was scored. Run it again with the same id."
+        if comparison.obstacle:
+            return (
+                f"The model of run {current.run_id} cannot be scored on this data. {comparison.obstacle} "
+                f"To replace it all the same: trainshed promote {candidate.run_id}"
+            )
+        score, known = (comparison.ours or {}).get(gate.metric, score), comparison.theirs or {}
+    found = f"Its {gate.split} {gate.metric} of {score:.6g}"
     if gate.metric not in known:
         return f"{found} cannot be compared: run {current.run_id} has no such score. Turn beat_latest off for one run."
     if not is_better(mode, score, known[gate.metric]):
-        return f"{found} does not beat the {known[gate.metric]:.6g} of run {current.run_id}."
+        where = " on the same data" if comparison else ""
+        return f"{found} does not beat the {known[gate.metric]:.6g} of run {current.run_id}{where}."
     return None

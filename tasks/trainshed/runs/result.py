@@ -90,6 +90,10 @@ class Result(Versioned):
     test: dict[str, int | float] | None = None
     baseline: dict[str, float] | None = None
     """The trivial predictor's scores on the test data or, without any, the validation data."""
+    latest: dict[str, int | float] | None = None
+    """With `gate.beat_latest`, the scores of the model that was the latest, on this run's data."""
+    drifted: list[str] = Field(default_factory=list)
+    """The columns that are distributed otherwise than in that model's training data."""
     warnings: list[str] = Field(default_factory=list)
     data: DataUse = DataUse()
     seconds: dict[str, float] = Field(default_factory=dict)

@@ -100,6 +100,17 @@ def run_folder(store: Location, run_id: str) -> Location:
     return store / "runs" / run_id
 
 
+def owner_of(folder: Location) -> Location:
+    while folder.parent.name in (TRIALS, PREDICTIONS, VERSIONS):
+        folder = folder.parent.parent
+    return folder
+
+
+def stages_of(folder: Location) -> tuple[str, ...]:
+    """Returns what runs on a cluster for the run or the prediction in this folder."""
+    return ("predict",) if folder.parent.name == PREDICTIONS else CLUSTER_STAGES
+
+
 @dataclass(frozen=True)
 class Run:
     """A run's folder in the store, with one of its attempts."""
@@ -135,10 +146,7 @@ class Run:
     @property
     def owner_folder(self) -> Location:
         """The folder of the run that a trial, a prediction or a version belongs to, or else its own."""
-        folder = self.folder
-        while folder.parent.name in (TRIALS, PREDICTIONS, VERSIONS):
-            folder = folder.parent.parent
-        return folder
+        return owner_of(self.folder)
 
     @property
     def store(self) -> Location:

@@ -33,6 +33,10 @@ def score_of(scores: Mapping[str, float], metric: str, key: str) -> float:
     return scores[metric]
 
 
+def is_percentage(name: str) -> bool:
+    return _FORMATS.get(name.rpartition("/")[2], "").endswith("%")
+
+
 def shown(name: str, value: float) -> str:
     return f"{value:{_FORMATS.get(name.rpartition('/')[2], '.4f') if abs(value) < 1e9 else '.3g'}}"
 

@@ -58,6 +58,8 @@ class ExportedModel(Record):
 
     Empty if the outputs are no scores for the labels, as an autoencoder's are not.
     """
+    limits: list[str] = Field(default_factory=list)
+    """What a caller must do because a served form of the model cannot."""
     has_default_loss: bool = False
     """Whether its loss is the one that the labels' types call for, with no weights."""
 
@@ -78,6 +80,29 @@ class Charts(Record):
     true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
 
 
+class Comparison(Record):
+    """This run's model and the recipe's latest, each scored through its own encoders on the gate's split."""
+
+    latest: str | None = None
+    """That model's hash, or None if there was none."""
+    run_id: str = ""
+    ours: Scores | None = None
+    theirs: Scores | None = None
+    obstacle: str | None = None
+    """Why the latest model cannot be scored on this data."""
+
+
+class ColumnDrift(Record):
+    """How a column of the training data differs from that which the latest model was trained on."""
+
+    name: str
+    before: str
+    now: str
+    distance: float | None = None
+    """From 0 to 1. None if only one side has the column."""
+    drifted: bool = False
+
+
 class EvaluateResult(StageResult, ExportedModel):
     """The test scores and the exported model."""
 
@@ -89,6 +114,9 @@ class EvaluateResult(StageResult, ExportedModel):
     charts: Charts = Charts()
     baselines: dict[str, dict[str, float]] = Field(default_factory=dict)
     """By split, the trivial predictor's values of those scores that can be compared."""
+    comparison: Comparison | None = None
+    """For `gate.beat_latest`. None if the score is not one that a published model's outputs give."""
+    drift: list[ColumnDrift] = Field(default_factory=list)
 
 
 class PredictResult(StageResult):

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from trainshed.data.distributions import DISTRIBUTIONS
 from trainshed.data.shards.prepared import DATA_PROFILE
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
 from trainshed.runs.attempts import undo_attempt
 from trainshed.runs.baseline import no_better_than
-from trainshed.runs.promotion import gate_failure, move_latest, publishing_lease, read_latest
+from trainshed.runs.promotion import gate_failure, is_other_model, move_latest, publishing_lease, read_latest
 from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials, succeeded_result
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
 from trainshed.runs.snapshots import Snapshots
@@ -23,6 +24,8 @@ from trainshed.stages.mlflow import log_to_mlflow
 from trainshed.store import Location
 from trainshed.store.lease import Lease, held_or_new
 from trainshed.store.records import MANIFEST, Damaged, read_record, verify, write_record
+
+_BY_STORED_SCORE = "compared-with-stored-score"
 
 log = logging.getLogger(__name__)
 
@@ -104,19 +107,19 @@ def _publish_if_good(run: Run, scheduled: bool, seconds: dict[str, float]) -> st
     with publishing_lease(run.store, name) as turn:
         # Read even without a gate: a file there that is no pointer of ours must not be replaced.
         current = read_latest(run.store, name)
-        if gate and (
-            reason := gate_failure(
-                gate, gate.mode or run.trained_by().recipe.train.mode_of(gate.metric), candidate, current
-            )
-        ):
-            return reason
+        if gate:
+            mode = gate.mode or run.trained_by().recipe.train.mode_of(gate.metric)
+            if gate.beat_latest and not evaluated.comparison and is_other_model(candidate, current):
+                (run.attempt_folder / _BY_STORED_SCORE).write(b"")
+            if reason := gate_failure(gate, mode, candidate, current, evaluated.comparison):
+                return reason
         _publish(run, manifest)
         _make_latest(run, _result(run, None, None, seconds), turn)
     return None
 
 
 def _make_latest(run: Run, result: Result, turn: Lease) -> None:
-    keep_version(run, result, [DATA_PROFILE])
+    keep_version(run, result, [DATA_PROFILE, DISTRIBUTIONS])
     # Copying takes time, in which another run may have been given the turn.
     turn.check()
     move_latest(run.store, run.recipe.name, pointer_to(run))
@@ -163,6 +166,11 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
     warnings = list(prepared.warnings) if prepared else []
     if baseline and evaluated and trained:
         warnings += filter(None, [no_better_than(baseline, evaluated.test or trained.validation or {}, split)])
+    if (run.attempt_folder / _BY_STORED_SCORE).is_file():
+        warnings.append(
+            "The latest model could not be scored again, so the gate took the score it had on its own data."
+        )
+    comparison = evaluated.comparison if evaluated else None
     return Result(
         status="failed" if failure else "succeeded",
         exit_status=failure.exit_status if failure else 0,
@@ -180,6 +188,8 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
         validation=trained.validation if trained else None,
         test=evaluated.test if evaluated else None,
         baseline=baseline,
+        latest=comparison.theirs if comparison else None,
+        drifted=[column.name for column in evaluated.drift if column.drifted] if evaluated else [],
         warnings=warnings,
         data=DataUse(reused=prepared.reused, prepared=prepared.prepared or None) if prepared else DataUse(),
         seconds={stage: round(value, 3) for stage, value in seconds.items()},

@@ -36,7 +36,12 @@ class StageContext:
     stop: threading.Event
 
     def run_workers(
-        self, kind: JobKind, step: int | None, newest_step: Callable[[], int | None], trained: Run | None = None
+        self,
+        kind: JobKind,
+        step: int | None,
+        newest_step: Callable[[], int | None],
+        trained: Run | None = None,
+        rescored_uri: str | None = None,
     ) -> list[WorkerResult]:
         """Runs a job on the workers from the snapshot at `step`, and returns their results by rank.
 
@@ -46,7 +51,8 @@ class StageContext:
         """
         budget, failures = self.run.recipe.recovery.restarts, 0
         while True:
-            outcome = Supervisor(self.launcher, self.run, self._job(kind, step, trained), self.stop).run()
+            job = self._job(kind, step, trained).model_copy(update={"rescored_uri": rescored_uri})
+            outcome = Supervisor(self.launcher, self.run, job, self.stop).run()
             if not isinstance(outcome, Failed):
                 return outcome
             if outcome.cause in _FINAL_ERRORS:

@@ -1,21 +1,41 @@
 """The evaluate stage: workers score the test set and extract its features, and the first exports the model."""
 
+import logging
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 
 from trainshed.data.baseline import baseline_scores
+from trainshed.data.distributions import DISTRIBUTIONS, Distributions, distributions_of, drift_between
 from trainshed.data.shards.prepared import Prepared
-from trainshed.errors import TrainshedError
+from trainshed.errors import InputError, TrainshedError
+from trainshed.runs.promotion import read_latest
 from trainshed.runs.result import FEATURES_MANIFEST, PART_NAMES, FeaturesManifest
 from trainshed.runs.run import Run
-from trainshed.runs.stage_results import EvaluateResult, ExportedModel, PrepareResult, Scores, TrainResult
+from trainshed.runs.stage_results import (
+    ColumnDrift,
+    Comparison,
+    EvaluateResult,
+    ExportedModel,
+    PrepareResult,
+    Scores,
+    TrainResult,
+)
+from trainshed.runs.versions import run_of
 from trainshed.stages.context import StageContext
 from trainshed.store import Location
-from trainshed.store.records import write_record
+from trainshed.store.records import read_record, write_record
 
 _MOST_CONFUSIONS = 5000
 
+log = logging.getLogger(__name__)
 
-def evaluate(context: StageContext) -> EvaluateResult:
+
+Compare = Callable[[StageContext, Prepared, ExportedModel], Comparison | None]
+
+
+def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> EvaluateResult:
+    """`compare` scores the latest model again, which takes Spark."""
     run = context.run
     step = run.result_of(TrainResult).model_step
     run.test_totals.delete()
@@ -37,8 +57,30 @@ def evaluate(context: StageContext) -> EvaluateResult:
     pairs = [pair for result in results for pair in result.true_and_predicted]
     charts = results[0].charts.model_copy(update={"true_and_predicted": pairs})
     assert results[0].model is not None
+    for limit in results[0].model.limits if prepared.schema.source != "text" else ():
+        log.info("%s", limit)
     baselines = _baselines(run, prepared, test, results[0].model)
-    return EvaluateResult(test=test, confusion=commonest, charts=charts, baselines=baselines, **dict(results[0].model))
+    return EvaluateResult(
+        test=test,
+        confusion=commonest,
+        charts=charts,
+        baselines=baselines,
+        comparison=compare(context, prepared, results[0].model),
+        drift=_drift(run, prepared),
+        **dict(results[0].model),
+    )
+
+
+def _drift(run: Run, prepared: Prepared) -> list[ColumnDrift]:
+    """Also notes this run's distributions, for the runs that will be compared with its model."""
+    now = distributions_of(prepared)
+    write_record(run.folder / DISTRIBUTIONS, now.shortened())
+    with suppress(InputError):
+        if latest := read_latest(run.store, run.recipe.name):
+            current = run_of(run.store, latest)
+            if before := read_record(current.folder / DISTRIBUTIONS, Distributions):
+                return drift_between(before, now)
+    return []
 
 
 def _commit_features(run: Run, manifest: FeaturesManifest) -> None:

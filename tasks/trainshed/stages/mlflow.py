@@ -3,6 +3,7 @@
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from trainshed.config.settings import flatten
 from trainshed.runs.metrics_log import read_metrics, scores_in
@@ -14,7 +15,7 @@ _LONGEST_PARAMETER = 500
 
 
 def log_to_mlflow(run: Run, result: Result) -> None:
-    """Logs the attempt as one MLflow run. Collecting it again replaces that run."""
+    """Logs the attempt as one MLflow run. Collecting it again replaces that run, unless its model is registered."""
     if run.recipe.mlflow is None:
         return
     from mlflow import MlflowClient
@@ -26,6 +27,9 @@ def log_to_mlflow(run: Run, result: Result) -> None:
     experiment = found.experiment_id if found else client.create_experiment(name)
     note = run.attempt_folder / "mlflow-run.txt"
     if note.is_file():
+        # A registered version points at that run's files.
+        if run.recipe.mlflow.register_as and client.search_model_versions(f"run_id = '{note.read().decode()}'"):
+            return
         client.delete_run(note.read().decode())
     tags = {"trainshed.run": run.folder.uri, "trainshed.attempt": str(run.attempt.number)}
     tracked = client.create_run(experiment, tags=tags, run_name=run.id).info.run_id
@@ -47,4 +51,17 @@ def log_to_mlflow(run: Run, result: Result) -> None:
         for file in files:
             Location(file.uri).download(Path(scratch) / run.folder.relative(file))
         client.log_artifacts(tracked, scratch)
+    if result.published and (registered := run.recipe.mlflow.register_as):
+        _register(client, registered, tracked, {"trainshed.weights_sha256": result.weights_sha256 or ""} | tags)
     client.set_terminated(tracked, "FINISHED" if result.status == "succeeded" else "FAILED")
+
+
+def _register(client: Any, name: str, tracked: str, tags: dict[str, str]) -> None:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    client.create_model_version(name, f"{client.get_run(tracked).info.artifact_uri}/model", tracked, tags)

@@ -206,6 +206,8 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
         read_latest(store, recipe.name)
     if recipe.mlflow:
         require_extra("mlflow", "The recipe's `mlflow` section")
+    if recipe.export.onnx and target.kind == "local":
+        require_extra("onnx", "export.onnx")
     if catalog := catalog_inputs(recipe.data) if recipe.has_data else None:
         _check_kind(recipe, catalog)
     single_files = {"train.init_from": recipe.train.init_from} | {

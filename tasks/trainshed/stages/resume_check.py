@@ -23,7 +23,7 @@ _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.validate_every", "train.patience"),
     # A script's arguments are how it is told to train for longer.
     *("train.init_from", "train.script", "train.args"),
-    *("gate", "mlflow", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
+    *("gate", "mlflow", "export", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
     *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
 )
 _SHOWN = 10

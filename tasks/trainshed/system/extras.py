@@ -10,6 +10,7 @@ _MODULES = {
     "airflow": ("airflow",),
     "rehearse": ("moto",),
     "mlflow": ("mlflow",),
+    "onnx": ("tf2onnx", "onnxruntime"),
     "train": ("tensorflow",),
     "pretrained": ("keras_hub", "safetensors", "huggingface_hub"),
 }

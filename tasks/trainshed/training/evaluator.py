@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -16,8 +16,24 @@ from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Phase
 from trainshed.runs.scores import COUNT, means_of
 from trainshed.runs.stage_results import Charts
-from trainshed.training.interfaces import Accumulator, Array, Batch, Outputs, Parts, Tensor, signature_of
+from trainshed.training.interfaces import Accumulator, Array, Batch, Feed, Objective, Outputs, Tensor, signature_of
 from trainshed.training.metrics.classification import Ranking
+
+
+class ScoringParts(Protocol):
+    """Those of a model's `Parts` that score it."""
+
+    @property
+    def feed(self) -> Feed: ...
+
+    @property
+    def objective(self) -> Objective: ...
+
+    @property
+    def accumulators(self) -> Sequence[Sequence[Accumulator]]: ...
+
+    @property
+    def model_metrics(self) -> Accumulator | None: ...
 
 
 class Evaluator:
@@ -27,7 +43,7 @@ class Evaluator:
     """
 
     def __init__(
-        self, parts: Parts, schema: Schema, batches: Batches, reporter: Reporter, plot_every: int | None = None
+        self, parts: ScoringParts, schema: Schema, batches: Batches, reporter: Reporter, plot_every: int | None = None
     ) -> None:
         self._parts, self._batches, self._reporter, self._plot_every = parts, batches, reporter, plot_every
         self._schema = schema

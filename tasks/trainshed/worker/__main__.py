@@ -25,9 +25,10 @@ def _work(job: Job, reporter: Reporter) -> WorkerResult:
     load_keras()
     from trainshed.worker.evaluate import evaluate
     from trainshed.worker.predict import predict
+    from trainshed.worker.rescore import rescore
     from trainshed.worker.train import train
 
-    return {"train": train, "evaluate": evaluate, "predict": predict}[job.kind](job, reporter)
+    return {"train": train, "evaluate": evaluate, "rescore": rescore, "predict": predict}[job.kind](job, reporter)
 
 
 def failure_of(error: BaseException) -> Failed:

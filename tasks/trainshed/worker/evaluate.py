@@ -18,16 +18,20 @@ from trainshed.inference.export import (
 from trainshed.inference.export_check import ExportCheck
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import saved_language_model
+from trainshed.inference.mlflow_model import save_mlflow_files
+from trainshed.inference.onnx_file import save_onnx
+from trainshed.inference.raw.signature import RawSignature
 from trainshed.inference.row_writer import write_rows
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, WorkerResult
 from trainshed.runs.result import FEATURES_MANIFEST
 from trainshed.runs.run import Run
+from trainshed.runs.serving import CODE, SERVING, Serving
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import ExportedModel
 from trainshed.store import Location
 from trainshed.store.lease import Lease
-from trainshed.store.records import StoredFile
+from trainshed.store.records import StoredFile, write_record
 from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.state import load_arrays, restore_model
 from trainshed.training.devices import configure_devices
@@ -77,12 +81,21 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
 def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, scratch: Path) -> ExportedModel:
     """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
     model, prepared, folder = built.parts.publish(), built.prepared, scratch / "model"
-    save_model(model, folder)
-    rows = _real_rows(built, scratch)
+    rows, recipe = _real_rows(built, scratch), built.run.recipe
     inputs, scored = inputs_from(rows, prepared.schema, input_of(model)), built.scored_outputs
+    are_probabilities = tuple(_output_kinds(built, model, inputs))
+    raw = RawSignature(prepared, recipe, are_probabilities)
+    save_model(model, folder, raw.add_to)
     check.compare(folder, model, inputs, lambda: scored(rows) if scored else model(inputs))
+    if run.recipe.export.onnx:
+        save_onnx(model, folder, inputs)
     built.parts.export(Location(str(folder)), None)
     save_schema(prepared, folder)
+    serving = Serving(recipe=recipe, gives_probabilities=are_probabilities, raw=raw.inputs, limits=raw.limits)
+    write_record(Location(str(folder / SERVING)), serving)
+    save_mlflow_files(folder, prepared.schema, serving, raw.outputs)
+    if any(":" in each.type for each in prepared.schema.inputs) and (code := built.run.code()):
+        (folder / CODE).write_bytes(code)
     sampled = []
     if prepared.schema.label.type == "next_word":
         language = saved_language_model(folder, prepared.vocabulary, run.recipe.data.text)
@@ -97,7 +110,8 @@ def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, 
         weights_sha256=weights_sha256(model),
         model_files=files,
         sampled_text=sampled,
-        gives_probabilities=_output_kinds(built, model, inputs),
+        gives_probabilities=are_probabilities,
+        limits=raw.limits,
         has_default_loss=bool(
             built.trial and not (built.loss or built.run.recipe.train.loss or prepared.schema.weight)
         ),

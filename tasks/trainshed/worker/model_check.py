@@ -17,6 +17,7 @@ from trainshed.errors import InputError, StoreError
 from trainshed.launch.protocol import VERDICT, Job, ModelVerdict
 from trainshed.runs.run import Run
 from trainshed.store.records import write_record
+from trainshed.system.extras import missing_modules
 from trainshed.worker.keras_import import load_keras
 
 
@@ -24,7 +25,9 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
     # Loaded late: importing TensorFlow is wasted if the data is unreachable.
     load_keras()
+    from trainshed.inference.export import input_of, inputs_from
     from trainshed.inference.keras_file import save_keras_file
+    from trainshed.inference.onnx_file import save_onnx
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback
     from trainshed.training.devices import configure_devices
@@ -52,7 +55,9 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         silent: Any = SimpleNamespace(during=lambda phase: nullcontext(), note_progress=lambda: None)
         Evaluator(built.parts, prepared.schema, split, silent).totals(0, 1, most=1)
     # A model that cannot be saved would fail only once all the training has been paid for.
-    save_keras_file(built.parts.publish(), scratch / "model.keras")
+    save_keras_file(published := built.parts.publish(), scratch / "model.keras")
+    if recipe.export.onnx and not missing_modules("onnx"):
+        save_onnx(published, scratch, inputs_from(next(split.scoring(0, 1)), prepared.schema, input_of(published)))
     found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
     return "\n".join(filter(None, [found, inferred_inputs(prepared.schema)]))
 

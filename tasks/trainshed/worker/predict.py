@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from trainshed.config.data import Text
 from trainshed.data.loader.sample_order import share
 from trainshed.data.loader.shard_cache import Columns
@@ -14,13 +12,14 @@ from trainshed.data.shards.schema import SAMPLE_ID, VOCABULARY
 from trainshed.errors import InputError
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import LanguageModel, saved_language_model
-from trainshed.inference.predictions import predictions
+from trainshed.inference.predictions import Predictor
 from trainshed.inference.row_writer import write_rows
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, WorkerResult
 from trainshed.runs.result import PREDICTION
 from trainshed.runs.run import Run
-from trainshed.runs.stage_results import EvaluateResult, PrepareResult
+from trainshed.runs.serving import serving_of
+from trainshed.runs.stage_results import PrepareResult
 from trainshed.store import Location
 from trainshed.store.lease import Lease
 from trainshed.training.build import build_model
@@ -48,8 +47,8 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
         )
         if settings.layers == (PREDICTION,):
             folder = trained.model_folder.local_folder(scratch)
-            are_probabilities = trained.result_of(EvaluateResult).gives_probabilities
-            rows = predictions(folder, are_probabilities, inputs.schema, batches, reporter.note_progress)
+            predictor = Predictor(folder, inputs.schema, serving_of(trained).gives_probabilities)
+            rows = _predicted(predictor, batches, reporter.note_progress)
         else:
             # Only the builder knows the layers, and it needs what the run was trained from.
             places = {
@@ -63,6 +62,14 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
     with reporter.during(Phase.SCORING):
         files = write_rows(rows, run.folder / "output", settings.format, job.rank, Lease(run.folder, job.lease))
     return WorkerResult(files=files)
+
+
+def _predicted(
+    predictor: Predictor, batches: Iterator[Columns], note_progress: Callable[[], None]
+) -> Iterator[Columns]:
+    for batch in batches:
+        yield predictor(batch)
+        note_progress()
 
 
 def load_language_model(trained: Run, text: Text, scratch: Path) -> LanguageModel:
@@ -81,12 +88,5 @@ def _scored_sentences(
         if not rows:
             continue
         for batch in read_table(inputs.folder / shard.name).slice(rows.start, len(rows)).to_batches(_SENTENCES_AT_ONCE):
-            sentences = batch["tokens"].to_pylist()
-            totals = language.sentence_scores(sentences, note_progress)
-            counts = np.array([len(sentence) - bool(language.text.start) for sentence in sentences])
-            yield {
-                SAMPLE_ID: batch[SAMPLE_ID].to_numpy(zero_copy_only=False),
-                "tokens": counts,
-                "log_probability": totals.astype(np.float32),
-                "perplexity": np.exp(np.minimum(-totals / counts, 80)).astype(np.float32),
-            }
+            ids = batch[SAMPLE_ID].to_numpy(zero_copy_only=False)
+            yield {SAMPLE_ID: ids} | language.scored(batch["tokens"].to_pylist(), note_progress)

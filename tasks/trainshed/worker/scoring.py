@@ -37,21 +37,29 @@ def score_test_split(job: Job, run: Run, built: BuiltModel, batches: Batches, re
     totals = evaluator.totals(job.rank, workers)
     confusion = [(*pair, count) for pair, count in evaluator.confusion.items()]
     result = WorkerResult(confusion=confusion, true_and_predicted=evaluator.true_and_predicted)
+    totals = added_up(totals, job, run, "test", reporter)
     if job.rank:
-        np.savez_compressed(buffer := io.BytesIO(), *totals)
-        Lease(run.folder, job.lease).check()
-        (run.test_totals / f"{job.rank}.npz").write(buffer.getvalue())
         return result
-    for rank in range(1, workers):
-        with reporter.during(Phase.WAITING):
-            theirs = _await_totals(run.test_totals / f"{rank}.npz")
-        totals = [total + part for total, part in zip(totals, theirs, strict=True)]
     scores = evaluator.scores(totals)
     if not math.isfinite(scores["loss"]):
         raise TrainshedError(f"the test loss of step {job.snapshot} is not finite. Lower train.learning_rate.")
     if undefined := [name for name, score in scores.items() if not math.isfinite(score)]:
         raise InputError(f"The metric '{undefined[0]}' is not finite on the test data. Correct it, or remove it.")
     return result.model_copy(update={"test": scores, "charts": evaluator.charts(totals)})
+
+
+def added_up(totals: list[Array], job: Job, run: Run, name: str, reporter: Reporter) -> list[Array]:
+    """Returns the sum of all workers' totals on the first. The others get their own back."""
+    if job.rank:
+        np.savez_compressed(buffer := io.BytesIO(), *totals)
+        Lease(run.folder, job.lease).check()
+        (run.test_totals / f"{name}-{job.rank}.npz").write(buffer.getvalue())
+        return totals
+    for rank in range(1, len(job.peers)):
+        with reporter.during(Phase.WAITING):
+            theirs = _await_totals(run.test_totals / f"{name}-{rank}.npz")
+        totals = [total + part for total, part in zip(totals, theirs, strict=True)]
+    return totals
 
 
 def _await_totals(file: Location) -> list[Array]:

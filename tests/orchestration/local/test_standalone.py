@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+import requests
 
 from tests.support.browser import browser_page, needs_chromium
 from tests.support.commands import Command
@@ -40,11 +41,13 @@ def test_a_user_signs_in_fills_in_the_form_and_sees_the_run_succeed(tmp_path):
         until(lambda: api(f"dags/{DAG}").get("dag_id"), "the DAG")
 
         page.goto(f"{address}/dags/{DAG}")
+        assert all(words in api(f"dags/{DAG}/details")["doc_md"] for words in ("Prepares the data", "batch_size"))
         page.get_by_role("button", name="Trigger").first.click()
         form = page.get_by_role("dialog")
         for section, field, value in (("Run", "steps", "250"), ("Cluster", "workers", "1")):
             form.get_by_role("button", name=section, exact=True).click()
             form.locator(f"input[name=element_{field}]").fill(value)
+        assert "costs money" in form.inner_text()
         page.screenshot(path=tmp_path / "form.png")
         form.get_by_role("button", name="Trigger", exact=True).click()
 
@@ -58,7 +61,26 @@ def test_a_user_signs_in_fills_in_the_form_and_sees_the_run_succeed(tmp_path):
         assert api(f"dags/{DAG}/dagRuns")["dag_runs"][0]["state"] == "success"
         (folder,) = project.glob("trainshed-store/runs/*")
         links = api(f"dags/{DAG}/dagRuns/{run['dag_run_id']}/taskInstances/collect/links")["extra_links"]
-        assert links == {"Report": (folder / "report.html").as_uri(), "Workers' logs": (folder / "logs").as_uri()}
+        page.goto(f"{address}/{path}/tasks/collect/details")
+        page.locator("a", has_text="Report").wait_for()
+        page.goto(page.locator("a", has_text="Report").get_attribute("href"))
+        assert page.inner_text("h1").split() == [folder.name, "succeeded"]
+        assert "step 250" in page.request.get(links["Workers' logs"]).text()
+        assert requests.get(links["Report"]).status_code == 401
+        accuracy = json.loads((folder / "result.json").read_text())["test"]["accuracy"]
+        for task in ("collect", "verdict"):
+            page.goto(f"{address}/{path}/tasks/{task}")
+            page.get_by_text(f"accuracy {accuracy:.2%}").first.wait_for()
+
+        conf = {"train_data": str(project / "gone.csv")}
+        failed = page.request.post(f"{address}/api/v2/dags/{DAG}/dagRuns", data={"logical_date": None, "conf": conf})
+        path = f"dags/{DAG}/dagRuns/{failed.json()['dag_run_id']}"
+        page.goto("about:blank")
+        until(lambda: api(path)["state"] == "failed", "the second run's end")
+        for task in ("verdict", "plan"):
+            page.goto(f"{address}/{path.replace('dagRuns', 'runs')}/tasks/{task}")
+            page.get_by_text(re.compile(r"data\.train: .*gone\.csv")).first.wait_for()
+            page.screenshot(path=tmp_path / f"failed-{task}.png")
 
         connections = [connection for process in airflow.processes() for connection in process.net_connections()]
         assert {c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

@@ -11,9 +11,9 @@ from trainshed.data.columns.values import as_floats, is_number, refuse_any, valu
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
 
-_DAY = 86_400
-_PERIODS = np.array([365.2425 * _DAY, 7 * _DAY, _DAY])
-_CALENDAR = {"month": 12, "weekday": 7, "hour": 24}
+DAY = 86_400
+PERIODS = np.array([365.2425 * DAY, 7 * DAY, DAY])
+CALENDAR = {"month": 12, "weekday": 7, "hour": 24}
 
 
 def _seconds(values: pa.Array) -> Array:
@@ -33,9 +33,9 @@ class Datetime(ColumnType):
         return Moments.of(_seconds(values))
 
     def fit(self, statistics: Any) -> Fit:
-        extras = {name: Column((), "uint8", "category", count + 1) for name, count in _CALENDAR.items()}
+        extras = {name: Column((), "uint8", "category", count + 1) for name, count in CALENDAR.items()}
         about = f"around {np.datetime64(int(statistics.mean), 's').astype('datetime64[D]')}"
-        column = Column((1 + 2 * len(_PERIODS),), "float32", "datetime")
+        column = Column((1 + 2 * len(PERIODS),), "float32", "datetime")
         return Fit({"column": column, "extras": extras, "fitted": statistics.scaling, "about": about})
 
     def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
@@ -44,13 +44,13 @@ class Datetime(ColumnType):
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         def encode(values: pa.Array) -> dict[str, Array]:
             seconds = _seconds(values)
-            angles = 2 * np.pi * (seconds[:, None] / _PERIODS % 1)
+            angles = 2 * np.pi * (seconds[:, None] / PERIODS % 1)
             vector = np.column_stack([standardised(seconds, field.fitted), np.sin(angles), np.cos(angles)])
             whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)
             months = whole.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
             # The first of January 1970 was a Thursday.
-            counted = {"month": months, "weekday": whole // _DAY + 3, "hour": whole // 3600}
-            calendar = {name: (1 + counted[name] % size) * ~np.isnan(seconds) for name, size in _CALENDAR.items()}
+            counted = {"month": months, "weekday": whole // DAY + 3, "hour": whole // 3600}
+            calendar = {name: (1 + counted[name] % size) * ~np.isnan(seconds) for name, size in CALENDAR.items()}
             return {"": np.nan_to_num(vector)} | calendar
 
         return encode

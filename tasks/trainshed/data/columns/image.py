@@ -13,7 +13,15 @@ from trainshed.data.columns.augment import Augment
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
 from trainshed.data.columns.values import is_bytes, is_text, single, value_type, wrong_type
 from trainshed.data.notes import BLANK_IMAGES, count
-from trainshed.data.readers.image_decoding import BadRecord, Pixels, centre_cropped, decode_image, is_blank, recolored
+from trainshed.data.readers.image_decoding import (
+    BadRecord,
+    Pixels,
+    centre_cropped,
+    decode_image,
+    is_blank,
+    recolored,
+    resized,
+)
 from trainshed.data.readers.image_encoding import stored_file
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
@@ -84,6 +92,7 @@ class Image(ColumnType, EncoderOptions):
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         height, width, channels = (side or 0 for side in field.column.shape)
         size, dtype = (height, width), field.column.dtype
+        sized = centre_cropped if field.fitted.get("cropped") else resized
 
         def encode(values: pa.Array) -> dict[str, Array]:
             rows = len(values)
@@ -97,9 +106,11 @@ class Image(ColumnType, EncoderOptions):
                 if pixels.dtype != np.uint8 and dtype == "uint8":
                     raise BadValue(position, "holds an image of over 8 bits, unlike the others. Save it as they are")
                 if field.encoded:
-                    images[position] = stored_file(pixels, original, size)
+                    images[position] = stored_file(pixels, original, None if field.fitted.get("whole") else size)
+                elif channels in (1, 3):
+                    images[position] = recolored(sized(pixels, size), "rgb", field.fitted["color"] or "raw")
                 else:
-                    images[position] = recolored(centre_cropped(pixels, size), "rgb", field.fitted["color"])
+                    raise BadValue(position, f"must have {channels} channels, as no image file has. Use predict")
                 return field.encoded and is_blank(pixels)
 
             # Small files on S3 are mostly waiting.

@@ -23,7 +23,7 @@ from trainshed.store import Location
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 """Scripts that put no spaces between words. Each of their characters counts as one."""
-_STANDS_ALONE = rf"([{UNSPACED}]|[^\p{{L}}\p{{N}}\p{{M}}\s\p{{Z}}])"
+STANDS_ALONE = rf"([{UNSPACED}]|[^\p{{L}}\p{{N}}\p{{M}}\s\p{{Z}}])"
 
 
 def _rows(values: pa.Array) -> pa.Array:
@@ -71,7 +71,7 @@ class Text(Indexed, EncoderOptions):
         return self
 
     @property
-    def _subwords(self) -> str | None:
+    def subwords(self) -> str | None:
         return self.encoder_source or self.tokenizer
 
     def reads_other_files(self, field: Field) -> bool:
@@ -89,23 +89,23 @@ class Text(Indexed, EncoderOptions):
 
     def _words(self, values: pa.Array) -> tuple[Array, Texts]:
         rows = pc.replace_substring(_rows(values), "\u2019", "'")
-        spaced = pc.replace_substring_regex(pc.utf8_lower(rows) if self.lowercase else rows, _STANDS_ALONE, r" \1 ")
+        spaced = pc.replace_substring_regex(pc.utf8_lower(rows) if self.lowercase else rows, STANDS_ALONE, r" \1 ")
         return present_items(pc.utf8_split_whitespace(spaced), None)
 
     def observe(self, values: pa.Array) -> Any:
-        if self._subwords is None:
+        if self.subwords is None:
             lengths, words = self._words(values)
             return Several((self.counted(words), Quantiles.of(lengths[lengths > 0])))
         texts = [] if self.max_length else _rows(values).drop_null().to_pylist()
-        pieces = _compiled(self._tokenizer_file(self._subwords)).encode_batch(texts, padding=None, truncation=None)
+        pieces = _compiled(self._tokenizer_file(self.subwords)).encode_batch(texts, padding=None, truncation=None)
         return Several((0, Quantiles.of(np.array([len(each.ids) for each in pieces]))))
 
     def fit(self, statistics: Any) -> Fit:
         counts, lengths = statistics.each
         shape = (self.max_length or fitting_length(lengths),)
-        if self._subwords is None:
+        if self.subwords is None:
             return with_mask(self.indexed(counts, "text", shape, "words"))
-        tokenizer = _compiled(content := self._tokenizer_file(self._subwords))
+        tokenizer = _compiled(content := self._tokenizer_file(self.subwords))
         size, pad = max(tokenizer.get_vocab().values()) + 1, _padding(tokenizer)
         values: dict[str, Any] = {"about": f"{size:,} subwords"}
         if self.source:
@@ -124,7 +124,7 @@ class Text(Indexed, EncoderOptions):
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         width = field.column.shape[0] or 1
-        if self._subwords:
+        if self.subwords:
             return _subword_encoder(file or b"", width)
         lookup = self.lookup(file)
 

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from trainshed.data.columns.column_type import Array, BadValue
 
+BRACKETED, SEPARATORS, AROUND_ITEMS = r"^\s*\[(.*)\]\s*$", r"[,;|]", " \t\"'"
+"""How a list is spelt as text."""
 _OTHER_TYPE = "Give the column another type in data.inputs, or convert it in data.prepare"
 
 
@@ -150,9 +152,9 @@ def as_lists(values: pa.Array, separator: str | None) -> tuple[Array, pa.Array]:
         return lengths_of(values), values.flatten()
     if not is_text(value_type(values)):
         return np.ones(len(values), np.int64), values
-    bare = pc.replace_substring_regex(decoded(values), r"^\s*\[(.*)\]\s*$", r"\1")
-    lists = pc.split_pattern(bare, separator) if separator else pc.split_pattern_regex(bare, r"[,;|]")
-    return lengths_of(lists), pc.utf8_trim(lists.flatten(), " \t\"'")
+    bare = pc.replace_substring_regex(decoded(values), BRACKETED, r"\1")
+    lists = pc.split_pattern(bare, separator) if separator else pc.split_pattern_regex(bare, SEPARATORS)
+    return lengths_of(lists), pc.utf8_trim(lists.flatten(), AROUND_ITEMS)
 
 
 def present_items(values: pa.Array, separator: str | None) -> tuple[Array, Texts]:

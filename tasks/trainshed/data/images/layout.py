@@ -13,6 +13,7 @@ from trainshed.data.notes import warn
 from trainshed.data.readers.image_decoding import recolored
 from trainshed.data.shards.arrow_io import column_array, read_table, tensor_column
 from trainshed.errors import InputError
+from trainshed.spec import Column
 from trainshed.store import Location
 
 MAX_INFERRED_CLASSES = 1_000_000
@@ -64,14 +65,20 @@ def decide_layout(
     shape = (*spec.shape[:2], {"grey": 1, "raw": channels}.get(color, 3))
     _check_folders(every_part)
     num_classes, names = _classes(parts["train"], classes if isinstance(classes, int) else None)
-    index_of = _numbers_of_folders(every_part, names)
-    for part in every_part:
-        index_of |= _indices(part, num_classes, names, index_of, any_number=classes == "any")
+    index_of = label_indices(every_part, Column((), "int32", "class", num_classes, names), classes == "any")
     if names is None:
         # Numbered training data with class folders beside it: the folders must be named by those numbers.
         named = any(isinstance(label, str) for part in every_part for label in part.labels)
         names = tuple(map(str, range(num_classes))) if named else None
     return ImageLayout(shape, spec.dtype, color, num_classes, names, index_of)
+
+
+def label_indices(parts: Sequence[ImagePart], label: Column, any_number: bool = True) -> dict[int | str, int]:
+    """Checks the parts' labels, and returns the index of each that is not its own."""
+    index_of = _numbers_of_folders(parts, label.names)
+    for part in parts:
+        index_of |= _indices(part, label.size or 0, label.names, index_of, any_number)
+    return index_of
 
 
 def _classes(train: Sequence[ImagePart], stated: int | None) -> tuple[int, tuple[str, ...] | None]:

@@ -31,6 +31,8 @@ class Storage:
     form: Literal["stretched", "cropped", "encoded"]
     size: tuple[int, int] | None
     color: str
+    whole: bool = False
+    """Whether files keep every pixel, however large they are."""
 
     @classmethod
     def chosen(cls, recipe: Recipe, sample: Callable[[], Sample]) -> "Storage":
@@ -54,20 +56,20 @@ class Storage:
         height, width, _ = (side or 0 for side in image.column.shape)
         color = image.fitted["color"] or "raw"
         if image.encoded:
-            return cls("encoded", (height, width), color)
+            return cls("encoded", (height, width), color, bool(image.fitted.get("whole")))
         return cls("cropped" if image.fitted.get("cropped") else "stretched", (height, width), color)
 
     def stored(self, picture: Picture, order: str) -> Picture:
         """`order` is that of the picture's colours. The result has a `file` only if that is to be stored."""
         if self.size and self.form == "encoded":
-            return _as_file(picture, order, self.size)
+            return _as_file(picture, order, self.size, self.whole)
         pixels = (centre_cropped if self.form == "cropped" else resized)(picture.pixels, self.size)
         if pixels is picture.pixels and picture.file is None:
             return picture
         return Picture(picture.id, pixels, picture.label, picture.origin, was_file=picture.file is not None)
 
 
-def _as_file(picture: Picture, order: str, size: tuple[int, int]) -> Picture:
+def _as_file(picture: Picture, order: str, size: tuple[int, int], whole: bool) -> Picture:
     pixels, file = picture.pixels, picture.file
     if not _can_be_encoded(pixels.shape, pixels.dtype.name):
         raise InputError(
@@ -80,4 +82,4 @@ def _as_file(picture: Picture, order: str, size: tuple[int, int]) -> Picture:
     count(BLANK_IMAGES, is_blank(pixels))
     # These take no memory, and tell the shape that a worker will decode.
     blank = np.broadcast_to(np.uint8(0), (*size, pixels.shape[2]))
-    return replace(picture, pixels=blank, file=stored_file(pixels, file, size))
+    return replace(picture, pixels=blank, file=stored_file(pixels, file, None if whole else size))

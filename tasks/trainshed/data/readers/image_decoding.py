@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
-_NEARLY_WHITE = 240
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+NEARLY_WHITE = 240
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Pixels = NDArray[Any]
 
@@ -69,7 +69,7 @@ def _on_a_background(image: Image.Image) -> Image.Image:
     """White, or black for a drawing that would vanish on that."""
     colored = image.convert("RGBA")
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), colored)
-    if np.asarray(on_white).min() < _NEARLY_WHITE:
+    if np.asarray(on_white).min() < NEARLY_WHITE:
         return on_white
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), colored)
 
@@ -106,5 +106,5 @@ def recolored(pixels: Pixels, found: str, wanted: str) -> Pixels:
         return np.repeat(pixels, 3, axis=-1)
     if wanted != "grey":
         return pixels[..., ::-1]
-    grey = (pixels @ (_LUMA if found == "rgb" else _LUMA[::-1]))[..., None]
+    grey = (pixels @ (LUMA if found == "rgb" else LUMA[::-1]))[..., None]
     return (np.round(grey) if pixels.dtype == np.uint8 else grey).astype(pixels.dtype)

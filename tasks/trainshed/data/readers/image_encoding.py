@@ -41,20 +41,20 @@ def _plain_jpeg(file: bytes) -> bytes | None:
     return None
 
 
-def stored_file(pixels: Pixels, original: bytes | None, size: tuple[int, int]) -> bytes:
+def stored_file(pixels: Pixels, original: bytes | None, size: tuple[int, int] | None) -> bytes:
     """Returns the `original` file if it will do, and otherwise encodes its upright grey or RGB `pixels`.
 
-    `size` is what the model takes. Only what was a JPEG becomes one, since PNG loses nothing.
+    `size` is what the model takes; without it, every pixel is kept. Only what was a JPEG becomes one.
     """
     height, width, channels = pixels.shape
-    scale = max(_SIDE_ALWAYS_KEPT, _SPARE_RESOLUTION * max(size)) / min(height, width)
+    scale = max(_SIDE_ALWAYS_KEPT, _SPARE_RESOLUTION * max(size)) / min(height, width) if size else 1
     is_jpeg = original is not None and original.startswith(b"\xff\xd8\xff")
     if original and is_jpeg and scale >= 1 and not is_turned(original) and (plain := _plain_jpeg(original)):
         return plain
     image, file = Image.fromarray(pixels[..., 0] if channels == 1 else pixels), io.BytesIO()
     if scale < 1:
         image = image.resize((round(width * scale), round(height * scale)), Image.Resampling.BICUBIC)
-    if is_jpeg and max(image.size) <= _LONGEST_JPEG_SIDE:
+    if is_jpeg and size and max(image.size) <= _LONGEST_JPEG_SIDE:
         image.save(file, "JPEG", quality=95, subsampling="4:4:4")
     else:
         image.save(file, "PNG", compress_level=1)

@@ -99,6 +99,11 @@ class Schema(Record):
     def unit(self) -> str:
         return "tokens" if self.sampling == "token_stream" else "samples"
 
+    def for_prediction(self) -> "Schema":
+        """Training shrinks large photographs to save room. A served model gets them whole, so a prediction does too."""
+        whole = [e.model_copy(update={"fitted": e.fitted | {"whole": True}}) if e.encoded else e for e in self.inputs]
+        return self.model_copy(update={"inputs": tuple(whole)})
+
     def score_name(self, label: Field, name: str) -> str:
         return f"{label.name}/{name}" if len(self.labels) > 1 else name
 

@@ -32,24 +32,32 @@ class Encoding:
     """Where the vocabularies are."""
     token: str = field(default_factory=secrets.token_hex)
 
+    def load_encoders(self) -> dict[str, Encoder]:
+        types = {column.key: column.type for column in self.roles.columns}
+        return {
+            each.key: types[each.key].encoder(each, (self.folder / each.file).read() if each.file else None)
+            for each in self.schema.fields
+            if each.key in types
+        }
+
     def _encoders(self) -> dict[str, Encoder]:
         if self.token not in _ENCODERS:
             _ENCODERS.clear()
-            types = {column.key: column.type for column in self.roles.columns}
-            _ENCODERS[self.token] = {
-                each.key: types[each.key].encoder(each, (self.folder / each.file).read() if each.file else None)
-                for each in self.schema.fields
-                if each.key in types
-            }
+            _ENCODERS[self.token] = self.load_encoders()
         return _ENCODERS[self.token]
+
+    def arrays(self, part: TablePart, table: pa.Table, encoders: dict[str, Encoder]) -> dict[str, Array]:
+        """Returns the encoded columns and their extras, by key."""
+        fields, arrays = {each.key: each for each in self.schema.fields}, dict[str, Array]()
+        for column in self.roles.columns:
+            with part.blaming(table, column.name):
+                encoded = encoders[column.key](read_column(part, table, column))
+            arrays |= {fields[column.key].key_of(extra): array for extra, array in encoded.items()}
+        return arrays
 
     def finish(self, part: TablePart, holdout: HashedHoldout | None = None) -> pa.Table:
         table, fields = part.table(), {each.key: each for each in self.schema.fields}
-        arrays: dict[str, Array] = {}
-        for column in self.roles.columns:
-            with part.blaming(table, column.name):
-                encoded = self._encoders()[column.key](read_column(part, table, column))
-            arrays |= {fields[column.key].key_of(extra): array for extra, array in encoded.items()}
+        arrays = self.arrays(part, table, self._encoders())
         columns = {SAMPLE_ID: row_ids(part, table, self.roles.id)}
         for key, stored in self.schema.stored_columns.items():
             if key in fields and fields[key].encoded:

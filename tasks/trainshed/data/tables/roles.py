@@ -36,6 +36,10 @@ class TypedColumn:
     def of(cls, role: str, name: str, key: str, typed: Typed) -> "TypedColumn":
         return cls(name, key, typed, column_type(role, name, typed))
 
+    @classmethod
+    def trained(cls, role: str, field: Field) -> "TypedColumn":
+        return cls.of(role, field.name, field.key, Typed.model_validate(field.declared or {"type": field.type}))
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -56,10 +60,7 @@ class Roles:
 
     @classmethod
     def for_prediction(cls, schema: Schema, stated_id: str | None, parts: Sequence[TablePart]) -> "Roles":
-        def typed(each: Field) -> Typed:
-            return Typed.model_validate(each.declared or {"type": each.type})
-
-        inputs = [TypedColumn.of("data.inputs", each.name, each.key, typed(each)) for each in schema.inputs]
+        inputs = [TypedColumn.trained("data.inputs", each) for each in schema.inputs]
         wanted = stated_id or schema.id or "id"
         is_id = wanted not in (each.name for each in inputs) or stated_id
         return cls(inputs, id=wanted if is_id and all(part.has(wanted) for part in parts) else None)

@@ -13,12 +13,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trainshed.config.prediction import Prediction
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import Settings
 from trainshed.config.target import Target
 from trainshed.errors import TrainshedError, error_for
 from trainshed.orchestration.run_handle import RunHandle
-from trainshed.runs.run import CLUSTER_STAGES, run_folder
+from trainshed.runs.run import CLUSTER_STAGES, run_folder, stages_of
+from trainshed.runs.stage_results import PredictResult
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
 from trainshed.system.logs import verbose
@@ -42,6 +44,8 @@ class Job(Settings):
     store: str
     run_id: str
     workers: int
+    prediction: Prediction | None = None
+    """Makes the job a prediction, with `run_id` as its folder's name."""
 
 
 @dataclass
@@ -127,9 +131,10 @@ def _tear_down_without_airflow(handle: RunHandle, error: TrainshedError) -> None
         client = boto3.Session().client("emr", region_name=handle.emr.region, config=Config(**CLIENT_CONFIG))
         end_clusters(Emr(client, handle.emr.poll_seconds), handle.run_uri, handle.attempt, handle.emr.poll_seconds)
     run = handle.open_run()
-    if unfinished := [stage for stage in CLUSTER_STAGES if run.outcome(stage) is None]:
+    if unfinished := [stage for stage in stages_of(run.folder) if run.outcome(stage) is None]:
         handle.record_failure(unfinished[0], error)
-    collect(run)
+    if stages_of(run.folder) == CLUSTER_STAGES:
+        collect(run)
 
 
 def _early_exit_error(home: Path, status: int) -> TrainshedError:
@@ -140,16 +145,32 @@ def _early_exit_error(home: Path, status: int) -> TrainshedError:
 
 def run_on_embedded_airflow(recipe: Recipe, target: Target, store: Location, run_id: str, workers: int) -> None:
     """Runs the recipe's DAG once. If it does not succeed, raises the error of the first task that failed."""
-    require_extra("airflow", "Running the DAG")
     run_folder(store, run_id)
+    _run_job(Job(recipe=recipe, target=target, store=store.uri, run_id=run_id, workers=workers))
+
+
+def predict_on_embedded_airflow(
+    prediction: Prediction, store: Location, target: Target, workers: int
+) -> tuple[Location, PredictResult]:
+    """Returns the output folder and the result."""
+    from trainshed.stages.runner.prediction_run import new_prediction_name, plan_prediction
+
+    run = plan_prediction(prediction, store, target, workers, new_prediction_name())
+    _run_job(
+        Job(recipe=run.recipe, target=target, store=store.uri, run_id=run.id, workers=workers, prediction=prediction)
+    )
+    return prediction.destination or run.folder / "output", run.result_of(PredictResult)
+
+
+def _run_job(job: Job) -> None:
+    require_extra("airflow", "Running the DAG")
     reports = _Reports()
     with tempfile.TemporaryDirectory(prefix="trainshed-airflow-", ignore_cleanup_errors=True) as folder:
         home = Path(folder)
-        job = Job(recipe=recipe, target=target, store=store.uri, run_id=run_id, workers=workers)
         (home / JOB_FILE).write_text(job.model_dump_json(), encoding="utf-8")
         (home / "dags").mkdir()
         (home / "dags" / "embedded.py").write_text(_DAG_FILE)
-        log.info("Starting Airflow for the DAG trainshed_%s", recipe.name)
+        log.info("Starting Airflow for the DAG trainshed_%s", job.recipe.name)
         status = _run_child(home, reports)
         if reports.state is None:
             reports.failures.append(_early_exit_error(home, status))

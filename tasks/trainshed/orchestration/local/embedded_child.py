@@ -27,11 +27,19 @@ def _home() -> Path:
 
 
 def job_dag() -> "DAG":
+    from airflow.sdk import DAG
+
     from trainshed.orchestration.dag import pipeline_dag
     from trainshed.orchestration.planner import Pipeline
+    from trainshed.orchestration.task_graph import add_prediction_tasks
 
     job = Job.model_validate_json((_home() / JOB_FILE).read_bytes())
-    return pipeline_dag(Pipeline(job.recipe, (job.target,), Location(job.store), job.workers, job.run_id))
+    if job.prediction is None:
+        return pipeline_dag(Pipeline(job.recipe, (job.target,), Location(job.store), job.workers, job.run_id))
+    asked = {"templated": {}, "fixed": job.prediction.model_dump(mode="json"), "name": job.run_id}
+    with DAG(f"trainshed_{job.recipe.name}") as dag:
+        add_prediction_tasks(job.target, True, store=Location(job.store), workers=job.workers, **asked)
+    return dag
 
 
 class _ParentReporter(logging.Handler):

@@ -1,5 +1,6 @@
 """Prepares labelled images on Spark, from LMDBs, IDX files, folders, tars, Parquet and SequenceFiles."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from trainshed.data.catalog import Catalog
 from trainshed.data.columns.image import SAMPLED
 from trainshed.data.formats import Source
-from trainshed.data.images.layout import channel_order, decide_layout
+from trainshed.data.images.layout import channel_order, decide_layout, label_indices
 from trainshed.data.images.parts import ImagePart, ImagePiece, write_image_parts
 from trainshed.data.images.raw_lmdb import LARGEST_BYTES, PixelLoader, index_part
 from trainshed.data.images.storage import Sample, Storage
@@ -29,7 +30,7 @@ from trainshed.data.tables.parts import id_prefixes
 from trainshed.errors import InputError
 from trainshed.spark.session import task_scratch
 from trainshed.spec import Column
-from trainshed.stages.prepare.passes import IndexedPart, PrepareJob
+from trainshed.stages.prepare.passes import IndexedPart, Labelled, PrepareJob
 from trainshed.stages.prepare.photographs import mean_files
 from trainshed.store import Location
 
@@ -85,16 +86,20 @@ def _sample(job: PrepareJob, source: Source) -> Sample:
     return {each for some in job.map(seen, pieces) for each in some}
 
 
-def encode_images(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
-    image, order = schema.inputs[0], channel_order(source.format)
-    parts = _image_parts(job, {"test": source}, Storage.of(image), labelled=False)
-    return job.second_pass(parts, IN_ORDER, lambda item: _as_trained(item.part, order, image), schema)
+def encode_images(
+    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: Labelled | None = None
+) -> StatsBySplit:
+    image, order, split = schema.inputs[0], channel_order(source.format), labelled.split if labelled else "test"
+    parts = _image_parts(job, {split: source}, Storage.of(image), labelled=bool(labelled))
+    index_of = label_indices(parts[split], schema.label.column) if labelled else {}
+    placement = job.placement(parts[split], scattered=True) if split == "train" else IN_ORDER
+    return job.second_pass(parts, placement, lambda item: _as_trained(item.part, order, image, index_of), schema)
 
 
-def _as_trained(part: ImagePart, order: str, image: Field) -> pa.Table:
+def _as_trained(part: ImagePart, order: str, image: Field, index_of: Mapping[int | str, int]) -> pa.Table:
     table = read_table(Location(part.uri))
     images = table[IMAGE] if image.encoded else _trained_pixels(table, part, order, image)
-    labels = np.zeros(len(table)) if pa.types.is_string(table[LABEL].type) else table[LABEL]
+    labels = [index_of.get(label, label if isinstance(label, int) else 0) for label in table[LABEL].to_pylist()]
     return pa.table({SAMPLE_ID: table[SAMPLE_ID], IMAGE: images, LABEL: np.asarray(labels, np.int32)})
 
 

@@ -42,6 +42,16 @@ class IndexedPart:
     part: Any
 
 
+@dataclass(frozen=True)
+class Labelled:
+    """Says that data is encoded for another model with a run's labels, to score that model on it."""
+
+    recipe: Recipe
+    """The run's own."""
+    split: str
+    """`train` if what counts are the rows that the run held out of it, and else `test`."""
+
+
 Finish = Callable[[IndexedPart], pa.Table]
 Load = Callable[[pa.Table], pa.Table]
 Write = Callable[[pa.Table, str, int], StatsBySplit]

@@ -22,7 +22,7 @@ from trainshed.data.tables.steps import ReadyTable, as_trained, fit_table
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError
 from trainshed.spark.session import task_scratch
-from trainshed.stages.prepare.passes import Finish, PrepareJob
+from trainshed.stages.prepare.passes import Finish, Labelled, PrepareJob
 from trainshed.stages.prepare.photographs import encoded_parts, mean_files
 from trainshed.store import Location
 
@@ -72,10 +72,21 @@ def prepare_table(job: PrepareJob, catalog: Catalog) -> Manifest:
     return job.manifest(schema, stats, [*table.files, *mean_files(job, schema, stats["train"])])
 
 
-def encode_table(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
-    data, names = job.recipe.data, tuple(each.name for each in schema.inputs)
-    reading = reading_of(data, job.piece_bytes)
-    columns = None if data.prepare else (*names, stated_id(data) or schema.id or "id")
-    parts = _parts(job, {"test": source}, replace(reading, columns=columns, known=(*names, *data.labels)), False)
-    ready, finish = _for_second_pass(job, as_trained(_workspace(job), parts, schema, model_folder), None)
-    return job.second_pass(ready, IN_ORDER, finish, schema)
+def encode_table(
+    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: Labelled | None = None
+) -> StatsBySplit:
+    data, names, split = (
+        job.recipe.data,
+        tuple(each.name for each in schema.inputs),
+        labelled.split if labelled else "test",
+    )
+    wanted = [each.name for each in schema.fields] if labelled else names
+    columns = None if data.prepare else (*wanted, stated_id(data) or schema.id or "id")
+    reading = replace(reading_of(data, job.piece_bytes), columns=columns, known=(*names, *data.labels))
+    parts = _parts(job, {split: source}, reading, bool(labelled))
+    table = as_trained(_workspace(job), parts, schema, model_folder, bool(labelled))
+    run_work = _workspace(replace(job, recipe=labelled.recipe)) if labelled else None
+    holdout = hashed_holdout(run_work, table.encoding.roles) if run_work else None
+    ready, finish = _for_second_pass(job, table, holdout)
+    placement = job.placement(ready[split], scattered=True) if split == "train" and not holdout else IN_ORDER
+    return job.second_pass(ready, placement, finish, schema)

@@ -18,7 +18,7 @@ from trainshed.data.shards.prepared import Manifest, vocabulary_in
 from trainshed.data.shards.schema import VOCABULARY, Schema, text_schema
 from trainshed.data.shards.writer import StatsBySplit
 from trainshed.spark.session import task_scratch
-from trainshed.stages.prepare.passes import IndexedPart, PrepareJob, place
+from trainshed.stages.prepare.passes import IndexedPart, Labelled, PrepareJob, place
 from trainshed.store import Location
 from trainshed.store.records import StoredFile
 
@@ -69,10 +69,14 @@ def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
     return job.manifest(schema, stats, [StoredFile.of(VOCABULARY, listing)])
 
 
-def encode_text(job: PrepareJob, source: Source, schema: Schema, model_folder: Location) -> StatsBySplit:
+def encode_text(
+    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: Labelled | None = None
+) -> StatsBySplit:
     encoder = _encoder_for(job, vocabulary_in((model_folder / VOCABULARY).read()))
-    parts = _text_parts(job, {"test": source})
-    return job.second_pass(parts, IN_ORDER, lambda item: encoder.finish(item.part, item.first_row), schema)
+    parts, placement = _text_parts(job, {labelled.split if labelled else "test": source}), IN_ORDER
+    if labelled and "train" in parts:
+        placement = job.placement(parts["train"], scattered=labelled.recipe.data.order == "shuffled")
+    return job.second_pass(parts, placement, lambda item: encoder.finish(item.part, item.first_row), schema)
 
 
 def _grouped(pieces: Sequence[Piece], piece_bytes: int) -> list[list[Piece]]:

@@ -1,69 +1,105 @@
-"""Runs a prediction from this machine: submits the predict stage and delivers its output."""
+"""Plans a prediction, runs it from this machine, and delivers its output."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from trainshed.config.overrides import recipe_from
+from trainshed.config.prediction import Prediction
 from trainshed.config.target import Target
 from trainshed.data.catalog import prediction_source
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, StoreError
-from trainshed.runs.result import FEATURES_MANIFEST, PREDICTION, FeaturesManifest, refuse_script_run, succeeded_result
+from trainshed.runs.lookup import named_run
+from trainshed.runs.result import (
+    FEATURES_MANIFEST,
+    PART_NAMES,
+    PREDICTION,
+    FeaturesManifest,
+    refuse_script_run,
+    succeeded_result,
+)
 from trainshed.runs.run import PREDICTIONS, Run
 from trainshed.runs.stage_results import PredictResult
 from trainshed.stages.runner.spark_submit import run_stages
 from trainshed.store import Location
-from trainshed.store.records import write_record
+from trainshed.store.records import StoredFile, read_record, write_record
 
 
 def _is_taken(output: Location) -> bool:
     return output.is_file() or bool(output.children())
 
 
+def plan_prediction(prediction: Prediction, store: Location, target: Target, workers: int, name: str) -> Run:
+    """Returns the prediction as a run inside its model's, which is not saved yet."""
+    trained = named_run(prediction.model, store.uri)
+    refuse_script_run(trained, "predict")
+    succeeded_result(trained)
+    if workers < 1:
+        raise InputError(f"--workers is {workers}. Use at least 1.")
+    folder, output = trained.folder / PREDICTIONS / name, prediction.destination
+    # An earlier try of this very prediction may have begun to fill it.
+    if output and _is_taken(output) and not (folder / "run.yaml").is_file():
+        raise InputError(f"{output} exists, and is never overwritten. Give --output a new or empty folder.")
+    features = {"layers": list(prediction.layers) or [PREDICTION], "label": None, "format": prediction.format}
+    inputs = prediction.model_dump(mode="json")["inputs"]
+    changes = {"data.test": inputs, "data.format": "auto", "features": features, "sweep": None}
+    recipe = recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict")
+    prediction_source(recipe.data, trained_schema(trained.folder))
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    attempt = {"recipe": recipe, "target": target, "workers": workers, "created": now, "number": 1, "inputs": {}}
+    return Run(folder, trained.attempt.model_copy(update=attempt))
+
+
+def new_prediction_name() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def _holds_only(output: Location, files: Sequence[StoredFile]) -> bool:
+    ours = {file.name: file.sha256 for file in files}
+    return not output.is_file() and all(
+        name in ours and (output / name).sha256() == ours[name] for name in output.children()
+    )
+
+
+def deliver(run: Run, output: Location | None) -> tuple[Location, PredictResult]:
+    """Moves a prediction's rows to `output` and writes their manifest. It may be called again."""
+    predicted, written = run.result_of(PredictResult), run.folder / "output"
+    manifest = FeaturesManifest(step=predicted.step, files=predicted.files, unseen=predicted.unseen)
+    listed = {file.name for file in predicted.files}
+    for stale in (file for file in written.matching(PART_NAMES) if file.name not in listed):
+        stale.delete()
+    if output is None:
+        write_record(written / FEATURES_MANIFEST, manifest)
+        return written, predicted
+    if (
+        not (output / FEATURES_MANIFEST).is_file()
+        or read_record(output / FEATURES_MANIFEST, FeaturesManifest) != manifest
+    ):
+        if not _holds_only(output, predicted.files):
+            write_record(written / FEATURES_MANIFEST, manifest)
+            raise InputError(f"{output} was filled meanwhile, and is never overwritten. The rows are in {written}")
+        for file in predicted.files:
+            (written / file.name).copy_to(output / file.name)
+        write_record(output / FEATURES_MANIFEST, manifest)
+    written.delete()
+    return output, predicted
+
+
 def run_prediction(
-    trained: Run,
-    inputs: Sequence[str] | Mapping[str, str],
-    layers: Sequence[str],
-    output: Location | None,
-    output_format: str,
+    prediction: Prediction,
+    store: Location,
     target: Target,
     workers: int,
     execute: Callable[[Run, Sequence[str]], None] = run_stages,
 ) -> tuple[Location, PredictResult]:
-    """Runs a trained model on `inputs`, which are paths or `{"sql": QUERY}`. Returns the output folder and the result.
-
-    The rows hold the outputs of `layers` or, without any, predictions.
-    """
-    refuse_script_run(trained, "predict")
-    succeeded_result(trained)
-    if target.kind == "emr" or workers < 1:
-        raise InputError("predict needs a Spark that is running already. Use --target local or yarn, and a worker.")
-    if output and _is_taken(output):
-        raise InputError(f"{output} exists, and is never overwritten. Give --output a new or empty folder.")
-    now = datetime.now(UTC)
-    folder = trained.folder / PREDICTIONS / f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    features = {"layers": list(layers) or [PREDICTION], "label": None, "format": output_format}
-    changes = {"data.test": inputs, "data.format": "auto", "features": features, "sweep": None}
-    recipe = recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict")
-    prediction_source(recipe.data, trained_schema(trained.folder))
-    attempt = {"recipe": recipe, "target": target, "workers": workers, "created": now.isoformat(timespec="seconds")}
-    run = Run(folder, trained.attempt.model_copy(update=attempt | {"number": 1, "inputs": {}}))
+    """Runs a trained model on a Spark that is running already. Returns the output folder and the result."""
+    run = plan_prediction(prediction, store, target, workers, new_prediction_name())
     run.save()
     try:
-        execute(run, ["predict"])
+        execute(run, [PredictResult.stage])
     finally:
         with suppress(StoreError):
             run.delete_scratch()
-    predicted, written = run.result_of(PredictResult), folder / "output"
-    manifest = FeaturesManifest(step=predicted.step, files=predicted.files, unseen=predicted.unseen)
-    if output and _is_taken(output):
-        write_record(written / FEATURES_MANIFEST, manifest)
-        raise InputError(f"{output} was filled meanwhile, and is never overwritten. The rows are in {written}")
-    if output:
-        for file in predicted.files:
-            (written / file.name).copy_to(output / file.name)
-        written.delete()
-    write_record((output or written) / FEATURES_MANIFEST, manifest)
-    return output or written, predicted
+    return deliver(run, prediction.destination)

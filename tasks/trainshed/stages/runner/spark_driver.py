@@ -15,6 +15,7 @@ from trainshed.launch.spark_barrier import SparkLauncher
 from trainshed.runs.run import Run
 from trainshed.spark.session import start_spark
 from trainshed.stages import script
+from trainshed.stages.comparison import compare_with_latest
 from trainshed.stages.context import StageContext, Work, run_stage
 from trainshed.stages.evaluate import evaluate
 from trainshed.stages.predict import predict
@@ -27,7 +28,9 @@ from trainshed.system.logs import log_to_stderr
 STAGES: dict[str, Work] = {
     "prepare": lambda context: (prepare if context.run.recipe.has_data else script.prepare_nothing)(context),
     "train": lambda context: _trainer(context.run.recipe)(context),
-    "evaluate": lambda context: (script.evaluate if context.run.recipe.train.script else evaluate)(context),
+    "evaluate": lambda context: (
+        script.evaluate(context) if context.run.recipe.train.script else evaluate(context, compare_with_latest)
+    ),
     "predict": predict,
 }
 _WATCH_SECONDS = 1.0

@@ -10,6 +10,9 @@ from trainshed.config.recipe import Train
 from trainshed.runs.scores import COUNT, describe, means_of
 from trainshed.system.progress import BAR_ONLY, BETWEEN_LINES, progress_line, wants_bars
 
+# A run too short for this many lines notes the steps between them too, so that its report has curves.
+_CURVE_POINTS = 20
+
 log = logging.getLogger(__name__)
 
 
@@ -21,6 +24,9 @@ class MetricsLogger:
     ) -> None:
         self._settings, self._unit, self._rate_at, self._record = settings, unit, rate_at, record
         self._window: Counter[str] = Counter()
+        self._every_point = max(1, settings.last_step // _CURVE_POINTS)
+        self._since_point: Counter[str] = Counter()
+        self._points: list[dict[str, float]] = []
         self._clock: float | None = None
         self._seconds = self._samples = self._steps = 0.0
         self._shown = time.monotonic()
@@ -38,8 +44,16 @@ class MetricsLogger:
             self._steps += len(steps)
         self._clock = now
         for index, step in enumerate(steps):
-            self._window.update({name: float(column[index]) for name, column in sums.items()})
-            if (step + 1) % self._settings.log_every == 0 or step + 1 == self._settings.last_step:
+            values = {name: float(column[index]) for name, column in sums.items()}
+            self._window.update(values)
+            is_due = (step + 1) % self._settings.log_every == 0 or step + 1 == self._settings.last_step
+            if self._every_point < self._settings.log_every:
+                self._since_point.update(values)
+                if is_due or (step + 1) % self._every_point == 0:
+                    means = means_of(self._since_point, self._unit)
+                    self._points.append({"step": step + 1, **means, "learning_rate": self._rate_at(step)})
+                    self._since_point.clear()
+            if is_due:
                 self._report(step + 1)
         if self._window and now - self._shown > (0.2 if wants_bars() else BETWEEN_LINES):
             self._show(steps.stop, BAR_ONLY if wants_bars() else "")
@@ -55,7 +69,8 @@ class MetricsLogger:
         self._show(step)
         self._window.clear()
         figures = {"learning_rate": self._rate_at(step - 1), "samples_per_second": speed}
-        self._record({"step": step, "split": "train", **means, **figures, "time": round(time.time(), 3)})
+        within, self._points = {"within": self._points} if self._points[1:] else {}, []
+        self._record({"step": step, "split": "train", **means, **figures, "time": round(time.time(), 3), **within})
 
     def validated(self, step: int, means: dict[str, float], seconds: float) -> None:
         if self._clock is not None:

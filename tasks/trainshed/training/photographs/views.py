@@ -13,13 +13,13 @@ from trainshed.training.interfaces import Tensor
 Shape = tuple[int, int, int]
 
 # Pillow's method. TensorFlow's default is off by several levels.
-_DCT = "INTEGER_ACCURATE"
+DCT_METHOD = "INTEGER_ACCURATE"
 _JPEG_REDUCTIONS = (1, 2, 4, 8)
 
 
 def _pixels(image: Tensor, channels: int) -> Tensor:
     # This operation decodes PNG too.
-    return tf.io.decode_jpeg(image, channels, dct_method=_DCT) if image.dtype == tf.string else image
+    return tf.io.decode_jpeg(image, channels, dct_method=DCT_METHOD) if image.dtype == tf.string else image
 
 
 def central_view(image: Tensor, shape: Shape) -> Tensor:
@@ -50,7 +50,7 @@ def random_view(image: Tensor, shape: Shape, crop: ResizedCrop, seed: Tensor) ->
 
         def decoded(reduction: int) -> Tensor:
             window = tf.concat([corner, sides], 0) // reduction
-            return tf.io.decode_and_crop_jpeg(image, window, shape[2], reduction, dct_method=_DCT)
+            return tf.io.decode_and_crop_jpeg(image, window, shape[2], reduction, dct_method=DCT_METHOD)
 
         # Only the window is decoded, and at the lowest resolution that still covers the shape.
         spare = tf.reduce_min(sides // shape[:2])

@@ -13,6 +13,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
 from trainshed.config.overrides import recipe_from
+from trainshed.config.prediction import Prediction
+from trainshed.config.settings import validate
 from trainshed.config.target import Target
 from trainshed.errors import InputError
 from trainshed.launch.spark_barrier import SparkLauncher
@@ -28,8 +30,6 @@ from trainshed.stages.runner.spark_driver import STAGES
 from trainshed.store import Location
 from trainshed.store.lease import Lease, held_or_new
 from trainshed.store.records import read_record
-
-__all__ = ["Result", "Training"]
 
 
 class Training:
@@ -137,9 +137,8 @@ class Training:
         objects = LiveObjects(self._spark)
         source = objects.replaced({"data.test": rows})["data.test"]
         with objects.registered():
-            folder, predicted = run_prediction(
-                Run.open(self._folder), source, [], None, "parquet", self._target(), self._workers, self._execute
-            )
+            asked = validate(Prediction, {"model": self.uri, "inputs": source, "format": "parquet"}, "predict")
+            folder, predicted = run_prediction(asked, self._store, self._target(), self._workers, self._execute)
         files = [folder / file.name for file in predicted.files]
         schema = from_arrow_schema(_read(files[0]).schema)
 

@@ -1,0 +1,69 @@
+"""The two tasks in which a prediction differs from a training run."""
+
+from contextlib import suppress
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+
+from trainshed.config.prediction import Prediction
+from trainshed.config.settings import validate
+from trainshed.config.target import Target
+from trainshed.errors import InputError, StoreError
+from trainshed.orchestration import cancellation
+from trainshed.orchestration.operators import PLAN, dag_run_of, dates_in, handle_in, pull, retry_or_fail
+from trainshed.orchestration.planner import dated_name, plan_dag_prediction
+from trainshed.store import Location
+
+_OUTPUT = "output"
+
+
+class PlanPrediction(BaseOperator):
+    """`templated` are the fields of a `Prediction` that Airflow fills in. `fixed` ones stay as they are."""
+
+    template_fields = ("templated",)
+
+    def __init__(
+        self,
+        *,
+        templated: dict[str, Any],
+        fixed: dict[str, Any],
+        store: Location,
+        target: Target,
+        workers: int,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.templated, self.fixed, self.store = templated, fixed, store
+        self.target, self.workers, self.name = target, workers, name
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        with retry_or_fail(context):
+            given = self.fixed | self.templated
+            if not given["model"]:
+                raise InputError("There is no model, as when a gate has declined it. Predict with latest:RECIPE.")
+            asked = validate(Prediction, given, "the prediction")
+            cancellation.check()
+            name = self.name or dated_name(dates_in(context), dag_run_of(context))
+            handle = plan_dag_prediction(asked, self.store, self.target, self.workers, name)
+            context["ti"].xcom_push(_OUTPUT, asked.destination.uri if asked.destination else None)
+        return handle.model_dump(mode="json")
+
+
+class Deliver(BaseOperator):
+    """Moves the rows to their folder. Like `Collect`, it succeeds even if it has only a failure to report."""
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from trainshed.stages.runner.prediction_run import deliver
+
+        handle, output = handle_in(context), pull(context, PLAN, _OUTPUT)
+        with retry_or_fail(context):
+            run = handle.open_run()
+            with suppress(StoreError):
+                run.delete_scratch()
+            if (outcome := run.outcome("predict")) is None or outcome.exit_status:
+                error = outcome.error if outcome else "The prediction was stopped before it had finished."
+                return {"status": "failed", "exit_status": outcome.exit_status if outcome else 1, "error": error}
+            folder, predicted = deliver(run, Location(output) if output else None)
+        found = {"output": folder.uri, "rows": predicted.rows, "unseen": predicted.unseen}
+        return {"status": "succeeded", "exit_status": 0, "model": (run.folder.parent.parent / "model").uri} | found

@@ -1,0 +1,37 @@
+"""`model/serving.json`: what a model's folder must know of its run, to be of use without it."""
+
+from pydantic import Field
+
+from trainshed.config.recipe import Recipe
+from trainshed.runs.run import Run
+from trainshed.runs.stage_results import EvaluateResult
+from trainshed.store.records import Record, Versioned, read_record
+
+SERVING, CODE = "serving.json", "code.zip"
+
+
+class RawInput(Record):
+    """One tensor of the signature `raw`."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+
+
+class Serving(Versioned):
+    format: int = 1
+    recipe: Recipe
+    gives_probabilities: tuple[bool | None, ...]
+    """As in `ExportedModel`. None where only the model's outputs can tell."""
+    raw: dict[str, RawInput] = Field(default_factory=dict)
+    """By column."""
+    limits: list[str] = Field(default_factory=list)
+    """What the caller must do because a form of the model cannot."""
+
+
+def serving_of(run: Run) -> Serving:
+    if stored := read_record(run.model_folder / SERVING, Serving):
+        return stored
+    # The first release noted a sigmoid, but not a softmax.
+    noted = run.result_of(EvaluateResult).gives_probabilities
+    return Serving(recipe=run.trained_by().recipe, gives_probabilities=tuple(flag or None for flag in noted))
