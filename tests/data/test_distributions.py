@@ -31,5 +31,6 @@ def test_only_the_columns_that_moved_have_drifted(spark, tmp_path):
     )
     found = {column.name: column for column in drift_between(before, later)}
     assert {name for name, column in found.items() if column.drifted} == {"age", "usage", "note", "churn"}
-    assert (found["age"].before, found["age"].now) == ("median 40", "median 480")
+    medians = [np.percentile(day_rows(1500, seed)["age"], 50, method="inverted_cdf") for seed in (1, 3)]
+    assert (found["age"].before, found["age"].now) == (f"median {medians[0]:.4g}", f"median {12 * medians[1]:.4g}")
     assert found["usage"].now.endswith("33% missing")

@@ -14,7 +14,7 @@ def write_events(lines: Iterable[Mapping[str, Any]], path: Path) -> None:
     for line in lines:
         events.append(Event(wall_time=line["time"], step=line["step"]))
         for name, value in line.items():
-            if name not in ("step", "split", "time", "samples") and value is not None:
+            if name not in ("step", "split", "time", "samples", "within") and value is not None:
                 events[-1].summary.value.add(tag=f"{line['split']}/{name}", simple_value=value)
     try:
         with tf.io.TFRecordWriter(str(path)) as file:
