@@ -1,4 +1,4 @@
-# Spot workers behind an on-demand primary. Several types make it likelier that one can be had.
+# Spot workers beside an on-demand primary and driver. Several types make it likelier that one can be had.
 gpus: true
 emr:
   release: emr-7.14.0

@@ -1,7 +1,6 @@
 # The target `cluster`. Check it with: trainshed doctor --target cluster --store s3://BUCKET/trainshed
 extends: gpu
 emr:
-  region: us-east-1
-  instance_types: g5.2xlarge
-  subnets: [] # those of the default VPC
+  instance_types: [g5.2xlarge, g6.2xlarge]
+  subnets: [] # those that the account template has tagged
   limits: {lifetime_hours: 2}

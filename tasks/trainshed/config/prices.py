@@ -32,10 +32,11 @@ class Estimate:
 def estimate(profile: EmrProfile, nodes: int) -> Estimate:
     path = Path(profile.prices) if profile.prices else bundled_path("emr_configs") / "tables" / "prices.yaml"
     table = validate(PriceTable, read_yaml(path), str(path))
-    if unpriced := sorted({profile.primary_type, *profile.instance_types} - table.hourly.keys()):
+    if unpriced := sorted({*profile.other_nodes, *profile.instance_types} - table.hourly.keys()):
         return Estimate(table, unpriced)
+    others = sum(table.hourly[kind] for kind in profile.other_nodes)
     totals = [
-        (table.hourly[profile.primary_type] + nodes * table.hourly[kind]) * (1 + table.emr_share)
+        (others + nodes * table.hourly[kind]) * (1 + table.emr_share)
         for kind in profile.instance_types
     ]
     return Estimate(table, [], min(totals), max(totals))

@@ -17,6 +17,8 @@ from trainshed.errors import InputError
 from trainshed.store import absolute_uri
 
 TARGETS_VARIABLE = "TRAINSHED_TARGETS"
+WORKER_SIZES = ("spark.executor.cores", "spark.executor.memoryOverhead")
+"""On EMR these are one worker's, though an executor holds all the workers of its node."""
 _BUILT_IN = ("local", "yarn")
 
 
@@ -36,6 +38,17 @@ class Target(Settings):
 
     def with_profile(self, **changes: Any) -> "Target":
         return self.model_copy(update={"emr": self.profile.model_copy(update=changes)})
+
+    def for_stage(self, stage: str, workers: int) -> tuple["Target", int]:
+        """Returns the target and the number of executors with which a stage runs on EMR."""
+        nodes = self.profile.prepare
+        if stage != "prepare" or nodes is None:
+            return self, workers
+        cheap = self.with_profile(
+            instance_types=nodes.instance_types, prepare=None, spot=None, capacity_reservation=None
+        )
+        spark = {key: value for key, value in self.spark.items() if key not in WORKER_SIZES}
+        return cheap.model_copy(update={"gpus": False, "spark": spark}), nodes.nodes
 
     @model_validator(mode="after")
     def _has_a_profile_only_on_emr(self) -> Self:
@@ -71,7 +84,8 @@ def load_target(name: str) -> Target:
     if target.emr is None:
         return target
     # A run freezes its target, and needs only the rows that it uses.
-    return target.with_profile(hardware={kind: target.emr.hardware[kind] for kind in target.emr.instance_types})
+    used = target.emr.all_types
+    return target.with_profile(hardware={kind: row for kind, row in target.emr.hardware.items() if kind in used})
 
 
 def _read(name: str, near: Path, extending: tuple[Path, ...]) -> dict[str, Any]:

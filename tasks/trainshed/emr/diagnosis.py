@@ -69,6 +69,10 @@ def _where_logs_go(logs: Location) -> str:
 
 def cluster_cause(cluster: Document, run_folder: Location) -> str:
     summary = f"Cluster {cluster['Id']} ended ({reason_text(cluster)})."
+    if re.search("vcpu|quota", reason_text(cluster), re.IGNORECASE):
+        return f"{summary} Raise that quota, or use fewer workers. `trainshed doctor` says how much is needed."
+    if reason_code(cluster) == "VALIDATION_ERROR":
+        return f"{summary} `trainshed doctor` checks the subnets' tags, the roles and the instance types."
     if reason_code(cluster) != "BOOTSTRAP_FAILURE":
         return summary
     logs = log_folder(run_folder) / cluster["Id"]
@@ -89,9 +93,11 @@ def _errors_in(folder: Location) -> str:
     return ""
 
 
-def step_cause(cluster_id: str, step: Document, run_folder: Location) -> str:
+def step_cause(cluster: Document, step: Document, run_folder: Location) -> str:
     """Explains a failed step from EMR's status and logs, for when its driver could not record the cause."""
-    logs = log_folder(run_folder) / cluster_id
+    # An existing cluster keeps its logs where its owner chose.
+    folder = re.sub(r"^s3[an]:", "s3:", cluster.get("LogUri", "")) or log_folder(run_folder).uri
+    logs = Location.parse(folder) / cluster["Id"]
     summary = f"The step '{step['Name']}' ({step['Id']}) ended as {state_of(step)} ({reason_text(step)})."
     quotes = _quote_log(logs / "steps" / step["Id"], r"stderr(\.gz)?")
     if application := re.search(r"application_\d+_\d+", quotes):

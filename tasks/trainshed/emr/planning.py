@@ -6,6 +6,9 @@ import re
 from trainshed.config.overrides import LATEST
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
+from trainshed.emr.account import Account
+from trainshed.emr.account_checks import check_nodes_can_read, found_subnets
+from trainshed.emr.cluster_fit import check_existing_cluster
 from trainshed.emr.node_files import NodeFiles
 from trainshed.emr.requests import Requests, build_requests
 from trainshed.emr.validation import problems_in
@@ -36,14 +39,17 @@ def inputs_of(recipe: Recipe) -> dict[str, tuple[str, ...]]:
     return splits | {key: (uri,) for key, uri in single.items() if uri}
 
 
-def _check_reachable(recipe: Recipe, store: Location, predicts: bool) -> None:
+def _read_by_nodes(recipe: Recipe, run_folder: Location) -> dict[str, tuple[str, ...]]:
+    return {"INPUT": recipe.data.paths.get("test", ())} if "predict" in stages_of(run_folder) else inputs_of(recipe)
+
+
+def _check_reachable(recipe: Recipe, store: Location, run_folder: Location) -> None:
     if store.scheme != "s3":
         raise InputError(
             f"An EMR cluster cannot keep a run in {store}. Give a store on S3, such as --store s3://BUCKET/trainshed, "
             "or try the run without an account: trainshed rehearse"
         )
-    inputs = {"INPUT": recipe.data.paths.get("test", ())} if predicts else inputs_of(recipe)
-    for key, uris in inputs.items():
+    for key, uris in _read_by_nodes(recipe, run_folder).items():
         for uri in uris:
             if Location(uri).scheme not in _REACHABLE:
                 raise InputError(f"{key}: an EMR cluster cannot read {uri}. Copy it to S3 and give that address.")
@@ -60,10 +66,11 @@ def checked_requests(
 ) -> tuple[Requests, NodeFiles]:
     """Builds and validates a run's EMR requests and node files. Needs no account and no network."""
     store = owner_of(run_folder).parent.parent
-    _check_reachable(recipe, store, "predict" in stages_of(run_folder))
+    _check_reachable(recipe, store, run_folder)
     files = NodeFiles.gather(recipe, target.profile)
     requests = build_requests(target, workers, run_folder, attempt, files.folder(store), bool(recipe.data.queries))
     problems = problems_in("RunJobFlow", requests.job_flow)
+    problems += problems_in("RunJobFlow", requests.prepare_job_flow) if requests.prepare_job_flow else []
     problems += problems_in("AddJobFlowSteps", {"JobFlowId": "j-0", "Steps": requests.steps})
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
@@ -71,9 +78,22 @@ def checked_requests(
     return requests, files
 
 
+def checked_in_account(account: Account, recipe: Recipe, target: Target, workers: int, run_folder: Location) -> Target:
+    """Refuses a run that the account cannot carry out, and returns the target with its Region and subnets."""
+    profile, (requests, _) = target.profile, checked_requests(recipe, target, workers, run_folder)
+    instance_profile = profile.instance_profile
+    if profile.cluster_id:
+        cluster = check_existing_cluster(account.emr, target, requests.job_flow)
+        instance_profile = cluster["Ec2InstanceAttributes"]["IamInstanceProfile"]
+    # The Region is frozen, so that the teardown looks in the right one, whichever Airflow worker runs it.
+    target = target.with_profile(region=account.region, subnets=found_subnets(account, profile))
+    check_nodes_can_read(account, instance_profile, {"The store": [run_folder.uri], **_read_by_nodes(recipe, run_folder)})
+    return target
+
+
 def warn_of_idle_gpus(target: Target, workers: int) -> None:
     layout = lay_out(target, workers)
-    if (paid := layout.nodes * layout.workers_per_node) > workers:
+    if (paid := layout.nodes * layout.workers_per_node) > workers and not target.profile.cluster_id:
         log.warning("%d of the cluster's %d GPUs will be idle. %d workers cost the same.", paid - workers, paid, paid)
 
 

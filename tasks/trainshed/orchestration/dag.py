@@ -14,10 +14,10 @@ from trainshed.bundled import bundled_names
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target, load_target, target_names
 from trainshed.errors import InputError
-from trainshed.orchestration import operators
 from trainshed.orchestration.dag_page import description_of, form_fields
 from trainshed.orchestration.planner import Pipeline
 from trainshed.orchestration.run_handle import EmrAccess
+from trainshed.orchestration.sweeper import ReapClusters
 from trainshed.orchestration.task_graph import RETRIES, RunGroup, add_prediction_tasks, add_tasks
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
@@ -42,7 +42,7 @@ def recipe_dag(
     Args:
         recipe: The path of a recipe file, or a bundled recipe's name.
         overrides: Recipe keys and their values, as with `--set`.
-        targets: What the trigger form offers besides `schedule.target`. The default is `gpu`, `gpu-spot` and `cpu`.
+        targets: What the trigger form offers besides `schedule.target`. The default is the bundled profiles.
         deferrable: Wait for EMR in the triggerer. Turn it off where none runs.
         dag_options: Passed to Airflow's `DAG`, such as `start_date`, `catchup` or `on_failure_callback`.
             `dagrun_timeout` is refused, because Airflow skips the teardown after it.
@@ -202,7 +202,8 @@ def sweeper_dag(targets: Iterable[str] | None = None, **dag_options: Any) -> DAG
     """Builds the Airflow DAG that terminates trainshed's EMR clusters once they have outlived their lifetime.
 
     Args:
-        targets: The targets whose Regions and connections are searched. The default is every known target.
+        targets: The targets whose Regions and connections are searched. The default is every known target,
+            and wherever a DAG of this Airflow has made a cluster in the last 30 days.
         dag_options: Passed to Airflow's `DAG`, such as `schedule`, which is every 30 minutes by default.
 
     Returns:
@@ -228,7 +229,8 @@ def sweeper_dag(targets: Iterable[str] | None = None, **dag_options: Any) -> DAG
         "tags": {"trainshed"},
     }
     with DAG(**defaults | dag_options) as dag:
-        for place, access in places.items():
+        for number, (place, access) in enumerate(places.items()):
             name = "_".join(["sweep", *filter(None, place)])
-            operators.ReapClusters(task_id=name, access=access, retries=RETRIES, retry_delay=access.poll_seconds)
+            swept = list(places) if number == 0 and not targets else None
+            ReapClusters(task_id=name, access=access, all_places_but=swept, retries=RETRIES, retry_delay=access.poll_seconds)
     return dag

@@ -1,23 +1,31 @@
-"""Reaches EMR through the Amazon provider's hook, and so through an Airflow connection if the profile names one."""
+"""Reaches AWS through the Amazon provider's hook, and so through an Airflow connection if the profile names one."""
 
-from airflow.providers.amazon.aws.hooks.emr import EmrHook
-from botocore.exceptions import BotoCoreError, NoRegionError
+from airflow.providers.amazon.aws.hooks.base_aws import AwsBaseHook
+from botocore.exceptions import BotoCoreError, ClientError
 
-from trainshed.emr.client import CLIENT_CONFIG, Emr
+from trainshed.emr.account import Account
+from trainshed.emr.client import Unavailable
 from trainshed.errors import InputError
 from trainshed.orchestration.run_handle import EmrAccess
+from trainshed.store.aws_identity import SERVICES, Identity
 
 
-class NoRegion(InputError):
-    """Raised when neither the profile nor the machine names a Region."""
-
-
-def connect(access: EmrAccess) -> Emr:
-    # `emr_default` would hold request defaults, and a request must be exactly what `trainshed plan` prints.
-    hook = EmrHook(emr_conn_id=None, aws_conn_id=access.connection, region_name=access.region, config=CLIENT_CONFIG)
+def identity_of(access: EmrAccess) -> Identity:
+    hook = AwsBaseHook(aws_conn_id=access.connection, region_name=access.region, client_type="emr")
+    # The hook would go on with the machine's credentials, which may be another account's.
+    if access.connection and not hook.conn_config:
+        raise Unavailable(
+            f"The Airflow connection '{access.connection}' (emr.connection) does not exist, or cannot be read. "
+            f"Create it. `trainshed run` sees only the variable AIRFLOW_CONN_{access.connection.upper()}."
+        )
     try:
-        return Emr(hook.conn, access.poll_seconds)
-    except NoRegionError:
-        raise NoRegion("No AWS Region is set. Set emr.region in the profile, or AWS_DEFAULT_REGION.") from None
-    except BotoCoreError as error:
-        raise InputError(f"Cannot connect to EMR: {error}. Check the AWS configuration.") from None
+        session = hook.get_session(region_name=hook.region_name)
+        session.get_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise InputError(f"Cannot connect to AWS: {error}. Check the AWS configuration.") from None
+    endpoints = {service: hook.conn_config.get_service_endpoint_url(service) for service in SERVICES}
+    return Identity(session, endpoints, hook.verify, access.kms_key)
+
+
+def connect(access: EmrAccess) -> Account:
+    return Account(identity_of(access), access.poll_seconds, access.account)

@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainshed.config.data import SPLITS
 from trainshed.config.prediction import Prediction
@@ -20,7 +21,11 @@ from trainshed.project.recipe_file import recipe_from
 from trainshed.runs.run import Run, run_folder
 from trainshed.stages.starting_model import latest_model, with_starting_model
 from trainshed.store import Location
+from trainshed.store.aws_identity import acting_as
 from trainshed.store.records import Versioned, read_record, write_record
+
+if TYPE_CHECKING:
+    from trainshed.emr.account import Account
 
 _DAG_RUN = "dag-run.json"
 
@@ -98,36 +103,47 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
     return recipe if pipeline.run_id else with_starting_model(recipe, pipeline.store, earlier)
 
 
-def checked_on_emr(recipe: Recipe, target: Target, workers: int, folder: Location) -> Target:
-    from trainshed.emr.planning import checked_requests, warn_of_idle_gpus
+@contextmanager
+def _signed_in(target: Target) -> Iterator["Account | None"]:
+    """Yields an EMR target's account, and has the store reached as the same identity."""
+    if target.emr is None:
+        yield None
+        return
     from trainshed.orchestration.emr_hook import connect
 
-    checked_requests(recipe, target, workers, folder)
+    account = connect(EmrAccess.of(target.emr))
+    with acting_as(account.identity):
+        yield account
+
+
+def _checked_on_emr(account: "Account", recipe: Recipe, target: Target, workers: int, folder: Location) -> Target:
+    from trainshed.emr.planning import checked_in_account, warn_of_idle_gpus
+
     warn_of_idle_gpus(target, workers)
-    # The Region is frozen, so that the teardown looks in the right one, whichever Airflow worker runs it.
-    return target.with_profile(region=connect(EmrAccess.of(target.profile)).region)
+    return checked_in_account(account, recipe, target, workers, folder)
 
 
 def plan_dag_prediction(prediction: Prediction, store: Location, target: Target, workers: int, name: str) -> RunHandle:
     from trainshed.emr.planning import freeze_requests
     from trainshed.stages.runner.prediction_run import plan_prediction
 
-    run = plan_prediction(prediction, store, target, workers, name)
-    if target.emr:
-        target = checked_on_emr(run.recipe, target, workers, run.folder)
-        run = Run(run.folder, run.attempt.model_copy(update={"target": target}))
-        freeze_requests(run)
-    run.save()
-    return _handle_of(run)
+    with _signed_in(target) as account:
+        run = plan_prediction(prediction, store, target, workers, name)
+        if account:
+            target = _checked_on_emr(account, run.recipe, target, workers, run.folder)
+            run = Run(run.folder, run.attempt.model_copy(update={"target": target}))
+            freeze_requests(run)
+        run.save()
+        return _handle_of(run, account)
 
 
 def dated_name(dates: Mapping[str, Any], dag_run_id: str) -> str:
     return f"{dates['logical_date']:%Y%m%d-%H%M%S}-{_suffix(dag_run_id)}"
 
 
-def _handle_of(run: Run) -> RunHandle:
+def _handle_of(run: Run, account: "Account | None") -> RunHandle:
     log.info("Planned %s on %s", run.folder, run.target.name)
-    access = EmrAccess.of(run.target.emr) if run.target.emr else None
+    access = EmrAccess.of(run.target.profile, account.id) if account else None
     return RunHandle(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)
 
 
@@ -153,6 +169,14 @@ def _is_planned(earlier: Run, dag_run_id: str, form: Form, recipe: Recipe, targe
 
 
 def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_run_id: str) -> RunHandle:
+    target = _target(pipeline, form.target)
+    with _signed_in(target) as account:
+        return _handle_of(_planned_run(pipeline, form, dates, dag_run_id, target, account), account)
+
+
+def _planned_run(
+    pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_run_id: str, target: Target, account: "Account | None"
+) -> Run:
     # Imported late, as are all that bring in boto3 or pyarrow: Airflow parses this module every few seconds.
     from trainshed.emr.planning import freeze_requests
     from trainshed.stages.model_check import check_model
@@ -161,9 +185,9 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
     new_id = f"{pipeline.recipe.name}-{dated_name(dates, dag_run_id)}"
     run_id = pipeline.run_id or (_resumed_id(pipeline, form.resume, dag_run_id) if form.resume else new_id)
     earlier = None if pipeline.run_id else _earlier_run(pipeline, run_id, required=form.resume is not None)
-    recipe, target = _recipe(pipeline, form, dates, earlier), _target(pipeline, form.target)
-    if target.kind == "emr":
-        target = checked_on_emr(recipe, target, form.workers, run_folder(pipeline.store, run_id))
+    recipe = _recipe(pipeline, form, dates, earlier)
+    if account:
+        target = _checked_on_emr(account, recipe, target, form.workers, run_folder(pipeline.store, run_id))
 
     # Clearing one stage also clears `plan`, its setup. A new attempt would know nothing of the stages before it.
     if earlier and _is_planned(earlier, dag_run_id, form, recipe, target):
@@ -176,4 +200,4 @@ def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_r
         if target.kind == "emr":
             freeze_requests(run)
         write_record(run.attempt_folder / _DAG_RUN, _Planned(dag_run=dag_run_id))
-    return _handle_of(run)
+    return run

@@ -10,7 +10,8 @@ from trainshed.config.settings import validate
 from trainshed.config.target import Target
 from trainshed.errors import InputError, StoreError
 from trainshed.orchestration import cancellation
-from trainshed.orchestration.operators import PLAN, dag_run_of, dates_in, handle_in, pull, retry_or_fail
+from trainshed.orchestration.sweeper import remember_for_sweeper
+from trainshed.orchestration.task_context import PLAN, dag_run_of, dates_in, handle_in, pull, retry_or_fail
 from trainshed.orchestration.planner import dated_name, plan_dag_prediction
 from trainshed.store import Location
 
@@ -47,6 +48,7 @@ class PlanPrediction(BaseOperator):
             name = self.name or dated_name(dates_in(context), dag_run_of(context))
             handle = plan_dag_prediction(asked, self.store, self.target, self.workers, name)
             context["ti"].xcom_push(_OUTPUT, asked.destination.uri if asked.destination else None)
+        remember_for_sweeper(handle.emr)
         return handle.model_dump(mode="json")
 
 
@@ -57,7 +59,7 @@ class Deliver(BaseOperator):
         from trainshed.stages.runner.prediction_run import deliver
 
         handle, output = handle_in(context), pull(context, PLAN, _OUTPUT)
-        with retry_or_fail(context):
+        with retry_or_fail(context, handle):
             run = handle.open_run()
             with suppress(StoreError):
                 run.delete_scratch()

@@ -11,6 +11,7 @@ from trainshed.config.target import Target
 from trainshed.orchestration import operators
 from trainshed.orchestration.planner import Pipeline
 from trainshed.orchestration.prediction_operators import Deliver, PlanPrediction
+from trainshed.orchestration.task_context import COLLECT, PLAN, TERMINATE, VERDICT
 from trainshed.runs.run import CLUSTER_STAGES
 
 _RESULT = "result"
@@ -41,19 +42,15 @@ def _add(
     delay = timedelta(seconds=max((profile.poll_seconds for profile in profiles), default=_LOCAL_RETRY_SECONDS))
     task_options: dict[str, Any] = {"retries": RETRIES, "retry_delay": delay}
     teardown_options: dict[str, Any] = task_options | {"retries": _TEARDOWN_RETRIES}
-    # A retry is also how a lost cluster is replaced. The lifecycle counts the clusters itself.
-    on_cluster: dict[str, Any] = task_options | {
-        "retries": RETRIES + max((profile.limits.replacements + 1 for profile in profiles), default=0),
-        "deferrable": deferrable,
-    }
+    on_cluster: dict[str, Any] = task_options | {"retries": RETRIES * (2 if profiles else 1), "deferrable": deferrable}
     # The setup makes nothing that needs tearing down, because Airflow skips the teardown of a failed setup.
-    plan = make_plan(task_id=operators.PLAN, **task_options)
+    plan = make_plan(task_id=PLAN, **task_options)
     plan.is_setup = True
     create = operators.Stage(task_id="create_cluster", stage=names[0], cluster_only=True, **on_cluster)
     stages = [operators.Stage(task_id=stage, stage=stage, **on_cluster) for stage in names]
-    terminate = operators.TerminateCluster(task_id=operators.TERMINATE, **teardown_options)
-    collect = make_collect(task_id=operators.COLLECT, **teardown_options)
-    verdict = operators.Verdict(task_id=operators.VERDICT, retries=0)
+    terminate = operators.TerminateCluster(task_id=TERMINATE, **teardown_options)
+    collect = make_collect(task_id=COLLECT, **teardown_options)
+    verdict = operators.Verdict(task_id=VERDICT, retries=0)
     chain(plan, create, *stages, [terminate, collect], verdict)
     # Marking a run as failed skips all but the teardowns, and a skipped leaf would turn the run green.
     for task in (terminate, collect, verdict):

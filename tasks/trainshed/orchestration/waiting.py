@@ -9,15 +9,15 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from trainshed.emr.client import Unavailable
-from trainshed.emr.lifecycle import Watch
+from trainshed.emr.client import Expired, Unavailable
 from trainshed.emr.log_relay import LogRelay
-from trainshed.emr.teardown import end_clusters
+from trainshed.emr.watch import Watch
 from trainshed.errors import TrainshedError
 from trainshed.orchestration import cancellation
 from trainshed.orchestration.emr_hook import connect
 from trainshed.orchestration.run_handle import EmrAccess, RunHandle
 from trainshed.store import Location
+from trainshed.store.aws_identity import this_thread_acting_as
 
 _SLICE_SECONDS = 0.25
 
@@ -26,12 +26,14 @@ log = logging.getLogger(__name__)
 
 class _Poller:
     def __init__(self, handle: RunHandle, access: EmrAccess, watch: Watch) -> None:
-        self._emr, self._watch, self._last_logged = connect(access), watch, ""
+        self._account, self._watch, self._last_logged = connect(access), watch, ""
         self._relay = LogRelay(Location(handle.run_uri), watch.log_sizes)
 
     def is_over(self) -> bool:
         try:
-            progress = self._watch.progress(self._emr)
+            progress = self._watch.progress(self._account.emr)
+        except Expired:
+            raise
         except Unavailable as error:
             # A failed poll does not affect the job, so keep waiting.
             progress = f"{error}. Still waiting"
@@ -39,7 +41,8 @@ class _Poller:
             log.info("%s", progress)
             self._last_logged = progress
         if self._watch.step_id:
-            self._relay.relay()
+            with this_thread_acting_as(self._account.identity):
+                self._relay.relay()
         return progress is None or time.time() >= self._watch.deadline or cancellation.requested()
 
 
@@ -76,12 +79,9 @@ class EmrWait(BaseTrigger):
         yield TriggerEvent({"watch": self.watch.model_dump_json()})  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
-        """Terminates the run's cluster when someone fails or clears the task.
-
-        Cancelling the step would not be enough, because it may keep running in YARN.
-        """
+        """Ends what the run has on EMR when someone fails or clears the task."""
 
         def end() -> None:
-            end_clusters(connect(self.access), self.handle.run_uri, self.handle.attempt, self.access.poll_seconds)
+            self.handle.tear_down(connect(self.access).emr)
 
         await sync_to_async(end, thread_sensitive=False)()

@@ -30,7 +30,7 @@ def reproducing_command(run: Run) -> str:
 
 
 def _cost(run: Run) -> str:
-    if run.target.emr is None:
+    if run.target.emr is None or run.target.emr.cluster_id:
         return "No cluster was rented."
     cost = estimate(run.target.emr, lay_out(run.target, run.workers).nodes)
     hours = (datetime.now(UTC) - datetime.fromisoformat(run.attempt.created)) / timedelta(hours=1)

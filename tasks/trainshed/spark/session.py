@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -66,5 +67,9 @@ def slots(spark: SparkContext) -> int:
 
 
 def task_scratch() -> Path:
-    """Returns a folder on an executor's large disks, which Spark or YARN removes when the application ends."""
-    return Path(os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0])
+    """Returns a folder on an executor's largest disk, which Spark or YARN removes when the application ends.
+
+    Free space would name another disk after each download, and the executor's tasks would share none.
+    """
+    folders = map(Path, sorted(os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")))
+    return max(folders, key=lambda folder: shutil.disk_usage(folder).total)

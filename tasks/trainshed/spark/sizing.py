@@ -15,10 +15,10 @@ _STEP_MIB = 256
 _MIB_PER_UNIT = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 _FIXED = {
     "spark.dynamicAllocation.enabled": "Spark refuses barrier stages under dynamic allocation",
-    "spark.executor.instances": "it is the number of workers",
-    "spark.executor.resource.gpu.amount": "each worker gets one GPU",
+    "spark.executor.instances": "each node has one",
+    "spark.executor.resource.gpu.amount": "an executor holds all the GPUs of its node",
     "spark.task.resource.gpu.amount": "each worker gets one GPU",
-    "spark.task.cpus": "each worker gets all the cores of its executor",
+    "spark.task.cpus": "spark.executor.cores sets each worker's cores",
     "spark.master": "steps run on the cluster's YARN",
     "spark.submit.deployMode": "the primary node has no training environment",
 }
@@ -26,7 +26,7 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Layout:
-    """The number of nodes, and the cores and memory of each executor and of the driver."""
+    """The number of nodes, and the cores and memory of each worker and of the driver."""
 
     nodes: int
     workers_per_node: int
@@ -36,6 +36,10 @@ class Layout:
     """What is left for Python and TensorFlow, which YARN counts against the executor's container."""
     driver_heap_mib: int
     driver_overhead_mib: int
+
+    @property
+    def executor_overhead_mib(self) -> int:
+        return self.workers_per_node * self.native_mib
 
 
 def mebibytes(size: str) -> int | None:
@@ -98,6 +102,12 @@ def lay_out(target: Target, workers: int) -> Layout:
     node_cores = min(profile.hardware[name].cores for name in profile.instance_types)
     driver_heap = _size(target, "spark.driver.memory", HEAP_MIB)
     driver_overhead = _size(target, "spark.driver.memoryOverhead", DRIVER_OVERHEAD_MIB)
+    driver_node = profile.hardware.get(profile.spot.driver_type) if profile.spot else None
+    if driver_node and driver_heap + driver_overhead > driver_node.yarn_mib:
+        raise InputError(
+            f"The driver of target {target.name} needs {driver_heap + driver_overhead} MiB, and its node has "
+            f"{driver_node.yarn_mib}. Choose a larger emr.spot.driver_type."
+        )
     share_mib = (node_mib - _rounded_up(driver_heap + driver_overhead)) // per_node // _STEP_MIB * _STEP_MIB
     share_cores = (node_cores - _count(target, "spark.driver.cores", 1)) // per_node
 

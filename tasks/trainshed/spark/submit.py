@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from trainshed.bundled import PACKAGE_FOLDER
-from trainshed.config.target import Target
+from trainshed.config.target import WORKER_SIZES, Target
 from trainshed.errors import InputError
 from trainshed.spark.sizing import lay_out
+from trainshed.store.aws_identity import KMS_KEY_VARIABLE
 from trainshed.system.worker_environment import KEEP_FREED_MEMORY
 
 DRIVER_SCRIPT = PACKAGE_FOLDER / "stages" / "runner" / "scripts" / "trainshed_stage.py"
@@ -39,9 +40,9 @@ def _local_settings(workers: int) -> dict[str, str]:
     }
 
 
-def _on_any_yarn(workers: int) -> dict[str, str]:
+def _on_any_yarn(executors: int) -> dict[str, str]:
     return {
-        "spark.executor.instances": str(workers),
+        "spark.executor.instances": str(executors),
         # YARN would otherwise run a failed driver again, behind the back of whoever retries the stage.
         "spark.yarn.maxAppAttempts": "1",
         # Too few executors then fail the job after five minutes, not ten.
@@ -73,26 +74,44 @@ def _yarn_settings(target: Target, workers: int, tensorflow: bool) -> dict[str, 
     )
 
 
+def _node_variables(target: Target) -> dict[str, str]:
+    variables = {
+        # Without it boto3 asks S3's global endpoint, which a private subnet cannot reach.
+        "AWS_DEFAULT_REGION": target.profile.region,
+        # boto3 would give up on the node's credentials after one try of one second.
+        "AWS_METADATA_SERVICE_NUM_ATTEMPTS": "5",
+        "AWS_METADATA_SERVICE_TIMEOUT": "5",
+        KMS_KEY_VARIABLE: target.profile.kms_key,
+    }
+    return {
+        f"spark.{side}.{name}": value
+        for side in ("yarn.appMasterEnv", "executorEnv")
+        for name, value in variables.items()
+        if value
+    }
+
+
 def _emr_settings(target: Target, workers: int, tensorflow: bool) -> dict[str, str]:
     layout = lay_out(target, workers)
-    settings = _on_any_yarn(workers) | {
+    # One executor for each node: YARN hides executors' GPUs from each other, and NCCL could not connect them.
+    settings = _on_any_yarn(layout.nodes) | {
         # EMR would otherwise resize and merge the executors.
         "spark.yarn.heterogeneousExecutors.enabled": "false",
-        "spark.executor.cores": str(layout.cores),
+        "spark.executor.cores": str(layout.cores * layout.workers_per_node),
         "spark.task.cpus": str(layout.cores if tensorflow else 1),
         "spark.executor.memory": f"{layout.heap_mib}m",
-        "spark.executor.memoryOverhead": f"{layout.native_mib}m",
+        "spark.executor.memoryOverhead": f"{layout.executor_overhead_mib}m",
         "spark.driver.memory": f"{layout.driver_heap_mib}m",
         "spark.driver.memoryOverhead": f"{layout.driver_overhead_mib}m",
         "spark.pyspark.python": NODE_PYTHON,
         "spark.yarn.appMasterEnv.PYSPARK_PYTHON": NODE_PYTHON,
     }
-    if region := target.profile.region:
-        # Without it boto3 asks S3's global endpoint, which a private subnet cannot reach.
-        settings |= {f"spark.{side}.AWS_DEFAULT_REGION": region for side in ("yarn.appMasterEnv", "executorEnv")}
     if target.gpus and tensorflow:
-        settings |= _ONE_GPU_EACH | {"spark.executor.resource.gpu.discoveryScript": f"{NODE_FOLDER}/find-gpus.sh"}
-    return settings
+        settings |= _ONE_GPU_EACH | {
+            "spark.executor.resource.gpu.amount": str(layout.workers_per_node),
+            "spark.executor.resource.gpu.discoveryScript": f"{NODE_FOLDER}/find-gpus.sh",
+        }
+    return settings | _node_variables(target)
 
 
 def submit_arguments(
@@ -110,7 +129,8 @@ def submit_arguments(
     else:
         where, settings = ["--master", "yarn", "--deploy-mode", "cluster"], _emr_settings(target, workers, tensorflow)
         script = f"{NODE_FOLDER}/{DRIVER_SCRIPT.name}"
-    settings = _EVERYWHERE | settings | target.spark
+    own = {key: value for key, value in target.spark.items() if not (target.emr and key in WORKER_SIZES)}
+    settings = _EVERYWHERE | settings | own
     options = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
     name = f"trainshed {run_uri.rsplit('/', 1)[-1]} {'+'.join(stages)}"
     held = [] if lease is None else ["--lease", str(lease)]

@@ -14,6 +14,7 @@ from trainshed.errors import InputError
 from trainshed.launch.protocol import VERDICT, ModelVerdict
 from trainshed.runs.run import Attempt, Run, run_folder
 from trainshed.store import Location
+from trainshed.store.aws_identity import chosen_identity
 from trainshed.store.records import read_record
 from trainshed.system.processes import describe_exit, die_with_parent
 from trainshed.system.worker_environment import worker_environment
@@ -69,6 +70,7 @@ def _try(recipe: Recipe, scratch: str, use_network: bool) -> ModelVerdict:
     )
     run = Run(run_folder(store, "check"), attempt)
     run.save()
+    identity = chosen_identity()
     try:
         child = subprocess.run(
             [
@@ -79,7 +81,7 @@ def _try(recipe: Recipe, scratch: str, use_network: bool) -> ModelVerdict:
                 run.folder.uri,
                 "network" if use_network else "",
             ],
-            env=worker_environment(1, [], scratch),
+            env=worker_environment(1, [], scratch) | (identity.variables() if identity else {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_LONGEST_SECONDS,

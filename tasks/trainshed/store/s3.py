@@ -1,20 +1,19 @@
-"""A store on S3, through boto3's usual credential chain and AWS_ENDPOINT_URL."""
+"""A store on S3, through the chosen identity, or else boto3's usual credential chain and AWS_ENDPOINT_URL."""
 
 import io
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import boto3
 from boto3.exceptions import Boto3Error
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from trainshed.errors import InputError, StoreError
+from trainshed.store.aws_identity import KMS_KEY_VARIABLE, Identity, chosen_identity, machine_identity
 from trainshed.store.backend import FileInfo
 from trainshed.store.stream import buffered
 
@@ -22,15 +21,25 @@ _DELETE_BATCH = 1000
 _CONFLICT_TRIES = 5
 
 
-@cache
-def _client_for(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
+@lru_cache(maxsize=64)
+def _client_for(chosen: Identity | None, process: int, settings: tuple[tuple[str, str], ...]) -> Any:
+    identity = chosen or machine_identity()
+    # Raising keeps the client out of the cache. It would stay without credentials for good.
+    if identity.session.get_credentials() is None:
+        raise NoCredentialsError
     retries = {"mode": "standard"} | ({} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": 6})
-    return boto3.Session().client("s3", config=Config(retries=retries, connect_timeout=10, max_pool_connections=32))
+    return identity.client("s3", retries=retries, connect_timeout=10, max_pool_connections=32)
 
 
 def _client() -> Any:
-    """Returns one client for each process (Spark forks its workers) and each set of AWS variables."""
-    return _client_for(os.getpid(), tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))))
+    """Returns one client for each identity, process (Spark forks its workers) and set of AWS variables."""
+    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
+    return _client_for(chosen_identity(), os.getpid(), settings)
+
+
+def _encryption() -> dict[str, str]:
+    key = identity.kms_key if (identity := chosen_identity()) else os.environ.get(KMS_KEY_VARIABLE)
+    return {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key} if key else {}
 
 
 def _split(uri: str) -> tuple[str, str]:
@@ -105,7 +114,7 @@ class S3Backend:
         bucket, key = _split(uri)
         with _explained("write", uri):
             if not exclusive:
-                _client().upload_fileobj(io.BytesIO(data), bucket, key)
+                _client().upload_fileobj(io.BytesIO(data), bucket, key, ExtraArgs=_encryption())
                 return
             created = self._create(bucket, key, data)
         if not created:
@@ -116,7 +125,7 @@ class S3Backend:
 
     def _create(self, bucket: str, key: str, data: bytes, tries: int = _CONFLICT_TRIES) -> bool:
         try:
-            _client().put_object(Bucket=bucket, Key=key, Body=data, IfNoneMatch="*")
+            _client().put_object(Bucket=bucket, Key=key, Body=data, IfNoneMatch="*", **_encryption())
         except ClientError as error:
             if _code(error) == "PreconditionFailed":
                 return False
@@ -128,7 +137,7 @@ class S3Backend:
 
     def upload(self, source: Path, uri: str) -> None:
         with _explained("write", uri):
-            _client().upload_file(str(source), *_split(uri))
+            _client().upload_file(str(source), *_split(uri), ExtraArgs=_encryption())
 
     def download(self, uri: str, destination: Path) -> None:
         with _explained("download", uri):

@@ -18,6 +18,8 @@ from trainshed.config.recipe import Recipe
 from trainshed.config.settings import Settings
 from trainshed.config.target import Target
 from trainshed.errors import TrainshedError, error_for
+from trainshed.orchestration.local.connection import identity_of
+from trainshed.orchestration.local.private_airflow import private_environment
 from trainshed.orchestration.run_handle import RunHandle
 from trainshed.runs.run import CLUSTER_STAGES, run_folder, stages_of
 from trainshed.runs.stage_results import PredictResult
@@ -69,19 +71,6 @@ class _Reports:
                     self.state = state
 
 
-def private_environment(home: Path) -> dict[str, str]:
-    # The user's own Airflow settings would point at their real database. Connections are theirs to pass on.
-    kept = {
-        name: value for name, value in os.environ.items() if name.startswith("AIRFLOW_CONN_") or "AIRFLOW" not in name
-    }
-    return kept | {
-        "AIRFLOW_HOME": str(home),
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "600",
-        "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",
-    }
-
-
 def _start_child(home: Path, lifeline: int, reports: int) -> "subprocess.Popen[bytes]":
     with (home / "airflow.log").open("wb") as noise:
         # Its own session keeps Ctrl-C from it. It cancels the run when the lifeline pipe closes.
@@ -122,14 +111,9 @@ def _tear_down_without_airflow(handle: RunHandle, error: TrainshedError) -> None
     from trainshed.stages.collect import collect
 
     if handle.emr:
-        import boto3
-        from botocore.config import Config
+        from trainshed.emr.account import Account
 
-        from trainshed.emr.client import CLIENT_CONFIG, Emr
-        from trainshed.emr.teardown import end_clusters
-
-        client = boto3.Session().client("emr", region_name=handle.emr.region, config=Config(**CLIENT_CONFIG))
-        end_clusters(Emr(client, handle.emr.poll_seconds), handle.run_uri, handle.attempt, handle.emr.poll_seconds)
+        handle.tear_down(Account(identity_of(handle.emr), handle.emr.poll_seconds, handle.emr.account).emr)
     run = handle.open_run()
     if unfinished := [stage for stage in stages_of(run.folder) if run.outcome(stage) is None]:
         handle.record_failure(unfinished[0], error)

@@ -61,12 +61,12 @@ class _ParentReporter(logging.Handler):
         self.report(level=record.levelno, message=record.getMessage())
 
     def planned(self, context: "Context") -> None:
-        from trainshed.orchestration.operators import handle_in
+        from trainshed.orchestration.task_context import handle_in
 
         self.report(handle=handle_in(context).model_dump(mode="json"))
 
     def failed(self, context: "Context") -> None:
-        from trainshed.orchestration.operators import VERDICT
+        from trainshed.orchestration.task_context import VERDICT
 
         # After another task's failure, the verdict only repeats it.
         if self._has_failed and context["ti"].task_id == VERDICT:
@@ -95,7 +95,7 @@ def main(lifeline: int, reports: int) -> None:
     gc.disable()
     from airflow.utils.db import initdb
 
-    from trainshed.orchestration.operators import PLAN
+    from trainshed.orchestration.task_context import PLAN
 
     initdb()
     logger = logging.getLogger("trainshed")
