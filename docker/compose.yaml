@@ -14,7 +14,7 @@ x-environment: &environment
   AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://airflow:${POSTGRES_PASSWORD:?run docker/new-secrets.sh}@postgres/airflow
   TRAINSHED_STORE: ${TRAINSHED_STORE:-/opt/airflow/store}
   TRAINSHED_TARGETS: /opt/airflow/emr_configs
-  # Passed on only when set, so that an instance role or an Airflow connection can take their place.
+  # Passed on only when set, so that an instance role, or the connection in emr.connection, can take their place.
   AWS_ACCESS_KEY_ID:
   AWS_SECRET_ACCESS_KEY:
   AWS_SESSION_TOKEN:

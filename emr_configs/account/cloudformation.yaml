@@ -6,9 +6,29 @@ Parameters:
     Type: String
     Default: ""
     Description: Optional. An existing bucket of training data, which the nodes and the operator may read.
+  KmsKeys:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Optional. The ARNs of emr.kms_key, and of the keys that encrypt the training data.
+  ExistingCluster:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(j-[0-9A-Z]+)?$
+    Description: Optional. The emr.cluster_id of a cluster that the operator may add steps to, and never end.
+  Zones:
+    Type: Number
+    Default: 3
+    AllowedValues: [2, 3, 4, 5, 6]
+    Description: How many zones get a subnet. Give all that the Region has, since GPUs run out in one zone at a time.
 
 Conditions:
   HasDataBucket: !Not [!Equals [!Ref DataBucket, ""]]
+  HasKmsKeys: !Not [!Equals [!Join ["", !Ref KmsKeys], ""]]
+  HasExistingCluster: !Not [!Equals [!Ref ExistingCluster, ""]]
+  HasZoneC: !Not [!Equals [!Ref Zones, "2"]]
+  HasZoneD: !And [!Condition HasZoneC, !Not [!Equals [!Ref Zones, "3"]]]
+  HasZoneE: !And [!Condition HasZoneD, !Not [!Equals [!Ref Zones, "4"]]]
+  HasZoneF: !Equals [!Ref Zones, "6"]
 
 Resources:
   Bucket:
@@ -72,6 +92,46 @@ Resources:
       MapPublicIpOnLaunch: true
       Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
 
+  SubnetC:
+    Type: AWS::EC2::Subnet
+    Condition: HasZoneC
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: 10.42.32.0/20
+      AvailabilityZone: !Select [2, !GetAZs ""]
+      MapPublicIpOnLaunch: true
+      Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
+
+  SubnetD:
+    Type: AWS::EC2::Subnet
+    Condition: HasZoneD
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: 10.42.48.0/20
+      AvailabilityZone: !Select [3, !GetAZs ""]
+      MapPublicIpOnLaunch: true
+      Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
+
+  SubnetE:
+    Type: AWS::EC2::Subnet
+    Condition: HasZoneE
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: 10.42.64.0/20
+      AvailabilityZone: !Select [4, !GetAZs ""]
+      MapPublicIpOnLaunch: true
+      Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
+
+  SubnetF:
+    Type: AWS::EC2::Subnet
+    Condition: HasZoneF
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: 10.42.80.0/20
+      AvailabilityZone: !Select [5, !GetAZs ""]
+      MapPublicIpOnLaunch: true
+      Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
+
   Gateway:
     Type: AWS::EC2::InternetGateway
 
@@ -95,6 +155,26 @@ Resources:
   RoutesOfB:
     Type: AWS::EC2::SubnetRouteTableAssociation
     Properties: {SubnetId: !Ref SubnetB, RouteTableId: !Ref Routes}
+
+  RoutesOfC:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Condition: HasZoneC
+    Properties: {SubnetId: !Ref SubnetC, RouteTableId: !Ref Routes}
+
+  RoutesOfD:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Condition: HasZoneD
+    Properties: {SubnetId: !Ref SubnetD, RouteTableId: !Ref Routes}
+
+  RoutesOfE:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Condition: HasZoneE
+    Properties: {SubnetId: !Ref SubnetE, RouteTableId: !Ref Routes}
+
+  RoutesOfF:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Condition: HasZoneF
+    Properties: {SubnetId: !Ref SubnetF, RouteTableId: !Ref Routes}
 
   S3Endpoint:
     Type: AWS::EC2::VPCEndpoint
@@ -123,6 +203,12 @@ Resources:
               Resource:
                 - !Sub arn:${AWS::Partition}:s3:::${DataBucket}
                 - !Sub arn:${AWS::Partition}:s3:::${DataBucket}/*
+            - !Ref AWS::NoValue
+          - !If
+            - HasKmsKeys
+            - Effect: Allow
+              Action: [kms:Decrypt, kms:DescribeKey, kms:Encrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeys
             - !Ref AWS::NoValue
 
   NodeRole:
@@ -224,14 +310,35 @@ Resources:
           - Effect: Allow
             Action:
               - elasticmapreduce:AddJobFlowSteps
-              # Creating a cluster with tags needs this too.
-              - elasticmapreduce:AddTags
               - elasticmapreduce:DescribeStep
               - elasticmapreduce:ListInstances
               - elasticmapreduce:ListSteps
               - elasticmapreduce:TerminateJobFlows
             Resource: !Sub arn:${AWS::Partition}:elasticmapreduce:*:${AWS::AccountId}:cluster/*
             Condition: {"Null": {aws:ResourceTag/trainshed:run: "false"}}
+          # Creating a cluster with tags and an idle timeout needs these too.
+          - Effect: Allow
+            Action:
+              - elasticmapreduce:AddTags
+              - elasticmapreduce:GetAutoTerminationPolicy
+              - elasticmapreduce:PutAutoTerminationPolicy
+              - elasticmapreduce:RemoveAutoTerminationPolicy
+            Resource: !Sub arn:${AWS::Partition}:elasticmapreduce:*:${AWS::AccountId}:cluster/*
+            Condition: {"Null": {elasticmapreduce:ResourceTag/trainshed:run: "false"}}
+          - !If
+            - HasExistingCluster
+            - Effect: Allow
+              Action:
+                - elasticmapreduce:AddJobFlowSteps
+                - elasticmapreduce:CancelSteps
+                - elasticmapreduce:DescribeStep
+                - elasticmapreduce:ListBootstrapActions
+                - elasticmapreduce:ListInstanceFleets
+                - elasticmapreduce:ListInstanceGroups
+                - elasticmapreduce:ListInstances
+                - elasticmapreduce:ListSteps
+              Resource: !Sub arn:${AWS::Partition}:elasticmapreduce:*:${AWS::AccountId}:cluster/${ExistingCluster}
+            - !Ref AWS::NoValue
           - Effect: Allow
             Action: iam:PassRole
             Resource: [!GetAtt ServiceRole.Arn, !GetAtt NodeRole.Arn]
@@ -243,14 +350,36 @@ Resources:
             Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/*
             Condition:
               StringEquals: {iam:AWSServiceName: elasticmapreduce.amazonaws.com}
+          # For `plan` and `doctor`. These only read.
+          - Effect: Allow
+            Action:
+              - ec2:DescribeInstanceTypeOfferings
+              - ec2:DescribeSecurityGroups
+              - ec2:DescribeSubnets
+              - ec2:DescribeVpcs
+              - iam:GetInstanceProfile
+              - iam:GetRole
+              - iam:SimulatePrincipalPolicy
+              - s3:GetBucketPolicy
+              - servicequotas:GetServiceQuota
+            Resource: "*"
 
 Outputs:
   Store:
     Description: The value for --store or TRAINSHED_STORE.
     Value: !Sub s3://${Bucket}/trainshed
   Subnets:
-    Description: The value for emr.subnets in a profile.
-    Value: !Sub "[${SubnetA}, ${SubnetB}]"
+    Description: The value for emr.subnets in a profile, needed only if other subnets bear EMR's tag too.
+    Value: !Sub
+      - "[${Names}]"
+      - Names: !Join
+          - ", "
+          - - !Ref SubnetA
+            - !Ref SubnetB
+            - !If [HasZoneC, !Ref SubnetC, !Ref AWS::NoValue]
+            - !If [HasZoneD, !Ref SubnetD, !Ref AWS::NoValue]
+            - !If [HasZoneE, !Ref SubnetE, !Ref AWS::NoValue]
+            - !If [HasZoneF, !Ref SubnetF, !Ref AWS::NoValue]
   OperatorPolicies:
     Description: Attach both to whoever runs trainshed or Airflow.
     Value: !Sub ${StoreAccess} ${ClusterAccess}

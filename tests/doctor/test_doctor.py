@@ -1,16 +1,25 @@
-import json
+from collections import Counter
 
-import boto3
 import pytest
-import yaml
 
+from tests.emr.world import new_world
+from trainshed.config.emr_profile import SecurityGroups
 from trainshed.config.target import load_target
 from trainshed.doctor import examine
+from trainshed.emr.quotas import quota_of
+from trainshed.rehearsal.account.fake_account import FakeAccount, account_template
 from trainshed.store import Location
 
 
-def states(target, store):
-    return {finding.subject: finding for finding in examine(load_target(str(target)), store)}
+@pytest.fixture
+def world():
+    with new_world() as world:
+        yield world
+
+
+def states(name, store, workers=2, **profile):
+    target = load_target(name).with_profile(**profile) if profile else load_target(name)
+    return {finding.subject: finding for finding in examine(target, store, workers)}
 
 
 def failed(findings):
@@ -30,24 +39,44 @@ def test_this_machine_passes_until_java_and_the_disk_are_missing(tmp_path, monke
     assert "python -m trainshed.spark.java" in findings["Java"].text
 
 
-def test_an_account_passes_once_each_remedy_is_followed(tmp_path, s3):
-    def profile(subnet):
-        emr = {"subnets": subnet, "service_role": "doctors-service", "instance_profile": "doctors-node"}
-        (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"extends": "gpu", "emr": emr}))
-        return tmp_path / "mine.yaml"
+@pytest.mark.parametrize("target", ["gpu", "gpu-spot", "multi-gpu"])
+def test_the_templates_operator_can_make_every_check(world, target):
+    findings = states(target, world.store)
+    assert failed(findings) == set()
+    assert {"your rights", "service role", "node role", "subnets", "instance types", "quota"} <= findings.keys()
 
-    findings = states(profile("subnet-0123456789abcdef0"), Location("s3://absent-bucket/store"))
-    assert failed(findings) == {"bucket", "service role", "node role", "subnets"}
-    assert "cloudformation.yaml" in findings["node role"].text
 
-    session = boto3.Session()
-    iam, subnet = session.client("iam"), session.client("ec2").describe_subnets()["Subnets"][0]["SubnetId"]
-    trust = {"Effect": "Allow", "Principal": {"Service": "elasticmapreduce.amazonaws.com"}, "Action": "sts:AssumeRole"}
-    iam.create_role(RoleName="doctors-service", AssumeRolePolicyDocument=json.dumps({"Statement": [trust]}))
-    iam.create_instance_profile(InstanceProfileName="doctors-node")
-    assert failed(states(profile(subnet), s3)) == {"node role"}
-    iam.add_role_to_instance_profile(InstanceProfileName="doctors-node", RoleName="doctors-service")
-    assert failed(states(profile(subnet), s3)) == set()
+@pytest.mark.parametrize(
+    ("profile", "subject", "words"),
+    [
+        ({"subnets": ("subnet-default",)}, "subnets", "create-tags --resources subnet-default vpc-default"),
+        ({"subnets": ("subnet-absent",)}, "subnets", "InvalidSubnetID.NotFound"),
+        ({"security_groups": SecurityGroups(primary="sg-1", workers="sg-1")}, "subnets", "--resources sg-1"),
+        ({"service_role": "absent"}, "service role", "cloudformation.yaml"),
+        ({"instance_profile": "absent"}, "node role", "cloudformation.yaml"),
+        ({"kms_key": "arn:aws:kms:us-east-1:123456789012:key/a"}, "node role", "lacks kms:Decrypt"),
+        ({"instance_types": ("g6.2xlarge",)}, "instance types", "EC2 offers no g6.2xlarge in us-east-1a, "),
+        ({"cluster_id": "j-ABSENT"}, "your rights", "ExistingCluster=j-ABSENT"),
+    ],
+)
+def test_a_profile_that_cannot_work_gets_a_remedy(world, profile, subject, words):
+    world.service.account.group_tags["sg-1"], world.service.account.not_offered = [], {"g6.2xlarge"}
+    finding = states("gpu", world.store, **profile)[subject]
+    assert (finding.state, words in finding.text) == ("FAILED", True), finding
+
+
+def test_a_missing_right_and_a_small_quota_are_named(world):
+    account = world.service.account = FakeAccount(template=account_template().replace("- elasticmapreduce:AddTags", ""))
+    account.quotas = Counter({quota_of("m5.xlarge", False): 32, quota_of("g5.xlarge", False): 16})
+    assert failed(states("gpu", world.store)) == {"your rights"}
+    findings = states("gpu", world.store, workers=3)
+    assert "lacks elasticmapreduce:AddTags" in findings["your rights"].text
+    assert "'Running On-Demand G and VT instances' is 16 vCPUs, and a run may need 24" in findings["quota"].text
+
+
+def test_a_check_that_is_denied_proves_nothing(world):
+    world.service.account = FakeAccount(template=account_template().replace("- servicequotas:GetServiceQuota", ""))
+    assert states("gpu", world.store)["quota"].state == "unknown"
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from trainshed.store import Location
 from trainshed.system.wheel import package_wheel
 
 SCRIPTS = bundled_path("bootstrap")
+BAKE = bundled_path("emr_configs") / "account" / "bake-image.sh"
 PIP = """#!/bin/sh
 [ "$1" = -c ] && exit
 echo "$*" >> "$TRAINSHED_NODE_ROOT/pip-calls"
@@ -34,7 +35,9 @@ class Node:
         self.home = self.root.path / "mnt" / "trainshed"
         (self.root.path / "pip").write_text(PIP)
         self.root.install(
-            "python3.11", 'echo >> "$TRAINSHED_NODE_ROOT/venvs"; install -D "$TRAINSHED_NODE_ROOT/pip" "$4/bin/python"'
+            "python3.11",
+            'echo >> "$TRAINSHED_NODE_ROOT/venvs"; install -D "$TRAINSHED_NODE_ROOT/pip" "$4/bin/python"; '
+            'mkdir -p "$4/lib/python3.11/site-packages"',
         )
         self.root.install("sleep", "")
         files = NodeFiles.gather(load_recipe("digits", {"requirements": ["six==1.16.0"]}), load_target("gpu").emr)
@@ -73,7 +76,8 @@ def pins(path):
 
 
 def test_the_scripts_pass_shellcheck():
-    linted = subprocess.run([Path(sys.executable).with_name("shellcheck"), *SCRIPTS.glob("*.sh")], capture_output=True)
+    scripts = [*SCRIPTS.glob("*.sh"), BAKE]
+    linted = subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], capture_output=True)
     assert linted.returncode == 0, linted.stdout.decode()
 
 
@@ -138,6 +142,27 @@ def test_a_wheelhouse_replaces_the_package_index(node):
     assert node.set_up("--wheelhouse", node.store / "wheels").status == 0
     assert node.lines("pip-calls")[0].endswith(f"--no-index --find-links {node.home}/wheelhouse")
     assert (node.home / "wheelhouse" / "six.whl").is_file()
+
+
+@pytest.mark.parametrize("flaw", [None, "other versions", "no CUDA"])
+def test_a_node_takes_the_images_packages_only_if_all_of_them_fit(node, flaw):
+    baked = node.root.path / "opt" / "trainshed"
+    assert node.run("node.sh", "--files", node.files, "--bake", *["--cuda"] * (flaw != "no CUDA")).status == 0
+    if flaw == "other versions":
+        (baked / "files" / "constraints.txt").write_text("tensorflow==2.0.0")
+    finished = node.set_up("--cuda")
+    linked = [file.read_text() for file in node.home.glob("env/lib/*/site-packages/*.pth")]
+    assert (finished.status, linked) == (0, [] if flaw else [f"{baked}/env/lib/python3.11/site-packages\n"])
+    assert ("Bake it again" in finished.stderr) == bool(flaw)
+
+
+@pytest.mark.parametrize(("log", "printed"), [("The node is ready.", "ami-1\n"), ("no such package", "")])
+def test_an_image_is_made_only_of_a_good_install_and_its_instance_always_ends(node, log, printed):
+    answers = f'run-instances) echo i-1 ;; create-image) echo ami-1 ;; cp) echo "{log}" ;;'
+    node.root.install("aws", f'echo "$2" >> "$TRAINSHED_NODE_ROOT/asked"; case $2 in {answers} esac')
+    finished = node.run(BAKE, "s3://bucket/trainshed/nodes/abc", "subnet-1", "--cuda")
+    assert (finished.stdout, finished.status) == (printed, 0 if printed else 1)
+    assert node.lines("asked")[-1] == "terminate-instances"
 
 
 def test_a_download_is_tried_again(node):

@@ -2,69 +2,25 @@
 
 import logging
 import time
-from datetime import UTC, datetime
 
-import boto3
 import pytest
-from botocore.config import Config
 
-from tests.emr.cheap_nodes import CheapNodes
+from tests.emr.world import POLL, new_world
 from tests.support.commands import wait_for
-from trainshed.config.emr_profile import Limits
-from trainshed.config.target import load_target
-from trainshed.emr.client import CLIENT_CONFIG, Emr, Unavailable
-from trainshed.emr.lifecycle import ClusterLost, Lifecycle
+from trainshed.emr.client import Unavailable
 from trainshed.emr.log_relay import LogRelay, log_sizes
-from trainshed.emr.planning import freeze_requests, frozen_requests
+from trainshed.emr.planning import frozen_requests
 from trainshed.emr.teardown import end_clusters, reap_clusters
+from trainshed.emr.watch import ClusterLost
 from trainshed.errors import InputError, TrainshedError
-from trainshed.project.recipe_file import load_recipe
-from trainshed.rehearsal.endpoint import fake_aws
 from trainshed.rehearsal.fake_cluster import Finished
-from trainshed.rehearsal.fake_emr import EmrService
-from trainshed.rehearsal.faults import Faults
 from trainshed.runs.run import Outcome
-from trainshed.stages.plan import plan_run
-
-POLL = 0.02
-
-
-class World:
-    def __init__(self, service, bucket):
-        self.service, self.nodes, self.store = service, service.nodes, bucket / "store"
-        self.emr = Emr(boto3.Session().client("emr", config=Config(**CLIENT_CONFIG)), POLL)
-
-    def plan(self, *faults, run_id="one", **limits):
-        self.service.faults = Faults(faults)
-        target = load_target("gpu").with_profile(poll_seconds=POLL, limits=Limits(**limits))
-        self.run = plan_run(load_recipe("digits"), target, self.store, run_id, 2)
-        freeze_requests(self.run)
-        self.lifecycle = Lifecycle(self.emr, self.run, datetime.now(UTC))
-        return self.lifecycle
-
-    def see_through(self, watch):
-        wait_for(lambda: watch.progress(self.emr) is None or time.time() > watch.deadline, "the wait to end")
-        self.lifecycle.conclude(watch)
-
-    def stage(self, name):
-        self.see_through(self.lifecycle.start_step(name))
-
-    def steps(self):
-        return [[step.config["Name"] for step in cluster.steps] for cluster in self.service.clusters]
-
-    def live(self):
-        return [cluster.id for cluster in self.service.clusters if cluster.is_live]
-
-    def create(self, **changes):
-        bare = {"BootstrapActions": []} | changes
-        return self.emr.call("run_job_flow", **frozen_requests(self.run).job_flow | bare)["JobFlowId"]
 
 
 @pytest.fixture
 def world(request):
-    service = EmrService(CheapNodes(), Faults(), getattr(request, "param", 60.0))
-    with fake_aws(service) as bucket:
-        yield World(service, bucket)
+    with new_world(minute_seconds=getattr(request, "param", 60.0)) as world:
+        yield world
 
 
 def test_a_second_try_rejoins_the_cluster_and_the_step(world):
@@ -104,13 +60,21 @@ def test_of_two_clusters_with_one_name_only_the_older_lives_on(world):
 
 
 @pytest.mark.parametrize("fault", ["lost-cluster", "lost-node"])
-def test_a_lost_cluster_is_replaced_a_bounded_number_of_times(world, fault):
-    world.plan(fault, fault, fault, replacements=1)
-    for _ in range(2):
-        with pytest.raises(ClusterLost, match="reclaimed"):
-            world.stage("train")
-    with pytest.raises(TrainshedError, match="2 lost clusters") as raised:
-        world.stage("train")
+def test_losses_after_progress_do_not_count_against_the_limit(world, fault):
+    world.plan(*[fault] * 6, target="gpu-spot", replacements=1)
+    assert ["reclaimed" in cause for cause in world.losses_in("train")] == [True] * 6
+    assert (world.steps(), len(world.live()), world.run.restarts()) == ([["train"]] * 7, 1, 6)
+
+
+def test_losses_without_progress_do(world):
+    def lose_the_cluster(*_):
+        world.service.clusters[-1].terminate("INSTANCE_FAILURE", "All nodes were reclaimed.")
+        return Finished(143)
+
+    world.plan(replacements=1)
+    world.nodes.run_step = lose_the_cluster
+    with pytest.raises(TrainshedError, match=r"(?s)reclaimed.*2 losses without progress") as raised:
+        world.losses_in("train")
     assert not isinstance(raised.value, ClusterLost)
     assert (world.steps(), world.live(), world.run.restarts()) == ([["train"], ["train"]], [], 1)
 
@@ -128,7 +92,7 @@ def test_a_cluster_that_a_user_ended_is_not_replaced(world):
 def test_an_idle_cluster_ends_by_itself_and_is_replaced(world):
     world.plan(idle_minutes=1).start_cluster()
     wait_for(lambda: not world.live(), "the idle timeout")
-    world.lifecycle.start_cluster()
+    world.stage("prepare")
     assert len(world.service.clusters) == 2
 
 
@@ -216,7 +180,9 @@ def test_a_cancelled_step_fails_and_is_not_added_again(world):
 def test_a_new_attempt_ends_the_last_ones_cluster_and_is_safe_from_its_teardown(world):
     world.plan().start_cluster()
     other = world.plan(run_id="other").start_cluster().cluster_id
-    second = world.plan().start_cluster().cluster_id
+    world.plan()
+    world.stage("prepare")
+    second = world.service.clusters[-1].id
     assert end_clusters(world.emr, world.run.folder.uri, 1, POLL) == []
     assert world.live() == [other, second]
 

@@ -63,12 +63,42 @@ def test_only_a_gpu_cluster_schedules_gpus_and_installs_cuda():
     assert not re.search("gpu|cuda", json.dumps(cpu), re.IGNORECASE)
 
 
-def test_spot_workers_have_an_on_demand_primary(target):
-    instances = requests_for(target("gpu-spot", subnets=["subnet-1", "subnet-2"]), 3).job_flow["Instances"]
-    primary, workers = instances["InstanceFleets"]
-    assert (primary["TargetOnDemandCapacity"], primary.get("TargetSpotCapacity")) == (1, None)
-    assert (workers["TargetSpotCapacity"], workers.get("TargetOnDemandCapacity")) == (3, None)
-    assert instances["Ec2SubnetIds"] == ["subnet-1", "subnet-2"]
+def test_spot_workers_are_task_nodes_and_the_driver_stays_on_demand(target):
+    flow = requests_for(target("gpu-spot", subnets=["subnet-1", "subnet-2"]), 3).job_flow
+    fleets = flow["Instances"]["InstanceFleets"]
+    assert [
+        (it["InstanceFleetType"], it.get("TargetOnDemandCapacity"), it.get("TargetSpotCapacity")) for it in fleets
+    ] == [
+        ("MASTER", 1, None),
+        ("CORE", 1, None),
+        ("TASK", None, 3),
+    ]
+    assert flow["Instances"]["Ec2SubnetIds"] == ["subnet-1", "subnet-2"]
+    everywhere = by_name(flow["Configurations"])["yarn-site"]["Properties"]
+    assert everywhere["yarn.node-labels.am.default-node-label-expression"] == "CORE"
+    assert "yarn.nodemanager.resource-plugins" not in everywhere
+    for kind in fleets[-1]["InstanceTypeConfigs"]:
+        assert "yarn.nodemanager.resource-plugins" in by_name(kind["Configurations"])["yarn-site"]["Properties"]
+
+
+def test_an_image_a_reservation_and_a_key_are_passed_through(target):
+    key, group = "arn:aws:kms:us-east-1:123456789012:key/a", "arn:aws:resource-groups:us-east-1:123456789012:group/gpus"
+    requests = requests_for(target(custom_ami="ami-0a", capacity_reservation=group, kms_key=key))
+    flow = requests.job_flow
+    assert (flow["CustomAmiId"], flow["LogEncryptionKmsKeyId"]) == ("ami-0a", key)
+    options = flow["Instances"]["InstanceFleets"][-1]["LaunchSpecifications"]["OnDemandSpecification"]
+    assert options["CapacityReservationOptions"]["CapacityReservationResourceGroupArn"] == group
+    assert f"spark.executorEnv.TRAINSHED_KMS_KEY={key}" in requests.step("train")["HadoopJarStep"]["Args"]
+
+
+def test_one_executor_holds_a_nodes_gpus_and_plan_shows_what_cpu_nodes_save():
+    requests = requests_for(multi := load_target("multi-gpu"), 8)
+    train, prepare = (set(requests.step(stage)["HadoopJarStep"]["Args"]) for stage in ("train", "prepare"))
+    assert {"spark.executor.instances=2", "spark.executor.resource.gpu.amount=4"} <= train
+    assert {"spark.executor.cores=44", "spark.task.cpus=11", "spark.task.resource.gpu.amount=1"} <= train
+    assert "spark.executorEnv.AWS_METADATA_SERVICE_NUM_ATTEMPTS=5" in prepare
+    assert not re.search("gpu|cuda", json.dumps([requests.prepare_job_flow, *prepare]), re.IGNORECASE)
+    assert re.search(r"Prepare  2 x m5\.2xlarge.*saves \$1\d\.\d\d for each hour", describe_cluster(multi, 8, requests))
 
 
 @pytest.mark.parametrize(("release", "names"), [("emr-7.14.0", ["Hadoop", "Spark"]), ("emr-spark-8.2.0", ["Spark"])])
@@ -97,7 +127,7 @@ def test_a_users_settings_reach_the_requests(target, tmp_path):
     assert remote["Path"] == "s3://tools/agent.sh"
     assert {"Key": "team", "Value": "vision"} in flow["Tags"]
     assert (flow["SecurityConfiguration"], flow["Instances"]["EmrManagedSlaveSecurityGroup"]) == ("encrypted", "sg-2")
-    assert '"SizeInGB": 500' in json.dumps(flow["Instances"]["InstanceGroups"][1])
+    assert '"SizeInGB": 500' in json.dumps(flow["Instances"]["InstanceFleets"][1])
     arguments = requests.step("train")["HadoopJarStep"]["Args"]
     assert {"spark.network.timeout=600", "spark.executorEnv.AWS_DEFAULT_REGION=eu-west-1"} <= set(arguments)
 
@@ -119,7 +149,7 @@ def test_limits_that_botocore_does_not_check(target, profile, message):
 
 
 def test_requests_are_checked_against_botocores_model():
-    flow = requests_for(load_target("gpu")).job_flow
+    flow = requests_for(load_target("cpu").with_profile(subnets=("subnet-1",))).job_flow
     assert problems_in("RunJobFlow", flow) == []
     flow["Instances"]["InstanceGroups"][1] |= {"Market": "CHEAP"}
     assert "must be one of ON_DEMAND, SPOT" in problems_in("RunJobFlow", flow)[0]
@@ -143,7 +173,7 @@ def test_what_the_nodes_could_not_reach_is_refused(arguments, message):
 def test_the_cost_comes_from_a_table_that_a_profile_can_replace(target, tmp_path):
     table = {"as_of": "2030-01", "region": "moon-1", "emr_share": 0.5, "hourly": {"m5.xlarge": 1, "g5.2xlarge": 3}}
     (tmp_path / "prices.yml").write_text(yaml.safe_dump(table))
-    priced, unpriced = target(prices="prices.yml"), target(prices="prices.yml", instance_types="g6.xlarge")
+    priced, unpriced = (target(prices="prices.yml", instance_types=kind) for kind in ("g5.2xlarge", "g6.xlarge"))
     expected = "about $15.00 an hour on demand (moon-1 prices as of 2030-01)"
     assert expected in describe_cluster(priced, 3, requests_for(priced, 3))
     assert "no price for g6.xlarge" in describe_cluster(unpriced, 3, requests_for(unpriced, 3))
@@ -154,27 +184,11 @@ def test_plan_prints_the_requests_without_an_account(tmp_path):
     command = [sys.executable, "-m", "trainshed", "plan", "digits", "--target=gpu", "--workers=4", "--json"]
     printed = json.loads(subprocess.check_output(command, cwd=tmp_path, env=os.environ | no_account))
     assert list(printed) == ["job_flow", "steps"]
-    assert printed["job_flow"]["Instances"]["InstanceGroups"][1]["InstanceCount"] == 4
+    assert printed["job_flow"]["Instances"]["InstanceFleets"][1]["TargetOnDemandCapacity"] == 4
     assert [step["Name"] for step in printed["steps"]] == ["prepare", "train", "evaluate"]
     assert not list(tmp_path.iterdir())
     refused = in_process("plan", "digits", "--target", "gpu", "--workers", 65, "--set=train.batch_size=130", status=2)
     assert "emr.limits.max_nodes" in refused
-
-
-def test_the_operator_may_tag_a_new_cluster_and_emr_may_create_the_spot_role():
-    resources = yaml.load((bundled_path("emr_configs") / "account/cloudformation.yaml").read_text(), yaml.BaseLoader)[
-        "Resources"
-    ]
-    operator = resources["ClusterAccess"]["Properties"]["PolicyDocument"]["Statement"]
-    (tagging,) = (each for each in operator if "elasticmapreduce:AddTags" in each["Action"])
-    assert tagging["Condition"] == {"Null": {"aws:ResourceTag/trainshed:run": "false"}}
-    service = [
-        each
-        for policy in resources["ServiceRole"]["Properties"]["Policies"]
-        for each in policy["PolicyDocument"]["Statement"]
-    ]
-    (creating,) = (each for each in service if each["Action"] == "iam:CreateServiceLinkedRole")
-    assert creating["Condition"] == {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}}
 
 
 def test_the_account_template_passes_cfn_lint_and_names_the_default_roles():

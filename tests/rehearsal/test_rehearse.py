@@ -2,13 +2,15 @@
 
 import gzip
 import json
+import re
 import shutil
 
 import pytest
 import yaml
 
-from tests.support.commands import Command
+from tests.support.commands import Command, trainshed
 from tests.support.data import make_raw_lmdb
+from trainshed.project.starter import write_starter
 from trainshed.rehearsal.node_root import can_confine
 from trainshed.runs.run import CLUSTER_STAGES
 
@@ -90,6 +92,49 @@ def test_on_real_yarn(tmp_path, scratch, recipe, release, spark):
         for file in rehearsal.run.glob("emr/logs/*/containers/*/*_000001/std*")
     ]
     assert sum(f"Running Spark version {spark}" in log for log in logs) == len(CLUSTER_STAGES)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize(
+    "profile",
+    [{}, {"extends": "gpu-spot"}, {"extends": "multi-gpu"}, {"cluster_id": "j-SHARED"}],
+    ids=["gpu", "gpu-spot", "multi-gpu", "existing"],
+)
+def test_the_template_alone_suffices(tmp_path, scratch, profile):
+    rehearsal = Rehearsal(tmp_path, scratch, "digits", **profile)
+    steps = [[name.split()[-1], state] for cluster in rehearsal.steps for name, state in cluster]
+    assert (steps, len(rehearsal.steps)) == (ALL_COMPLETED, 1 + ("multi-gpu" in profile.values()))
+    assert "taken to exist" not in rehearsal.substituted
+
+
+@pytest.mark.acceptance
+def test_the_starter_project_and_the_selftest(tmp_path, scratch):
+    write_starter(tmp_path)
+    where = ["--target=cluster", "--scratch", scratch]
+    assert "succeeded" in trainshed("rehearse", "recipe.yaml", *where, cwd=tmp_path).output
+    output = trainshed("selftest", "--rehearse", *where, cwd=tmp_path).output
+    assert (output.count("Gbit/s"), "is terminated" in output) == (6, True)
+
+
+@pytest.mark.acceptance
+def test_six_spot_losses_on_real_yarn_lose_no_training(tmp_path, scratch):
+    # Snapshots are rare, so only the notice can have saved the steps between them.
+    settings = ["--set=snapshots.every_steps=500", "--set=train.log_every=10", "--set=train.validate_every=4000"]
+    faults = [*["--fault=replaced-node"] * 3, *["--fault=lost-node"] * 3]
+    options = {"steps": 4000, "extends": "gpu-spot", "limits": {"replacements": 1}}
+    rehearsal = Rehearsal(tmp_path, scratch, "digits", "--yarn", *settings, *faults, **options)
+    assert (len(rehearsal.steps), "before the fault" in rehearsal.output) == (4, False)
+    logs = "\n".join(
+        gzip.decompress(file.read_bytes()).decode()
+        for file in rehearsal.run.glob("emr/logs/*/containers/*/*_000001/std*")
+    )
+    resumed = sorted(set(map(int, re.findall(r"Restarting the workers from step (\d+)", logs))))
+    trained = re.findall(r"step (\d+)/4000", (rehearsal.run / "logs" / "worker-0.log").read_text())
+    print(f"Resumed from steps {resumed}. Logged steps that were trained twice: {len(trained) - len(set(trained))}")
+    assert (len(resumed), len(trained)) == (6, len(set(trained)))
+    (calm := tmp_path / "calm").mkdir()
+    undisturbed = Rehearsal(calm, scratch, "digits", *settings, **options)
+    assert rehearsal.result["weights_sha256"] == undisturbed.result["weights_sha256"]
 
 
 @pytest.mark.acceptance

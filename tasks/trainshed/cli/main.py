@@ -12,17 +12,18 @@ from trainshed.cli.compat.caffe import caffe
 from trainshed.cli.compat.convert import convert
 from trainshed.cli.inspect import compare, logs, runs, show
 from trainshed.cli.models import models, promote
-from trainshed.cli.plan import plan
+from trainshed.cli.plan import node_files, plan
 from trainshed.cli.predict import generate, predict
 from trainshed.cli.rehearse import rehearse
 from trainshed.cli.run import run
+from trainshed.cli.selftest import selftest
 from trainshed.cli.setup import airflow, doctor, init, schema
 from trainshed.errors import TrainshedError
 from trainshed.system.logs import log_to_stderr
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Set up": [init, doctor, airflow, schema],
+    "Set up": [init, doctor, selftest, node_files, airflow, schema],
     "Train": [run, plan, rehearse],
     "Look after runs": [runs, show, logs, compare, clean],
     "Use a model": [predict, generate, models, promote],

@@ -1,10 +1,10 @@
-"""`trainshed plan`."""
+"""`trainshed plan` and `trainshed node-files`."""
 
 import json
 import logging
 import shlex
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,11 +13,12 @@ from trainshed.cli.options import (
     RecipeArgument,
     RunIdOption,
     SetOption,
+    StoreOption,
     TargetOption,
     WorkersOption,
     refuse_empty_store,
 )
-from trainshed.config.target import load_target
+from trainshed.config.target import Target, load_target
 from trainshed.config.yaml_io import parse_overrides
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import load_recipe
@@ -31,6 +32,20 @@ from trainshed.store import Location
 _EXAMPLE_STORE = "s3://example-bucket/trainshed"
 
 log = logging.getLogger(__name__)
+
+
+def _check_existing_cluster(target: Target, job_flow: dict[str, Any]) -> None:
+    from trainshed.emr.account import Account, NoCredentials, NoRegion
+    from trainshed.emr.cluster_fit import check_existing_cluster
+    from trainshed.orchestration.local.connection import identity_of
+    from trainshed.orchestration.run_handle import EmrAccess
+
+    try:
+        account = Account(identity_of(EmrAccess.of(target.profile)), poll_seconds=2)
+    except (NoCredentials, NoRegion) as error:
+        log.warning("Cluster %s was not checked. %s", target.profile.cluster_id, error)
+    else:
+        check_existing_cluster(account.emr, target, job_flow)
 
 
 def plan(
@@ -59,7 +74,9 @@ def plan(
     if where.emr:
         requests, _ = checked_requests(loaded, where, workers, folder)
         warn_of_idle_gpus(where, workers)
-        document = {"job_flow": requests.job_flow, "steps": requests.steps}
+        if where.profile.cluster_id:
+            _check_existing_cluster(where, requests.job_flow)
+        document = requests.model_dump(exclude={"format"}, exclude_none=True)
         text = json.dumps(document, indent=2) if as_json else describe_cluster(where, workers, requests)
     elif as_json:
         raise InputError(f"--json prints EMR's requests, and '{where.name}' makes none. Choose a target such as gpu.")
@@ -71,3 +88,15 @@ def plan(
     print(text)
     if forecast:
         print(*forecast, sep="\n", file=sys.stderr if as_json else sys.stdout)
+
+
+def node_files(recipe: RecipeArgument, target: TargetOption, store: StoreOption, assignments: SetOption = None) -> None:
+    """Upload what a cluster's nodes install, for an image or an existing cluster, and print its folder."""
+    from trainshed.emr.node_files import NodeFiles
+    from trainshed.orchestration.local.connection import acting_for
+
+    where, root = load_target(target), Location.parse(store)
+    files = NodeFiles.gather(load_recipe(recipe, parse_overrides(assignments or [])), where.profile)
+    with acting_for(where):
+        files.upload(root)
+    print(files.folder(root))

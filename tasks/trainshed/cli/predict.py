@@ -14,6 +14,7 @@ from trainshed.config.target import load_target
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.orchestration.local.connection import acting_for
 from trainshed.runs.lookup import named_run
 from trainshed.runs.result import refuse_script_run, succeeded_result
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
@@ -41,14 +42,14 @@ def predict(
     if bool(inputs) == bool(sql):
         raise InputError("predict takes either files or --sql QUERY. Give one of them.")
     given = {"inputs": inputs or {"sql": sql}, "output": output, "layers": names, "format": output_format}
-    asked = validate(Prediction, {"model": named_run(run, store).folder.uri} | given, "predict")
-    where = load_target(target)
-    if where.kind == "emr":
-        from trainshed.orchestration.local.embedded import predict_on_embedded_airflow
+    with acting_for(where := load_target(target)):
+        asked = validate(Prediction, {"model": named_run(run, store).folder.uri} | given, "predict")
+        if where.kind == "emr":
+            from trainshed.orchestration.local.embedded import predict_on_embedded_airflow
 
-        folder, predicted = predict_on_embedded_airflow(asked, Location.parse(store), where, workers)
-    else:
-        folder, predicted = run_prediction(asked, Location.parse(store), where, workers)
+            folder, predicted = predict_on_embedded_airflow(asked, Location.parse(store), where, workers)
+        else:
+            folder, predicted = run_prediction(asked, Location.parse(store), where, workers)
     print(f"Wrote {predicted.rows:,} rows to {folder}")
 
 

@@ -2,7 +2,7 @@
 
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -43,14 +43,19 @@ def rehearse(
 ) -> None:
     """Run the EMR DAG against a fake of AWS on this machine."""
     loaded, where = load_recipe(recipe, parse_overrides(assignments or [])), load_target(target)
+    root, run_id = Location.parse(store), new_run_id(loaded.name) if run_id is None else run_id
+    start_rehearsal(
+        loaded, where, root, run_id, workers, yarn=yarn, faults=faults or (), check_gpus=check_gpus, scratch=scratch
+    )
+    print_summary(run_folder(root, run_id))
+
+
+def start_rehearsal(*arguments: Any, **options: Any) -> None:
+    """Calls `rehearse_run`, whose imports need extras that may be missing."""
     for extra in ("rehearse", "airflow", "spark"):
         require_extra(extra, "A rehearsal")
     from trainshed.rehearsal.rehearse import rehearse_run
 
-    root, run_id = Location.parse(store), new_run_id(loaded.name) if run_id is None else run_id
     # CI ends a job with SIGTERM, and the scratch root holds gigabytes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    rehearse_run(
-        loaded, where, root, run_id, workers, yarn=yarn, faults=faults or (), check_gpus=check_gpus, scratch=scratch
-    )
-    print_summary(run_folder(root, run_id))
+    rehearse_run(*arguments, **options)

@@ -11,6 +11,7 @@ from trainshed.cli.summary import print_summary
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target, load_target
 from trainshed.config.yaml_io import parse_overrides
+from trainshed.orchestration.local.connection import acting_for
 from trainshed.orchestration.trigger_form import dated_paths, dates_of
 from trainshed.project.recipe_file import load_recipe, recipe_from
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
@@ -37,7 +38,8 @@ def run(
     loaded = load_recipe(recipe, parse_overrides(assignments or []) | allowed)
     if date:
         loaded = recipe_from(loaded.model_dump(mode="json"), dated_paths(loaded, dates_of(date)), "--date")
-    print_summary(start(loaded, load_target(target), Location.parse(store), run_id, workers, airflow))
+    with acting_for(where := load_target(target)):
+        print_summary(start(loaded, where, Location.parse(store), run_id, workers, airflow))
 
 
 @progress_bars()

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.options import StoreOption, TargetOption
-from trainshed.cli.summary import print_table
+from trainshed.cli.options import StoreOption, TargetOption, WorkersOption
+from trainshed.cli.summary import print_findings
 from trainshed.config.target import load_target
-from trainshed.errors import TrainshedError
 from trainshed.project.starter import recipe_schema, write_starter
-from trainshed.runs.run import DEFAULT_STORE
+from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
 
@@ -41,11 +40,10 @@ def airflow(
     serve(dags, port, home, Location.parse(store))
 
 
-def doctor(target: TargetOption = "local", store: StoreOption = DEFAULT_STORE) -> None:
+def doctor(
+    target: TargetOption = "local", store: StoreOption = DEFAULT_STORE, workers: WorkersOption = DEFAULT_WORKERS
+) -> None:
     """Check that this machine, and for EMR the AWS account, can do a run."""
     from trainshed.doctor import examine
 
-    findings = list(examine(load_target(target), Location.parse(store)))
-    print_table([[finding.state, finding.subject, finding.text] for finding in findings])
-    if failed := [finding.subject for finding in findings if finding.state == "FAILED"]:
-        raise TrainshedError(f"These checks failed: {', '.join(failed)}.")
+    print_findings(list(examine(load_target(target), Location.parse(store), workers)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from trainshed.errors import TrainshedError
+from trainshed.runs.findings import Finding
 from trainshed.runs.result import REPORT, RESULT, Result, Trial
 from trainshed.runs.run import Run
 from trainshed.runs.scores import COUNT, describe
@@ -17,6 +18,13 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     print(*table_lines(rows), sep="\n")
+
+
+def print_findings(findings: Sequence[Finding]) -> None:
+    """Raises after the table, if a check has failed."""
+    print_table([[finding.state, finding.subject, finding.text] for finding in findings])
+    if failed := [finding.subject for finding in findings if finding.state == "FAILED"]:
+        raise TrainshedError(f"These checks failed: {', '.join(failed)}.")
 
 
 def _trial_row(trial: Trial) -> list[str]:

@@ -35,8 +35,5 @@ def estimate(profile: EmrProfile, nodes: int) -> Estimate:
     if unpriced := sorted({*profile.other_nodes, *profile.instance_types} - table.hourly.keys()):
         return Estimate(table, unpriced)
     others = sum(table.hourly[kind] for kind in profile.other_nodes)
-    totals = [
-        (others + nodes * table.hourly[kind]) * (1 + table.emr_share)
-        for kind in profile.instance_types
-    ]
+    totals = [(others + nodes * table.hourly[kind]) * (1 + table.emr_share) for kind in profile.instance_types]
     return Estimate(table, [], min(totals), max(totals))

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from trainshed.config.target import Target
 from trainshed.doctor.account import examine_account
-from trainshed.doctor.findings import Finding
 from trainshed.doctor.machine import examine_machine, examine_store
+from trainshed.runs.findings import Finding
+from trainshed.runs.run import DEFAULT_WORKERS
 from trainshed.store import Location
 
 
-def examine(target: Target, store: Location) -> Iterator[Finding]:
+def examine(target: Target, store: Location, workers: int = DEFAULT_WORKERS) -> Iterator[Finding]:
     yield from examine_machine(target, store)
-    yield from examine_account(target, store) if target.emr else [examine_store(store)]
+    yield from examine_account(target, store, workers) if target.emr else [examine_store(store)]

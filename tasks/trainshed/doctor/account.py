@@ -3,83 +3,92 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import boto3
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
-
+from trainshed.config.emr_profile import EmrProfile
 from trainshed.config.target import Target
-from trainshed.doctor.findings import Finding
+from trainshed.doctor.capacity import check_offerings, check_quotas
 from trainshed.doctor.machine import examine_store
-from trainshed.spark.sizing import lay_out
+from trainshed.doctor.rights import check_node_rights, check_operator_rights, check_service_rights
+from trainshed.doctor.tags import check_network
+from trainshed.emr.account import Account, NoRegion
+from trainshed.emr.client import Refused
+from trainshed.emr.cluster_fit import check_existing_cluster
+from trainshed.emr.node_files import NodeFiles
+from trainshed.emr.requests import Requests, build_requests
+from trainshed.errors import TrainshedError
+from trainshed.orchestration.local.connection import identity_of
+from trainshed.orchestration.run_handle import EmrAccess
+from trainshed.project.recipe_file import load_recipe
+from trainshed.runs.findings import Finding
+from trainshed.runs.run import run_folder
 from trainshed.store import Location
+from trainshed.store.aws_identity import acting_as
 
-_CONFIG = Config(connect_timeout=10, read_timeout=20, retries={"max_attempts": 1})
-_DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
+_LONGEST_PAUSE_SECONDS = 1.0
 _TEMPLATE = "Deploy emr_configs/account/cloudformation.yaml"
+_ATTACH = "Attach the template's OperatorPolicies to these credentials."
+_SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
 
 
 def _asked(subject: str, remedy: str, ask: Callable[[], str]) -> Finding:
+    """`remedy` is for a refusal by AWS. Other errors bring their own."""
     try:
         return Finding(subject, "ok", ask())
-    except ClientError as error:
-        code, call = error.response["Error"].get("Code"), error.operation_name
+    except Refused as error:
         # A run needs fewer permissions than these checks do, so a denied check proves nothing.
-        if code in _DENIED and subject not in ("credentials", "EMR"):
-            return Finding(subject, "unknown", f"These credentials may not call {call}. Ask an administrator to look.")
-        return Finding(subject, "FAILED", f"{call} answers {code}. {remedy}")
-    except (BotoCoreError, ValueError) as error:
-        return Finding(subject, "FAILED", f"{str(error).rstrip('.')}. {remedy}")
+        if error.is_denied and subject not in ("credentials", "EMR"):
+            return Finding(subject, "unknown", f"These credentials may not look. {_ATTACH}")
+        return Finding(subject, "FAILED", f"AWS answers {error.code}. {remedy}")
+    except TrainshedError as error:
+        return Finding(subject, "FAILED", " ".join(str(error).split()))
 
 
-def examine_account(target: Target, store: Location) -> Iterator[Finding]:
+def _answers(account: Account) -> str:
+    account.emr.call("list_clusters", ClusterStates=["WAITING"])
+    return f"answers in {account.region}"
+
+
+def _service_role(account: Account, profile: EmrProfile) -> str:
+    if "elasticmapreduce" not in str(account.role(profile.service_role)["AssumeRolePolicyDocument"]):
+        raise TrainshedError(f"{profile.service_role} does not trust EMR. {_TEMPLATE}, or correct emr.service_role.")
+    return check_service_rights(account, profile)
+
+
+def _new_cluster(account: Account, profile: EmrProfile, store: Location, requests: Requests) -> Iterator[Finding]:
+    roles = f"{_TEMPLATE}, or correct"
+    yield _asked("service role", f"{roles} emr.service_role.", partial(_service_role, account, profile))
+    yield _asked("node role", f"{roles} emr.instance_profile.", partial(check_node_rights, account, profile, store))
+    place = f"Set emr.subnets and emr.security_groups to those of one VPC in {account.region}."
+    yield (network := _asked("subnets", place, partial(check_network, account, profile)))
+    if network.state == "ok":
+        yield _asked(
+            "instance types", "Check the profile's types.", partial(check_offerings, account, profile, requests)
+        )
+    yield _asked("quota", "Look in Service Quotas.", partial(check_quotas, account, requests))
+
+
+def examine_account(target: Target, store: Location, workers: int) -> Iterator[Finding]:
     profile = target.profile
-    lay_out(target, 1)
+    # Any recipe would do: the requests differ only in the files that the nodes install.
+    files = NodeFiles.gather(load_recipe("digits"), profile).folder(store)
+    requests = build_requests(target, workers, run_folder(store, "doctor"), 1, files, queries=False)
     try:
-        session = boto3.Session(region_name=profile.region)
-    except BotoCoreError as error:
-        yield Finding("credentials", "FAILED", f"{error}. Correct AWS_PROFILE, or run `aws configure`.")
+        account = Account(identity_of(EmrAccess.of(profile)), _LONGEST_PAUSE_SECONDS)
+    except TrainshedError as error:
+        yield Finding("Region" if isinstance(error, NoRegion) else "credentials", "FAILED", str(error))
         return
-    client = partial(session.client, config=_CONFIG)
-    if not session.region_name:
-        yield Finding("Region", "FAILED", "None is set. Set emr.region in the profile, or AWS_DEFAULT_REGION.")
-        return
-    sign_in = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
-    yield (identity := _asked("credentials", sign_in, lambda: str(client("sts").get_caller_identity()["Arn"])))
+    yield (identity := _asked("credentials", _SIGN_IN, lambda: account.caller))
     if identity.state == "FAILED":
         return
-
-    def emr() -> str:
-        client("emr").list_clusters(ClusterStates=["WAITING"])
-        return f"answers in {session.region_name}"
-
-    def service_role() -> str:
-        role = client("iam").get_role(RoleName=profile.service_role.rpartition("/")[2])["Role"]
-        if "elasticmapreduce" not in str(role["AssumeRolePolicyDocument"]):
-            raise ValueError(f"{profile.service_role} does not trust EMR")
-        return profile.service_role
-
-    def node_role() -> str:
-        name = profile.instance_profile.rpartition("/")[2]
-        if not client("iam").get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
-            raise ValueError(f"The instance profile {name} has no role")
-        return name
-
-    def subnets() -> str:
-        if not profile.subnets:
-            if not client("ec2").describe_subnets(Filters=[{"Name": "default-for-az", "Values": ["true"]}])["Subnets"]:
-                raise ValueError("The profile names none, and the Region has no default VPC")
-            return "those of the default VPC"
-        found = client("ec2").describe_subnets(SubnetIds=list(profile.subnets))["Subnets"]
-        for subnet in found:
-            if subnet["AvailableIpAddressCount"] < 2:
-                raise ValueError(f"{subnet['SubnetId']} has no free addresses")
-        return ", ".join(f"{subnet['SubnetId']} in {subnet['AvailabilityZone']}" for subnet in found)
-
-    yield _asked("EMR", "Attach the template's OperatorPolicies to these credentials.", emr)
+    yield _asked("EMR", _ATTACH, partial(_answers, account))
     if store.scheme == "s3":
-        yield examine_store(store, "bucket")
+        with acting_as(account.identity):
+            bucket = examine_store(store, "bucket")
+        yield bucket
     else:
         yield Finding("bucket", "FAILED", f"A cluster cannot reach {store}. Give --store s3://BUCKET/trainshed.")
-    yield _asked("service role", f"{_TEMPLATE}, or correct emr.service_role.", service_role)
-    yield _asked("node role", f"{_TEMPLATE}, or correct emr.instance_profile.", node_role)
-    yield _asked("subnets", f"Set emr.subnets to subnets in {session.region_name}.", subnets)
+    yield _asked("your rights", f"{_TEMPLATE}.", partial(check_operator_rights, account, profile))
+    if profile.cluster_id:
+        fits = partial(check_existing_cluster, account.emr, target, requests.job_flow)
+        yield _asked("cluster", "", lambda: f"{fits()['Id']} can take a run without requirements of its own")
+    else:
+        yield from _new_cluster(account, profile, store, requests)

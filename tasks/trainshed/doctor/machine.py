@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainshed.config.target import Target
-from trainshed.doctor.findings import Finding
 from trainshed.errors import TrainshedError
+from trainshed.runs.findings import Finding
 from trainshed.spark.java import find_java
 from trainshed.store import Location
 from trainshed.system.extras import require_extra

@@ -76,7 +76,9 @@ def _properties(configurations: list[Document]) -> dict[tuple[str, str], str]:
 
 
 def _settings(emr: Emr, cluster: Document, job_flow: Document) -> Iterator[str]:
-    needed = {key: value for key, value in _properties(job_flow["Configurations"]).items() if key[1] in _NEEDED_PROPERTIES}
+    needed = {
+        key: value for key, value in _properties(job_flow["Configurations"]).items() if key[1] in _NEEDED_PROPERTIES
+    }
     has = _properties(cluster.get("Configurations", []))
     if needed.keys() - has.keys():
         has |= _properties(emr.node_configurations(cluster))
@@ -89,7 +91,8 @@ def _environment(emr: Emr, cluster: Document, job_flow: Document) -> Iterator[st
     script = job_flow["BootstrapActions"][-1]["ScriptBootstrapAction"]
     digest = Location(script["Path"]).parent.name
     installed = any(
-        action["ScriptPath"].endswith(f"/{digest}/node.sh") and ("--cuda" in action["Args"] or "--cuda" not in script["Args"])
+        action["ScriptPath"].endswith(f"/{digest}/node.sh")
+        and ("--cuda" in action["Args"] or "--cuda" not in script["Args"])
         for action in emr.bootstrap_actions(cluster["Id"])
     )
     if not installed and {"Key": ENVIRONMENT_TAG, "Value": digest} not in cluster.get("Tags", []):

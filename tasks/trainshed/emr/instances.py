@@ -31,7 +31,7 @@ def wanted_in(job_flow: Document) -> list[Wanted]:
             fleet.get("TargetSpotCapacity", 0) + fleet.get("TargetOnDemandCapacity", 0),
             "TargetSpotCapacity" in fleet,
         )
-        for fleet in job_flow["Instances"]["InstanceFleets"]
+        for fleet in job_flow["Instances"].get("InstanceFleets", [])
     ]
 
 
@@ -62,7 +62,9 @@ def _one_node(name: str, role: str, kind: str) -> Document:
 def _launch(profile: EmrProfile) -> Document:
     on_demand: Document = {"AllocationStrategy": "lowest-price"}
     if reservation := profile.capacity_reservation:
-        key = "CapacityReservationResourceGroupArn" if reservation.startswith("arn:") else "CapacityReservationPreference"
+        key = (
+            "CapacityReservationResourceGroupArn" if reservation.startswith("arn:") else "CapacityReservationPreference"
+        )
         first = {} if reservation == "none" else {"UsageStrategy": "use-capacity-reservations-first"}
         on_demand["CapacityReservationOptions"] = {key: reservation} | first
     launch = {"OnDemandSpecification": on_demand}
@@ -86,7 +88,9 @@ def _fleets(target: Target, nodes: int) -> Document:
         "Name": "workers",
         "InstanceFleetType": "TASK" if profile.spot else "CORE",
         "TargetSpotCapacity" if profile.spot else "TargetOnDemandCapacity": nodes,
-        "InstanceTypeConfigs": [{"InstanceType": kind, "WeightedCapacity": 1} | each for kind in profile.instance_types],
+        "InstanceTypeConfigs": [
+            {"InstanceType": kind, "WeightedCapacity": 1} | each for kind in profile.instance_types
+        ],
         "LaunchSpecifications": _launch(profile),
     }
     subnets = {"Ec2SubnetIds": list(profile.subnets)} if profile.subnets else {}

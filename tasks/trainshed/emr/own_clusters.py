@@ -134,7 +134,11 @@ class OwnClusters:
                 deadline = time.time() + _TERMINATION_SECONDS
                 overdue = f"Cluster {cluster['Id']} is still terminating, and holds the quota that the next one needs."
                 return Watch(
-                    cluster_id=cluster["Id"], ready_by=deadline, deadline=deadline, overdue=overdue, awaits="termination"
+                    cluster_id=cluster["Id"],
+                    ready_by=deadline,
+                    deadline=deadline,
+                    overdue=overdue,
+                    awaits="termination",
                 )
         return None
 

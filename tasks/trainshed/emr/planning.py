@@ -68,6 +68,7 @@ def checked_requests(
     store = owner_of(run_folder).parent.parent
     _check_reachable(recipe, store, run_folder)
     files = NodeFiles.gather(recipe, target.profile)
+    target = target if recipe.has_data else target.with_profile(prepare=None)
     requests = build_requests(target, workers, run_folder, attempt, files.folder(store), bool(recipe.data.queries))
     problems = problems_in("RunJobFlow", requests.job_flow)
     problems += problems_in("RunJobFlow", requests.prepare_job_flow) if requests.prepare_job_flow else []
@@ -87,7 +88,9 @@ def checked_in_account(account: Account, recipe: Recipe, target: Target, workers
         instance_profile = cluster["Ec2InstanceAttributes"]["IamInstanceProfile"]
     # The Region is frozen, so that the teardown looks in the right one, whichever Airflow worker runs it.
     target = target.with_profile(region=account.region, subnets=found_subnets(account, profile))
-    check_nodes_can_read(account, instance_profile, {"The store": [run_folder.uri], **_read_by_nodes(recipe, run_folder)})
+    check_nodes_can_read(
+        account, instance_profile, {"The store": [run_folder.uri], **_read_by_nodes(recipe, run_folder)}
+    )
     return target
 
 

@@ -7,7 +7,15 @@ from trainshed.config.target import Target
 from trainshed.emr.client import Document
 from trainshed.emr.configurations import cluster_configurations
 from trainshed.emr.instances import instances_of
-from trainshed.emr.names import LIFETIME_TAG, MANAGED_POLICY_TAG, RUN_TAG, application_tag, cluster_name, stage_in, stage_name
+from trainshed.emr.names import (
+    LIFETIME_TAG,
+    MANAGED_POLICY_TAG,
+    RUN_TAG,
+    application_tag,
+    cluster_name,
+    stage_in,
+    stage_name,
+)
 from trainshed.emr.node_files import own_action_name
 from trainshed.runs.run import stages_of
 from trainshed.spark.sizing import lay_out
@@ -117,7 +125,11 @@ def step(target: Target, workers: int, run_folder: Location, attempt: int, stage
 
 def command_step(name: str, arguments: list[str]) -> Document:
     # The cluster outlives a failed step, so that lost nodes can be told from a fault in the job.
-    return {"Name": name, "ActionOnFailure": "CONTINUE", "HadoopJarStep": {"Jar": "command-runner.jar", "Args": arguments}}
+    return {
+        "Name": name,
+        "ActionOnFailure": "CONTINUE",
+        "HadoopJarStep": {"Jar": "command-runner.jar", "Args": arguments},
+    }
 
 
 def build_requests(

@@ -31,7 +31,9 @@ def _preparing(target: Target, workers: int) -> str:
 
 def _new_cluster(target: Target, workers: int) -> dict[str, str]:
     profile, nodes, limits = target.profile, lay_out(target, workers).nodes, target.profile.limits
-    unnamed = f"those tagged {MANAGED_POLICY_TAG}, looked up when the run starts" if profile.finds_subnets else "default"
+    unnamed = (
+        f"those tagged {MANAGED_POLICY_TAG}, looked up when the run starts" if profile.finds_subnets else "default"
+    )
     return {
         "Cluster": f"{profile.release} in {profile.region or 'the default Region'}",
         "Subnets": ", ".join(profile.subnets) or unnamed,
@@ -41,13 +43,14 @@ def _new_cluster(target: Target, workers: int) -> dict[str, str]:
         "Roles": f"{profile.service_role} (service), {profile.instance_profile} (nodes)",
         "Ends": f"with the run, after {limits.idle_minutes} idle minutes, or after {limits.lifetime_hours:g} hours",
         "Cost": _cost(profile, nodes),
-        **({"Prepare": _preparing(target, workers)} if profile.prepare else {}),
     }
 
 
 def describe_cluster(target: Target, workers: int, requests: Requests) -> str:
     layout, existing = lay_out(target, workers), target.profile.cluster_id
     rows = {"Cluster": f"{existing}, which is left running"} if existing else _new_cluster(target, workers)
+    if requests.prepare_job_flow:
+        rows["Prepare"] = _preparing(target, workers)
     rows["Workers"] = (
         f"{workers}, each with {'1 GPU, ' if target.gpus else ''}{layout.cores} cores "
         f"and {layout.native_mib:,} MiB for TensorFlow"

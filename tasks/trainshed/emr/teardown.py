@@ -1,4 +1,4 @@
-"""Terminates clusters and cancels steps. Nothing here reads the store, so a broken store cannot keep a cluster alive."""
+"""Terminates clusters and cancels steps. Nothing here reads the store, so a broken one cannot keep a cluster."""
 
 import logging
 import time
@@ -60,7 +60,9 @@ def end_clusters(emr: Emr, run_uri: str, attempt: int, poll_seconds: float, trie
     raise Unavailable(f"Cluster {names} is still running. Turn off its termination protection, and terminate it.")
 
 
-def cancel_steps(emr: Emr, cluster_id: str, run_uri: str, attempt: int, poll_seconds: float, tries: int = 5) -> list[str]:
+def cancel_steps(
+    emr: Emr, cluster_id: str, run_uri: str, attempt: int, poll_seconds: float, tries: int = 5
+) -> list[str]:
     """Cancels the run's steps of this attempt and earlier ones, on a cluster that lives on, and returns their ids."""
 
     def unfinished() -> list[Document]:

@@ -95,8 +95,8 @@ class Failed(Record):
     """A failure, whose cause decides whether the workers are restarted."""
 
     event: Literal["failed"] = "failed"
-    cause: Literal["input", "lease", "fatal", "transient", "peer"]
-    """`transient` may not happen again; `peer` is only a consequence of another worker's failure."""
+    cause: Literal["input", "lease", "fatal", "transient", "peer", "reclaimed"]
+    """`transient` may not happen again; `peer` only follows from another's failure; `reclaimed` is a Spot loss."""
     message: str
 
 
@@ -132,6 +132,12 @@ class Stood(Record):
     place: str
 
 
+class Notice(Record):
+    """The task's node is a Spot Instance that is about to be taken back."""
+
+    event: Literal["notice"] = "notice"
+
+
 class Exited(Record):
     """A worker's process has ended, or its task was lost."""
 
@@ -140,7 +146,7 @@ class Exited(Record):
     """Negative for a signal; None when the connection to its Spark task was lost."""
 
 
-Event = Hello | Beat | Line | Timed | Failed | Done | Stood | Exited
+Event = Hello | Beat | Line | Timed | Failed | Done | Stood | Notice | Exited
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 

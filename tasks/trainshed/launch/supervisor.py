@@ -9,7 +9,7 @@ from contextlib import suppress
 from trainshed.errors import Interrupted, StoreError
 from trainshed.launch.control_server import ControlServer
 from trainshed.launch.launcher import Launcher
-from trainshed.launch.protocol import STOP, WIND_UP, Failed, Hello, Job, Line, Timed, WorkerResult, encode
+from trainshed.launch.protocol import STOP, WIND_UP, Failed, Hello, Job, Line, Notice, Timed, WorkerResult, encode
 from trainshed.launch.script_watchdog import ScriptWatchdog
 from trainshed.launch.watchdog import Watchdog, silence_seconds
 from trainshed.launch.worker_logs import WorkerLogs
@@ -20,6 +20,7 @@ from trainshed.spark.errors import cause_of
 from trainshed.store.records import write_record
 
 _LEAVE_SECONDS = 10.0
+_NODE_START_SECONDS = 600
 
 
 class Supervisor:
@@ -32,11 +33,14 @@ class Supervisor:
         self._logs = WorkerLogs(run)
         self._timelines: dict[int, Timeline] = {}
         self._launcher_error: BaseException | None = None
-        self._server = ControlServer(launcher.bind_host)
+        self._reclaimed: Failed | None = None
+        self.slots_found = 0
+        self._server, profile = ControlServer(launcher.bind_host), run.target.emr
         self._task = WorkerTask(
             driver=(launcher.host.strip("[]"), self._server.port),
             token=self._server.token,
             silence_seconds=2 * silence_seconds(run.recipe.recovery) + 5,
+            may_be_spot=bool(profile and (profile.spot or profile.cluster_id)),
         )
 
     def run(self) -> list[WorkerResult] | Failed:
@@ -46,9 +50,17 @@ class Supervisor:
             if failure := self._wait_for_slots():
                 return failure
             stage.start()
-            return self._watch(stage)
+            return self._after_notice(self._watch(stage))
         finally:
             self._end(stage)
+
+    def _after_notice(self, outcome: list[WorkerResult] | Failed) -> list[WorkerResult] | Failed:
+        if self._reclaimed is None or self._stop.is_set():
+            return outcome
+        if isinstance(outcome, Failed):
+            return self._reclaimed if outcome.cause in ("transient", "peer") else outcome
+        # Training that was asked to stop ends like training that has finished.
+        return self._reclaimed if self._job.kind == "train" else outcome
 
     def _new_watchdog(self) -> Watchdog:
         kind = ScriptWatchdog if self._job.kind == "script" else Watchdog
@@ -60,6 +72,8 @@ class Supervisor:
         Spark itself would retry for ten minutes, and then not say what it had found.
         """
         limit = self._run.recipe.recovery.startup_seconds
+        if (profile := self._run.target.emr) and profile.spot:
+            limit = max(limit, profile.spot.wait_minutes * 60 + _NODE_START_SECONDS)
         deadline = time.monotonic() + limit
         while (found := self._launcher.slots()) < self._run.workers:
             if self._stop.wait(0.25):
@@ -70,7 +84,7 @@ class Supervisor:
                     f"in {limit:g} s. Use fewer workers or a larger cluster."
                 )
                 return Failed(cause="fatal", message=message)
-        self._watchdog = self._new_watchdog()
+        self._watchdog, self.slots_found = self._new_watchdog(), found
         return None
 
     def _submit(self) -> None:
@@ -94,6 +108,10 @@ class Supervisor:
                 if not self._trains or not self._watchdog.has_begun:
                     raise Interrupted("The run was stopped.")
                 self._server.tell_all(f"{STOP}\n".encode())
+            elif self._reclaimed and self._trains:
+                if not self._watchdog.has_begun:
+                    return self._reclaimed
+                self._server.tell_all(f"{STOP}\n".encode())
             self._logs.upload_if_due()
 
     def _wound_up(self, failure: Failed) -> Failed:
@@ -114,6 +132,9 @@ class Supervisor:
             while True:
                 if isinstance(event, Timed):
                     self._timelines[rank] = event.timeline
+                elif isinstance(event, Notice):
+                    message = f"The Spot node of worker rank {rank} is being reclaimed."
+                    self._reclaimed = self._reclaimed or Failed(cause="reclaimed", message=message)
                 else:
                     self._watchdog.note(rank, event, time.monotonic())
                 if isinstance(event, Line):

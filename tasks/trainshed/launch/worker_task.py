@@ -16,7 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from trainshed.launch.protocol import Exited, Hello, Job, Line, encode
+from trainshed.launch.protocol import Exited, Hello, Job, Line, Notice, encode
+from trainshed.launch.spot_notice import await_notice, notice_service
 from trainshed.store.records import Record
 from trainshed.system.processes import die_with_parent, kill_group
 from trainshed.system.worker_environment import worker_environment
@@ -54,6 +55,7 @@ class WorkerTask(Record):
     token: str
     silence_seconds: float
     """How long the driver may be silent before the worker is ended."""
+    may_be_spot: bool = False
 
     def run(
         self,
@@ -70,7 +72,7 @@ class WorkerTask(Record):
             tempfile.TemporaryDirectory(prefix="trainshed-worker-", dir=disk) as scratch,
         ):
             relay = _Relay(connection, start, worker_environment(threads, gpus, scratch), cores)
-            relay.run(self.token, rank, scratch, threads)
+            relay.run(self.token, rank, scratch, threads, notice_service() if self.may_be_spot else None)
 
 
 class _Relay:
@@ -84,8 +86,8 @@ class _Relay:
         self._worker = start(worker_end, environment, cores)
         os.close(worker_end)
 
-    def run(self, token: str, rank: int, scratch: str, threads: int) -> None:
-        reporter = threading.Thread(target=self._report, daemon=True)
+    def run(self, token: str, rank: int, scratch: str, threads: int, notices: tuple[str, int] | None) -> None:
+        reporter, over = threading.Thread(target=self._report, daemon=True), threading.Event()
         try:
             # The address by which the driver is reached is one by which peers can reach us.
             host = self._connection.getsockname()[0]
@@ -94,9 +96,13 @@ class _Relay:
                 port = probe.getsockname()[1]
             self._send(encode(Hello(token=token, rank=rank, host=host, port=port, pid=self._worker.pid)))
             reporter.start()
+            if notices:
+                pass_on = partial(self._send, encode(Notice()))
+                threading.Thread(target=await_notice, args=(notices, over, pass_on), daemon=True).start()
             with suppress(OSError), self._connection.makefile("rb") as commands:
                 self._forward_commands(commands, {"rank": rank, "scratch": scratch, "threads": threads})
         finally:
+            over.set()
             kill_group(self._worker.pid)
             self._worker.wait()
         reporter.join(timeout=5)

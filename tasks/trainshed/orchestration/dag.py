@@ -232,5 +232,7 @@ def sweeper_dag(targets: Iterable[str] | None = None, **dag_options: Any) -> DAG
         for number, (place, access) in enumerate(places.items()):
             name = "_".join(["sweep", *filter(None, place)])
             swept = list(places) if number == 0 and not targets else None
-            ReapClusters(task_id=name, access=access, all_places_but=swept, retries=RETRIES, retry_delay=access.poll_seconds)
+            ReapClusters(
+                task_id=name, access=access, all_places_but=swept, retries=RETRIES, retry_delay=access.poll_seconds
+            )
     return dag

@@ -21,7 +21,10 @@ def _cost_warning(pipeline: Pipeline) -> str:
 
 def description_of(pipeline: Pipeline) -> str:
     """Markdown, in which the recipe is a block of code, so that its text stays text."""
-    recipe = dump_yaml(pipeline.recipe.model_dump(mode="json", exclude_defaults=True))[:_LONGEST_RECIPE]
+    document = pipeline.recipe.model_dump(mode="json", exclude_defaults=True)
+    if not (train := pipeline.recipe.train).script and not train.worker_batch_size:
+        document.setdefault("train", {})["batch_size"] = train.batch_size
+    recipe = dump_yaml(document)[:_LONGEST_RECIPE]
     block = textwrap.indent(f"# Store: {pipeline.store}\n{recipe}", "    ")
     return (
         "Prepares the data, trains and scores the model, and publishes it. The log of `verdict` has the scores, and "

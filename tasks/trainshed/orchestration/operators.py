@@ -2,23 +2,33 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException
 
-from trainshed.errors import Interrupted, LeaseError, StoreError, TrainshedError, error_for
+from trainshed.errors import TrainshedError, error_for
 from trainshed.orchestration import cancellation
 from trainshed.orchestration.links import ClusterLink, LogsLink, ReportLink, remember_cluster, remember_places
 from trainshed.orchestration.outputs import log_outputs, outputs_of
 from trainshed.orchestration.planner import Pipeline, plan_dag_run
-from trainshed.orchestration.run_handle import EmrAccess, RunHandle, Superseded
+from trainshed.orchestration.run_handle import EmrAccess, RunHandle
 from trainshed.orchestration.sweeper import remember_for_sweeper
-from trainshed.orchestration.task_context import COLLECT, ERROR_KEY, PLAN, TERMINATE, Killed, dag_run_of, dates_in, group_of, handle_in, pull, retry_or_fail
-from trainshed.orchestration.trigger_form import Form, data_in_event, dates_of, in_the_forms_words
+from trainshed.orchestration.task_context import (
+    COLLECT,
+    ERROR_KEY,
+    PLAN,
+    TERMINATE,
+    Killed,
+    dag_run_of,
+    dates_in,
+    group_of,
+    handle_in,
+    pull,
+    retry_or_fail,
+)
+from trainshed.orchestration.trigger_form import Form, data_in_event
 
 if TYPE_CHECKING:
     from trainshed.emr.account import Account

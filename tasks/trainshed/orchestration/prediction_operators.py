@@ -10,9 +10,9 @@ from trainshed.config.settings import validate
 from trainshed.config.target import Target
 from trainshed.errors import InputError, StoreError
 from trainshed.orchestration import cancellation
+from trainshed.orchestration.planner import dated_name, plan_dag_prediction
 from trainshed.orchestration.sweeper import remember_for_sweeper
 from trainshed.orchestration.task_context import PLAN, dag_run_of, dates_in, handle_in, pull, retry_or_fail
-from trainshed.orchestration.planner import dated_name, plan_dag_prediction
 from trainshed.store import Location
 
 _OUTPUT = "output"

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 REGION = "us-east-1"
 LOOPBACK = "127.0.0.1"
+ACCOUNT = "123456789012"
+BUCKET = "trainshed-rehearsal"
+OPERATOR_KEY, NODE_KEY, ADMINISTRATOR_KEY = "rehearsal", "rehearsal-node", "rehearsal-administrator"
+"""The access keys by which the fake AWS tells its callers apart."""
 # An Airflow connection can carry credentials and an endpoint of its own.
 _DROPPED = ("AWS_", "BOTO_", "AIRFLOW_CONN_")
 
@@ -14,7 +18,7 @@ def aws_variables(endpoint: str) -> dict[str, str]:
     direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK]))
     return {
         "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "rehearsal",
+        "AWS_ACCESS_KEY_ID": OPERATOR_KEY,
         "AWS_SECRET_ACCESS_KEY": "rehearsal",
         "AWS_DEFAULT_REGION": REGION,
         "AWS_EC2_METADATA_DISABLED": "true",

@@ -3,7 +3,6 @@
 import gzip
 import logging
 import re
-import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +10,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from trainshed.emr.client import LIVE_STATES, Document
+from trainshed.emr.names import stage_in
+from trainshed.rehearsal.account.needed_rights import subnets_in
+from trainshed.rehearsal.fake_instances import PRIMARY_NAME, ended, instances_for, new_id, new_status
 from trainshed.rehearsal.faults import Faults
+from trainshed.rehearsal.node_loss import NodeLoss
 from trainshed.store import Location
 
 _TICK_SECONDS = 0.1
@@ -45,16 +48,12 @@ class Nodes(Protocol):
     def run_step(self, job_flow: Document, arguments: list[str], stopped: Stopped) -> Finished: ...
 
 
-def _new_id(prefix: str) -> str:
-    return f"{prefix}-{secrets.token_hex(7).upper()}"
-
-
-def _status(state: str) -> Document:
-    return {"State": state, "StateChangeReason": {}, "Timeline": {"CreationDateTime": time.time()}}
-
-
-def _ended(status: Document, state: str, **details: Document) -> Document:
-    return status | {"State": state, "Timeline": status["Timeline"] | {"EndDateTime": time.time()}} | details
+@dataclass(frozen=True)
+class Pace:
+    minute_seconds: float
+    """With fewer than 60, idle timeouts and lifetimes pass sooner."""
+    lag_seconds: float
+    """How long a cluster or a Spot Instance takes to terminate."""
 
 
 @dataclass
@@ -62,8 +61,8 @@ class Step:
     """A step of a fake cluster, with its status as EMR would report it."""
 
     config: Document
-    id: str = field(default_factory=lambda: _new_id("s"))
-    status: Document = field(default_factory=lambda: _status("PENDING"))
+    id: str = field(default_factory=lambda: new_id("s"))
+    status: Document = field(default_factory=lambda: new_status("PENDING"))
 
     @property
     def state(self) -> str:
@@ -87,12 +86,25 @@ class Step:
 class Cluster:
     """A fake EMR cluster, which starts its own thread when it is created."""
 
-    def __init__(self, request: Document, nodes: Nodes, faults: Faults, minute_seconds: float) -> None:
-        self.id, self.request, self.status = _new_id("j"), request, _status("STARTING")
+    def __init__(
+        self,
+        request: Document,
+        nodes: Nodes,
+        faults: Faults,
+        pace: Pace,
+        refusal: str | None = None,
+        cluster_id: str | None = None,
+    ) -> None:
+        """With `refusal`, it ends at once for that reason."""
+        self.id, self.request, self.status = cluster_id or new_id("j"), request, new_status("STARTING")
         self.steps = [Step(config) for config in request.get("Steps", [])]
-        self.lost_nodes: list[Document] = []
         self.recorded: list[str] = []
-        self._nodes, self._faults, self._minute_seconds = nodes, faults, minute_seconds
+        self.hurry = threading.Event()
+        """Once set, terminating takes no time."""
+        self._nodes, self._faults, self._pace, self._refusal = nodes, faults, pace, refusal
+        self._is_starved = not refusal and not cluster_id and faults.strikes("no-capacity")
+        self.instances = [] if refusal else instances_for(request, with_workers=not self._is_starved)
+        self._loss: NodeLoss | None = None
         self._power_off = float("inf")
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run_lifecycle, name=self.id, daemon=True)
@@ -106,11 +118,21 @@ class Cluster:
     def is_live(self) -> bool:
         return self.state in LIVE_STATES
 
+    @property
+    def has_notice(self) -> bool:
+        return self.is_live and self._loss is not None and not self._loss.is_decommissioned
+
     def described(self) -> Document:
-        shown: Document = {
-            key: self.request[key] for key in ("Name", "ReleaseLabel", "LogUri", "Tags") if key in self.request
+        shown = ("Name", "ReleaseLabel", "LogUri", "Tags", "Applications", "Configurations")
+        fleets = "InstanceFleets" in self.request["Instances"]
+        attributes = {"Ec2SubnetId": subnets_in(self.request)[0], "IamInstanceProfile": self.request.get("JobFlowRole")}
+        return {key: self.request[key] for key in shown if key in self.request} | {
+            "Id": self.id,
+            "Status": self.status,
+            "MasterPublicDnsName": PRIMARY_NAME,
+            "InstanceCollectionType": "INSTANCE_FLEET" if fleets else "INSTANCE_GROUP",
+            "Ec2InstanceAttributes": attributes,
         }
-        return {"Id": self.id, "Status": self.status, **shown}
 
     def terminate(self, code: str = "USER_REQUEST", message: str = "Terminated by user request") -> None:
         with self._lock:
@@ -129,12 +151,18 @@ class Cluster:
                 self.status = self.status | {"State": state}
 
     def _is_ending(self) -> bool:
+        if self._loss:
+            self._loss.advance()
         if time.monotonic() >= self._power_off:
             self.terminate("INSTANCE_FAILURE", "The primary node was shut down.")
         return not self.is_live
 
     def _run_lifecycle(self) -> None:
         try:
+            if self._refusal:
+                self.terminate("VALIDATION_ERROR", self._refusal)
+            elif self._is_starved:
+                self._starve()
             self._bootstrap()
             self._serve()
         except Exception as error:
@@ -142,9 +170,22 @@ class Cluster:
             self.terminate("VALIDATION_ERROR", f"The fake EMR failed: {error!r}")
         for step in self.steps:
             if step.state in ("PENDING", "RUNNING", "CANCEL_PENDING"):
-                step.status = _ended(step.status, "CANCELLED")
+                step.status = ended(step.status, "CANCELLED")
+        self.hurry.wait(self._pace.lag_seconds)
         clean = self.status["StateChangeReason"]["Code"] in ("USER_REQUEST", "ALL_STEPS_COMPLETED")
-        self.status = _ended(self.status, "TERMINATED" if clean else "TERMINATED_WITH_ERRORS")
+        self.status = ended(self.status, "TERMINATED" if clean else "TERMINATED_WITH_ERRORS")
+
+    def _starve(self) -> None:
+        """Waits for workers that never come. EMR does not wait for task nodes before it calls a cluster ready."""
+        workers = self.request["Instances"].get("InstanceFleets", [{}])[-1]
+        spot, began = workers.get("LaunchSpecifications", {}).get("SpotSpecification", {}), time.monotonic()
+        if workers.get("InstanceFleetType") == "TASK":
+            self._enter("WAITING")
+        while not self._is_ending():
+            minutes = (time.monotonic() - began) / self._pace.minute_seconds
+            if spot.get("TimeoutAction") == "TERMINATE_CLUSTER" and minutes > spot["TimeoutDurationMinutes"]:
+                self.terminate("INSTANCE_FLEET_TIMEOUT", "The Spot capacity was not provisioned in time.")
+            time.sleep(_TICK_SECONDS)
 
     def _write_logs(self, folder: str, logs: dict[str, str]) -> None:
         if "LogUri" in self.request:
@@ -173,7 +214,7 @@ class Cluster:
         self.recorded += commands
         for command in commands:
             if role == "primary" and (timer := re.match(r"(?:sudo )?shutdown -h \+(\d+)", command)):
-                self._power_off = time.monotonic() + int(timer[1]) * self._minute_seconds
+                self._power_off = time.monotonic() + int(timer[1]) * self._pace.minute_seconds
 
     def _serve(self) -> None:
         idle_limit = self.request.get("AutoTerminationPolicy", {}).get("IdleTimeout", float("inf"))
@@ -185,7 +226,7 @@ class Cluster:
                 busy = time.monotonic()
             elif not self.request["Instances"].get("KeepJobFlowAliveWhenNoSteps"):
                 self.terminate("ALL_STEPS_COMPLETED", "Steps completed")
-            elif time.monotonic() - busy > idle_limit / 60 * self._minute_seconds:
+            elif time.monotonic() - busy > idle_limit / 60 * self._pace.minute_seconds:
                 self.terminate(message=f"Terminated by the auto-termination policy after {idle_limit} idle seconds")
             else:
                 self._enter("WAITING")
@@ -197,11 +238,11 @@ class Cluster:
         self._write_logs(f"steps/{step.id}", {"stdout": finished.stdout, "stderr": finished.stderr})
         self._write_logs("containers", finished.containers)
         if step.state == "CANCEL_PENDING" or not self.is_live:
-            step.status = _ended(step.status, "CANCELLED")
+            step.status = ended(step.status, "CANCELLED")
         elif not finished.status:
-            step.status = _ended(step.status, "COMPLETED")
+            step.status = ended(step.status, "COMPLETED")
         else:
-            step.status = _ended(step.status, "FAILED", FailureDetails={"Reason": f"Exit status {finished.status}"})
+            step.status = ended(step.status, "FAILED", FailureDetails={"Reason": f"Exit status {finished.status}"})
             action = step.config.get("ActionOnFailure", "TERMINATE_CLUSTER")
             if action.startswith("TERMINATE"):
                 self.terminate("STEP_FAILURE", "Shut down as step failed")
@@ -209,15 +250,20 @@ class Cluster:
                 later.cancel()
 
     def _execute(self, step: Step) -> Finished:
-        stage, jar = step.config["Name"], step.config["HadoopJarStep"]
-        lost_before, lose_nodes = len(self.lost_nodes), self._losses_during(step)
+        stage, jar = stage_in(step.config["Name"]), step.config["HadoopJarStep"]
+        earlier_loss, lose_nodes = self._loss, self._losses_during(step)
 
         def stopped() -> bool:
             lose_nodes()
-            return self._is_ending() or step.state != "RUNNING" or len(self.lost_nodes) > lost_before
+            ending = self._is_ending() or step.state != "RUNNING"
+            return ending or (
+                self._loss is not None and self._loss is not earlier_loss and self._loss.has_failed_the_step
+            )
 
         if jar["Jar"] != "command-runner.jar":
             return Finished(1, stderr=f"A rehearsal runs only command-runner.jar, not {jar['Jar']}.")
+        if stage == "train" and self._faults.strikes("expired-credentials"):
+            self._faults.credentials_have_expired = True
         if self._faults.strikes(f"failed-{stage}"):
             return Finished(1, stderr=f"The rehearsal made the step '{stage}' fail.")
         if self._faults.strikes(f"cancelled-{stage}"):
@@ -229,28 +275,31 @@ class Cluster:
         return Finished(143)
 
     def _losses_during(self, step: Step) -> Callable[[], None]:
-        """Returns a function to poll, which injects the fault `lost-cluster` or `lost-node`.
+        """Returns a function to poll, which injects the faults that lose a cluster or a node.
 
-        The fault strikes in mid-training, once the step has finished a snapshot of its own.
+        Each strikes in mid-training, once the workers have finished a snapshot since they last started.
         """
-        if step.config["Name"] != "train" or not ("lost-cluster" in self._faults or "lost-node" in self._faults):
+        if stage_in(step.config["Name"]) != "train" or not self._faults.next_loss():
             return lambda: None
         # The run's URI comes just before the stage's name.
-        snapshots = Location(step.config["HadoopJarStep"]["Args"][-2]) / "snapshots"
+        run = Location(step.config["HadoopJarStep"]["Args"][-2])
 
         def complete() -> set[str]:
-            return {file.uri for file in snapshots.walk() if file.uri.endswith("/manifest.json")}
+            return {file.uri for file in (run / "snapshots").walk() if file.uri.endswith("/manifest.json")}
 
         before = complete()
 
         def lose() -> None:
-            if not self.is_live or self.lost_nodes or not complete() - before:
+            nonlocal before
+            if not self.is_live or not (fault := self._faults.next_loss()):
                 return
-            if self._faults.strikes("lost-cluster"):
-                self.terminate("INSTANCE_FAILURE", "All core nodes were reclaimed: there is no Spot capacity.")
-            elif self._faults.strikes("lost-node"):
-                reason = {"Code": "INSTANCE_FAILURE", "Message": "The Spot Instance was reclaimed."}
-                status = _ended(_status("RUNNING"), "TERMINATED", StateChangeReason=reason)
-                self.lost_nodes.append({"Id": _new_id("ci"), "Status": status})
+            if self._loss and not self._loss.is_over:
+                before = complete()
+            elif complete() - before and self._faults.strikes(fault):
+                before = complete()
+                if fault == "lost-cluster":
+                    self.terminate("INSTANCE_FAILURE", "All core nodes were reclaimed: there is no Spot capacity.")
+                else:
+                    self._loss = NodeLoss(self.instances, run, self._pace.lag_seconds, fault == "lost-node")
 
         return lose

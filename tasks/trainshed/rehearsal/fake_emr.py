@@ -6,20 +6,15 @@ from collections.abc import Callable
 
 from trainshed.emr.client import Document
 from trainshed.emr.validation import problems_in
-from trainshed.rehearsal.fake_cluster import Cluster, Nodes, Step
+from trainshed.rehearsal.account.fake_account import ADMINISTRATOR, STRANGER, ApiError, Denied, FakeAccount
+from trainshed.rehearsal.account.needed_rights import judge_cluster_call, judge_creation, judge_launch, subnets_in
+from trainshed.rehearsal.fake_cluster import Cluster, Nodes, Pace, Step
+from trainshed.rehearsal.fake_instances import vcpus_held
 from trainshed.rehearsal.faults import Faults
 
 _PAGE = 50
 _MOST_ACTIVE_STEPS = 256
 _LOST_REPLIES = {"RunJobFlow": "lost-create-reply", "AddJobFlowSteps": "lost-step-reply"}
-
-
-class ApiError(Exception):
-    """Raised to answer a request with one of EMR's error codes."""
-
-    def __init__(self, code: str, message: str, http_status: int = 400) -> None:
-        super().__init__(message)
-        self.code, self.http_status = code, http_status
 
 
 class ReplyLost(Exception):
@@ -34,12 +29,19 @@ def _page(key: str, items: list[Document], request: Document) -> Document:
 class EmrService:
     """The fake EMR: validates and answers API requests, and holds the clusters."""
 
-    def __init__(self, nodes: Nodes, faults: Faults, minute_seconds: float = 60.0) -> None:
-        """With a shorter `minute_seconds`, idle timeouts and lifetimes pass sooner."""
+    def __init__(
+        self,
+        nodes: Nodes,
+        faults: Faults,
+        minute_seconds: float = 60.0,
+        lag_seconds: float = 0.0,
+        account: FakeAccount | None = None,
+    ) -> None:
+        self.account, self.pace = account or FakeAccount(), Pace(minute_seconds, lag_seconds)
         self.clusters: list[Cluster] = []
         self.calls: Counter[str] = Counter()
         self.throttled = 0
-        self.nodes, self.faults, self._minute_seconds = nodes, faults, minute_seconds
+        self.nodes, self.faults = nodes, faults
         self._lock = threading.Lock()
         self._operations: dict[str, Callable[[Document], Document]] = {
             "RunJobFlow": self._run_job_flow,
@@ -50,10 +52,13 @@ class EmrService:
             "DescribeCluster": lambda request: {"Cluster": self._cluster(request["ClusterId"]).described()},
             "DescribeStep": lambda request: {"Step": self._step(request["ClusterId"], request["StepId"]).described()},
             "ListSteps": self._list_steps,
-            "ListInstances": self._list_instances,
+            "ListInstances": lambda request: _page("Instances", self._cluster(request["ClusterId"]).instances, request),
+            "ListBootstrapActions": self._list_bootstrap_actions,
+            "ListInstanceFleets": lambda request: self._list_holders(request, "InstanceFleets"),
+            "ListInstanceGroups": lambda request: self._list_holders(request, "InstanceGroups"),
         }
 
-    def answer(self, operation: str, request: Document) -> Document:
+    def answer(self, operation: str, request: Document, role: str = ADMINISTRATOR) -> Document:
         if operation not in self._operations:
             raise ApiError("InvalidRequestException", f"The fake EMR has no {operation}.")
         with self._lock:
@@ -63,14 +68,35 @@ class EmrService:
                 raise ApiError("ThrottlingException", "Rate exceeded")
             if problems := problems_in(operation, request):
                 raise ApiError("ValidationException", "; ".join(problems))
+            if role == STRANGER and operation == "ListClusters":
+                return {"Clusters": []}
+            self._judge(operation, request, role)
             reply = self._operations[operation](request)
         if self.faults.strikes(_LOST_REPLIES.get(operation, "")):
             raise ReplyLost
         return reply
 
+    def _judge(self, operation: str, request: Document, role: str) -> None:
+        if operation == "RunJobFlow":
+            judge_creation(self.account, role, request)
+        elif operation == "ListClusters":
+            self.account.require(role, "elasticmapreduce:ListClusters")
+        else:
+            for name in request.get("JobFlowIds") or [request.get("ClusterId") or request["JobFlowId"]]:
+                judge_cluster_call(self.account, role, operation, name, self._cluster(name).request.get("Tags", []))
+
+    def add_existing(self, cluster_id: str, job_flow: Document) -> Cluster:
+        """Adds a cluster like `job_flow` that someone else has made, without trainshed's name, tags or timers."""
+        actions = [each for each in job_flow["BootstrapActions"] if not each["Name"].endswith(": lifetime")]
+        theirs = {key: value for key, value in job_flow.items() if key != "AutoTerminationPolicy"}
+        theirs |= {"Name": "shared", "Tags": [], "BootstrapActions": actions}
+        self.clusters.append(Cluster(theirs, self.nodes, self.faults, self.pace, cluster_id=cluster_id))
+        return self.clusters[-1]
+
     def shut_down(self) -> None:
         for cluster in self.clusters:
             cluster.terminate(message="The rehearsal is over")
+            cluster.hurry.set()
             cluster.join()
 
     def _cluster(self, cluster_id: str) -> Cluster:
@@ -86,8 +112,25 @@ class EmrService:
         raise ApiError("InvalidRequestException", f"Step id '{step_id}' is not valid.")
 
     def _run_job_flow(self, request: Document) -> Document:
-        self.clusters.append(Cluster(request, self.nodes, self.faults, self._minute_seconds))
+        refusal = self._why_it_cannot_start(request) if "ServiceRole" in request else None
+        self.clusters.append(Cluster(request, self.nodes, self.faults, self.pace, refusal))
         return {"JobFlowId": self.clusters[-1].id}
+
+    def _why_it_cannot_start(self, request: Document) -> str | None:
+        """EMR accepts such a request, and then ends the cluster."""
+        if self.faults.strikes("untagged-subnet"):
+            for name in self.account.subnets.keys() & subnets_in(request):
+                self.account.subnets[name] = self.account.subnets[name] | {"Tags": []}
+        try:
+            judge_launch(self.account, request)
+        except (Denied, ApiError) as error:
+            return str(error)
+        if self.account.quotas is None:
+            return None
+        holding = [cluster.request for cluster in self.clusters if not cluster.state.startswith("TERMINATED")]
+        for quota in sum(map(vcpus_held, holding), vcpus_held(request)) - self.account.quotas:
+            return f"The number of vCPUs exceeds the EC2 service quota '{quota.name}'."
+        return None
 
     def _add_steps(self, request: Document) -> Document:
         cluster, steps = self._cluster(request["JobFlowId"]), [Step(config) for config in request["Steps"]]
@@ -126,7 +169,19 @@ class EmrService:
             "Steps", [step.described() for step in reversed(self._cluster(request["ClusterId"]).steps)], request
         )
 
-    def _list_instances(self, request: Document) -> Document:
-        if request.get("InstanceStates") != ["TERMINATED"]:
-            raise ApiError("InvalidRequestException", "The fake EMR lists only terminated instances.")
-        return _page("Instances", self._cluster(request["ClusterId"]).lost_nodes, request)
+    def _list_bootstrap_actions(self, request: Document) -> Document:
+        scripts = [
+            each["ScriptBootstrapAction"] for each in self._cluster(request["ClusterId"]).request["BootstrapActions"]
+        ]
+        return {"BootstrapActions": [{"ScriptPath": each["Path"], "Args": each["Args"]} for each in scripts]}
+
+    def _list_holders(self, request: Document, kind: str) -> Document:
+        """Lists fleets or groups, with no more than their classifications."""
+
+        def configured(holder: Document) -> Document:
+            types = [configured(each) for each in holder.get("InstanceTypeConfigs", [])]
+            return (
+                {"InstanceTypeSpecifications": types} if types else {"Configurations": holder.get("Configurations", [])}
+            )
+
+        return {kind: [configured(each) for each in self._cluster(request["ClusterId"]).request["Instances"][kind]]}

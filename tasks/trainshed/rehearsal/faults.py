@@ -8,14 +8,17 @@ from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 from trainshed.runs.run import CLUSTER_STAGES
 
+_LOSSES = ("lost-cluster", "replaced-node", "lost-node")
 FAULTS = (
     "lost-create-reply",
     "lost-step-reply",
     "throttling",
     "failed-termination",
     "failed-bootstrap",
-    "lost-cluster",
-    "lost-node",
+    "no-capacity",
+    "untagged-subnet",
+    "expired-credentials",
+    *_LOSSES,
     *(f"{what}-{stage}" for what in ("failed", "cancelled", "hung") for stage in (*CLUSTER_STAGES, "predict")),
 )
 
@@ -25,6 +28,7 @@ class Faults:
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._left, self._lock = Counter(names), threading.Lock()
+        self.credentials_have_expired = False
         for name in self._left.keys() - set(FAULTS):
             raise InputError(f"Unknown fault '{name}'. {suggestion(name, FAULTS)}")
 
@@ -37,6 +41,9 @@ class Faults:
                 return False
             self._left[name] -= 1
             return True
+
+    def next_loss(self) -> str | None:
+        return next((name for name in _LOSSES if name in self), None)
 
     def unused(self) -> list[str]:
         return [name for name in self._left.elements() if name != "throttling"]

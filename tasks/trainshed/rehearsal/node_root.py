@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from trainshed.rehearsal.aws_isolation import NODE_KEY
 from trainshed.rehearsal.fake_cluster import Finished, Stopped
 
 _SCRIPTS = Path(__file__).with_name("scripts")
@@ -41,8 +42,7 @@ class ScratchRoot:
             self.install(name, f'echo "{name} $*" >> {shlex.quote(str(self._record))}')
         self.install("aws", f'exec {shlex.join([sys.executable, "-P", str(_SCRIPTS / "aws.py")])} "$@"')
         self.install("python3.11", f'exec {shlex.quote(os.path.realpath(sys.executable))} "$@"')
-        # Each executor sees one GPU, numbered 0, as under YARN's isolation.
-        self.install("nvidia-smi", "echo 0")
+        self.pretend_gpus(1)
         for name in _PIP_SETTINGS_IN_HOME:
             if (Path.home() / name).exists():
                 with suppress(FileExistsError):
@@ -53,6 +53,10 @@ class ScratchRoot:
         program.write_text(f"#!/bin/sh\n{body}\n")
         program.chmod(0o755)
 
+    def pretend_gpus(self, count: int) -> None:
+        """Each executor's GPUs are numbered from 0, as under YARN's isolation."""
+        self.install("nvidia-smi", f"seq 0 {count - 1}")
+
     def variables(self, search_path: str) -> dict[str, str]:
         """Returns the environment variables that point a command at the scratch root."""
         return {
@@ -61,6 +65,7 @@ class ScratchRoot:
             "XDG_CACHE_HOME": str(self.path / "home" / ".cache"),
             "TMPDIR": str(self.path / "tmp"),
             "TRAINSHED_NODE_ROOT": str(self.path),
+            "AWS_ACCESS_KEY_ID": NODE_KEY,
         }
 
     def run(self, command: Sequence[str], stopped: Stopped, variables: Mapping[str, str] | None = None) -> Finished:

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import os
 import sys
 from typing import Protocol
 
 from trainshed.emr.client import Document
-from trainshed.rehearsal.endpoint import BUCKET
+from trainshed.launch.spot_notice import MOCK_PORT_VARIABLE
+from trainshed.rehearsal.aws_isolation import BUCKET
 from trainshed.rehearsal.fake_cluster import Finished, Stopped
 from trainshed.rehearsal.node_root import ScratchRoot, can_confine
 from trainshed.spark.submit import NODE_FOLDER
@@ -94,11 +96,15 @@ class ScratchNodes:
         return [argument for argument in arguments if argument != "--cuda"]
 
     def run_step(self, job_flow: Document, arguments: list[str], stopped: Stopped) -> Finished:
+        if arguments[:1] == ["bash"]:
+            self._substitute("The step that kills a cancelled step's YARN application: the rehearsal kills it.")
+            return Finished(0)
         if arguments[:1] != ["spark-submit"]:
             return Finished(127, stderr=f"A rehearsal runs only spark-submit, not: {' '.join(arguments)}")
         self._substitute(*self._spark.substitutions)
-        variables = {}
-        if any(argument.startswith("spark.task.resource.gpu.amount=") for argument in arguments):
+        variables = {MOCK_PORT_VARIABLE: os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]}
+        if amounts := [each for each in arguments if each.startswith("spark.executor.resource.gpu.amount=")]:
+            self._root.pretend_gpus(int(amounts[0].partition("=")[2]))
             self._substitute("GPUs: pretend addresses, from a fake nvidia-smi.")
             if not self._check_gpus:
                 self._substitute("The GPU check: skipped.", "NCCL collectives: ring collectives.")

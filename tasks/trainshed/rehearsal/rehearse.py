@@ -5,16 +5,23 @@ import logging
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
+from trainshed.emr.client import UNFINISHED_STEP_STATES
+from trainshed.emr.planning import checked_requests
+from trainshed.emr.requests import Requests
 from trainshed.errors import InputError, TrainshedError
 from trainshed.orchestration.local.embedded import run_on_embedded_airflow
+from trainshed.rehearsal.account.fake_account import FakeAccount
 from trainshed.rehearsal.endpoint import fake_aws
+from trainshed.rehearsal.fake_cluster import Cluster
 from trainshed.rehearsal.fake_emr import EmrService
+from trainshed.rehearsal.fake_instances import vcpus_held
 from trainshed.rehearsal.faults import Faults
 from trainshed.rehearsal.inputs import with_inputs_in
 from trainshed.rehearsal.node_root import ScratchRoot
@@ -27,6 +34,8 @@ from trainshed.store.records import Record, Versioned, write_record
 
 REPORT = "rehearsal.json"
 POLL_SECONDS = 1.0
+_LAG_SECONDS = 5.0
+_CAPACITY_MINUTES = 0.2
 _MARKER = ".trainshed-scratch"
 
 log = logging.getLogger(__name__)
@@ -38,7 +47,7 @@ class ClusterReport(Record):
     id: str
     state: str
     left_running: bool
-    """Whether it was still live when the DAG run had ended."""
+    """Whether it was still live when the DAG run had ended. For an existing cluster, whether a step of ours was."""
     steps: list[tuple[str, str]]
     recorded_commands: list[str]
 
@@ -90,8 +99,17 @@ def _keep_copy(run: Location, copy: Location, report: Report, uploaded: Sequence
             os.removedirs((copy / name).parent.uri)
 
 
-def _report(service: EmrService, substituted: list[str]) -> Report:
-    left = [cluster for cluster in service.clusters if cluster.is_live]
+def _is_busy(cluster: Cluster) -> bool:
+    return any(
+        step.state in UNFINISHED_STEP_STATES and step.config["HadoopJarStep"]["Args"][0] != "bash"
+        for step in cluster.steps
+    )
+
+
+def _report(service: EmrService, existing: str | None, substituted: list[str]) -> Report:
+    left = [
+        cluster for cluster in service.clusters if cluster.is_live and (cluster.id != existing or _is_busy(cluster))
+    ]
     service.shut_down()
     clusters = [
         ClusterReport(
@@ -106,19 +124,43 @@ def _report(service: EmrService, substituted: list[str]) -> Report:
     return Report(clusters=clusters, substituted=substituted)
 
 
-def _log_report(report: Report, faults: Faults) -> None:
+def _log_report(report: Report, existing: str | None, faults: Faults) -> None:
     for cluster in report.clusters:
         steps = ", ".join(f"{name} {state.lower()}" for name, state in cluster.steps) or "none"
         log.info(
             "Cluster %s %s. Steps: %s",
             cluster.id,
-            "was left running" if cluster.left_running else "is terminated",
+            "was left running" if cluster.left_running else "was left to its owner" if existing else "is terminated",
             steps,
         )
     if report.clusters:
         log.info("The rehearsal substituted:%s", "".join(f"\n  {line}" for line in report.substituted))
     for name in faults.unused():
         log.warning("The run ended before the fault '%s' could strike.", name)
+
+
+def _set_up_account(service: EmrService, target: Target, requests: Requests) -> None:
+    """Grants just the quota that the run needs, so that a cluster which is still terminating blocks the next."""
+    service.account.quotas = sum(
+        map(vcpus_held, filter(None, [requests.job_flow, requests.prepare_job_flow])), Counter()
+    )
+    if target.profile.cluster_id:
+        service.add_existing(target.profile.cluster_id, requests.job_flow)
+
+
+def _with_pace_of_a_rehearsal(target: Target, faults: Faults) -> Target:
+    limits = target.profile.limits
+    if "no-capacity" in faults:
+        limits = limits.model_copy(update={"capacity_minutes": limits.capacity_minutes or _CAPACITY_MINUTES})
+    return target.with_profile(poll_seconds=POLL_SECONDS, limits=limits, connection=None)
+
+
+def _substituted_for_aws(account: FakeAccount, target: Target) -> Iterator[str]:
+    yield f"AWS: on loopback, with the account template alone and one cluster's quota, polled every {POLL_SECONDS:g} s."
+    if account.assumed:
+        yield f"Your own {', '.join(account.assumed)}: taken to exist, with the tags and rights that a run needs."
+    if target.profile.connection:
+        yield f"The connection {target.profile.connection}: the template's operator."
 
 
 def rehearse_run(
@@ -134,7 +176,9 @@ def rehearse_run(
     scratch: Path | None = None,
 ) -> None:
     """Rehearses a run, and raises its error if it failed. The run is copied to `store` either way."""
-    target, injected, copy = target.with_profile(poll_seconds=POLL_SECONDS), Faults(faults), run_folder(store, run_id)
+    injected, copy, account = Faults(faults), run_folder(store, run_id), FakeAccount(target.profile)
+    always, existing = list(_substituted_for_aws(account, target)), target.profile.cluster_id
+    target = _with_pace_of_a_rehearsal(target, injected)
     _check_copy(copy)
     if target.profile.limits.step_hours is None and any(name.startswith("hung-") for name in faults):
         raise InputError("A hung step would last for the cluster's lifetime. Set emr.limits.step_hours in the profile.")
@@ -142,10 +186,11 @@ def rehearse_run(
     with ExitStack() as stack:
         root = stack.enter_context(_scratch_root(scratch))
         spark: Spark = LocalCluster(root)
-        service = EmrService(nodes := ScratchNodes(root, spark, check_gpus), injected)
+        service = EmrService(nodes := ScratchNodes(root, spark, check_gpus), injected, 60, _LAG_SECONDS, account)
         bucket = stack.enter_context(fake_aws(service))
         moved = with_inputs_in(bucket / "inputs", recipe)
-        run = run_folder(bucket / "store", run_id)
+        # The template protects the nodes' code only at the address that it gives as its output Store.
+        run = run_folder(remote := bucket / "trainshed", run_id)
         uploaded = [copy.relative(file) for file in copy.walk()]
         for name in uploaded:
             (run / name).upload(Path((copy / name).uri))
@@ -154,13 +199,16 @@ def rehearse_run(
             service.nodes = nodes = ScratchNodes(
                 root, stack.enter_context(real_yarn(root, target, workers)), check_gpus
             )
+        requests, files = checked_requests(moved, target, workers, run)
+        if existing:
+            files.upload(remote)
+        _set_up_account(service, target, requests)
         try:
-            run_on_embedded_airflow(moved, target, bucket / "store", run_id, workers)
+            run_on_embedded_airflow(moved, target, remote, run_id, workers)
         finally:
-            always = [f"AWS: S3 and EMR on loopback, with no IAM, network or quotas, polled every {POLL_SECONDS:g} s."]
             inputs = ["Local inputs: copied to the fake AWS's S3."] if moved != recipe else []
-            report = _report(service, [*always, *inputs, *nodes.substitutions])
+            report = _report(service, existing, [*always, *inputs, *nodes.substitutions])
             _keep_copy(run, copy, report, uploaded)
-            _log_report(report, injected)
+            _log_report(report, existing, injected)
     if any(cluster.left_running for cluster in report.clusters):
         raise TrainshedError("The DAG run succeeded, but left a cluster running.")

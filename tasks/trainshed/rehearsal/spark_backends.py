@@ -76,7 +76,11 @@ class LocalCluster:
         arguments[arguments.index("--deploy-mode") + 1] = "client"
         settings = settings | {"spark.ui.enabled": "false", "spark.driver.host": LOOPBACK}
         if script := given.get("spark.executor.resource.gpu.discoveryScript"):
-            settings |= {"spark.worker.resource.gpu.amount": "1", "spark.worker.resource.gpu.discoveryScript": script}
+            amount = given["spark.executor.resource.gpu.amount"]
+            settings |= {
+                "spark.worker.resource.gpu.amount": amount,
+                "spark.worker.resource.gpu.discoveryScript": script,
+            }
         home = self._home()
         machine = java_environment() | {
             "SPARK_HOME": str(home),
@@ -130,7 +134,10 @@ def real_yarn(root: ScratchRoot, target: Target, workers: int) -> Iterator[RealY
 
     Its nodes offer what the profile's smallest instance type does, so executors that would not fit do not start.
     """
-    layout, hardware = lay_out(target, workers), target.profile.hardware.values()
+    layout, hardware = (
+        lay_out(target, workers),
+        [target.profile.hardware[kind] for kind in target.profile.instance_types],
+    )
     managers = min(layout.nodes, _MOST_NODE_MANAGERS)
     nodes_each = math.ceil(layout.nodes / managers)
     variables = {name: os.environ[name] for name in _FOR_DOWNLOADS if name in os.environ}

@@ -20,6 +20,7 @@ from trainshed.store.lease import Lease
 
 PRETEND_GPUS_VARIABLE = "TRAINSHED_PRETEND_GPUS"
 _FINAL_ERRORS = {"input": InputError, "lease": LeaseError, "fatal": TrainshedError}
+_NOTICE_SECONDS = 130
 
 Work = Callable[["StageContext"], StageResult]
 
@@ -47,26 +48,40 @@ class StageContext:
 
         Spark does not retry a barrier stage, so this does, from the snapshot that `newest_step` names. The budget
         counts failures in a row: a newer snapshot shows that the last restart was worth it. For a script it counts
-        them all, since one that starts over each time would write new checkpoints for ever.
+        them all, since one that starts over each time would write new checkpoints for ever. A reclaimed
+        Spot node counts only if nothing was saved since the last start.
         """
         budget, failures = self.run.recipe.recovery.restarts, 0
         while True:
             job = self._job(kind, step, trained).model_copy(update={"rescored_uri": rescored_uri})
-            outcome = Supervisor(self.launcher, self.run, job, self.stop).run()
-            if not isinstance(outcome, Failed):
+            supervisor = Supervisor(self.launcher, self.run, job, self.stop)
+            if not isinstance(outcome := supervisor.run(), Failed):
                 return outcome
             if outcome.cause in _FINAL_ERRORS:
                 raise _FINAL_ERRORS[outcome.cause](outcome.message)
             if self.stop.is_set():
                 raise Interrupted(f"The run was stopped. {outcome.message}")
             earlier, step = step, newest_step()
-            failures = failures + 1 if step == earlier or kind == "script" else 1
+            if outcome.cause == "reclaimed" and step != earlier:
+                failures = failures if kind == "script" else 0
+            else:
+                failures = failures + 1 if step == earlier or kind == "script" else 1
             if failures > budget:
                 raise TrainshedError(f"{outcome.message}\nGave up after {budget} restarts (recovery.restarts).")
             self.lease.check()
             self.run.record_restart(outcome.message)
             start = f"step {step or 0}" if kind != "script" else f"checkpoint copy {step}" if step else "the beginning"
-            log.warning("%s\nRestarting the workers from %s (%d of %d).", outcome.message, start, failures, budget)
+            count = f" ({failures} of {budget})" if failures else ""
+            log.warning("%s\nRestarting the workers from %s%s.", outcome.message, start, count)
+            if outcome.cause == "reclaimed":
+                self._wait_until_a_node_has_left(supervisor.slots_found)
+
+    def _wait_until_a_node_has_left(self, slots: int) -> None:
+        """A new launch would otherwise land on the same node."""
+        deadline = time.monotonic() + _NOTICE_SECONDS
+        while self.launcher.slots() >= slots and time.monotonic() < deadline:
+            if self.stop.wait(0.25):
+                raise Interrupted("The run was stopped while it waited for a Spot node.")
 
     def _job(self, kind: JobKind, snapshot: int | None, trained: Run | None) -> Job:
         pretend = os.environ.get(PRETEND_GPUS_VARIABLE) == "1"

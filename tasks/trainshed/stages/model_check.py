@@ -81,7 +81,7 @@ def _try(recipe: Recipe, scratch: str, use_network: bool) -> ModelVerdict:
                 run.folder.uri,
                 "network" if use_network else "",
             ],
-            env=worker_environment(1, [], scratch) | (identity.variables() if identity else {}),
+            env={**worker_environment(1, [], scratch), **(identity.variables() if identity else {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_LONGEST_SECONDS,

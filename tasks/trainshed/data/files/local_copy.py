@@ -20,7 +20,7 @@ def on_this_node(file: InputFile, scratch: Path) -> Path:
         free = max(disk.free - (disk.total // 10 if "CONTAINER_ID" in os.environ else 0), 0)
         if free < file.size and not file.location.copy_path(scratch).exists():
             raise TrainshedError(
-                f"{file.uri} needs {file.size / 1e9:.1f} GB of scratch disk, and {scratch} has {free / 1e9:.1f} GB to spare. "
-                "Use nodes with larger disks, or split the file."
+                f"{file.uri} needs {file.size / 1e9:.1f} GB of scratch disk, and {scratch} has {free / 1e9:.1f} GB "
+                "to spare. Use nodes with larger disks, or split the file."
             )
         return file.location.local_copy(scratch)

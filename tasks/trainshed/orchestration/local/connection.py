@@ -52,7 +52,7 @@ def identity_of(access: EmrAccess) -> Identity:
             raise InputError(f"{error}. Correct AWS_PROFILE, or run `aws configure`.") from None
     answer = _ask(access)
 
-    class Provider(CredentialProvider):  # type: ignore[misc]
+    class Provider(CredentialProvider):
         def load(self) -> Any:
             return RefreshableCredentials.create_from_metadata(answer, lambda: _ask(access), "airflow")
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from trainshed.bundled import bundled_path
 from trainshed.errors import InputError, TrainshedError
-from trainshed.orchestration.local.embedded import private_environment
+from trainshed.orchestration.local.private_airflow import private_environment
 from trainshed.store import Location
 from trainshed.system.processes import describe_exit, die_with_parent, kill_group, on_signals
 

@@ -15,7 +15,7 @@ from trainshed.spark.java import cache_folder, java_environment
 
 # In the jars of 3.3 and 3.4, a shading mistake breaks the resource manager's REST API.
 HADOOP_VERSION = "3.5.0"
-SPARK_VERSIONS = {"3.5": "3.5.8", "4.1": "4.1.4"}
+SPARK_VERSIONS = {"3.5": "3.5.8", "4.0": "4.0.2", "4.1": "4.1.4"}
 
 # Hadoop's jars shade everything but a few libraries, so this list is complete and nothing needs resolving.
 _JARS = {
@@ -108,7 +108,7 @@ def hadoop_jars() -> list[Path]:
 
 
 def spark_home(version: str) -> Path:
-    """Returns SPARK_HOME for "3.5" or "4.1": the installed pyspark if it is that version, else a cached copy."""
+    """Returns SPARK_HOME for "3.5" or the like: the installed pyspark if it is that version, else a cached copy."""
     if version not in SPARK_VERSIONS:
         raise InputError(f"Spark {version} cannot be rehearsed. Choose {' or '.join(SPARK_VERSIONS)}.")
     installed = util.find_spec("pyspark")

@@ -15,6 +15,7 @@ from trainshed.config.user_code import extract_code
 from trainshed.errors import TrainshedError
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Failed, Job, Phase, WorkerResult
+from trainshed.runs.findings import SELFTEST_SCRIPT
 from trainshed.runs.run import Run
 from trainshed.store.lease import Lease
 from trainshed.system.processes import die_with_parent
@@ -34,7 +35,8 @@ _GPU_CHECK = "import sys, tensorflow; sys.exit(not tensorflow.config.list_physic
 
 
 def run_script(job: Job, reporter: Reporter) -> WorkerResult:
-    if job.gpu == "required":
+    # The self-test goes on to say why there is none.
+    if job.gpu == "required" and Path(Run.open(job.run_uri).recipe.train.script or "").name != SELFTEST_SCRIPT:
         _require_gpu()
     return _ScriptJob(job, reporter).run()
 

@@ -1,0 +1,71 @@
+"""Spot losses in AWS's order, quotas, missing capacity, and nodes of their own for preparing."""
+
+import pytest
+
+from tests.emr.world import new_world
+from trainshed.config.emr_profile import Spot
+from trainshed.emr.planning import frozen_requests
+from trainshed.emr.quotas import most_vcpus, vcpus_of
+from trainshed.errors import TrainshedError
+from trainshed.rehearsal.fake_cluster import Finished
+from trainshed.rehearsal.fake_instances import vcpus_held
+
+
+@pytest.fixture
+def world():
+    with new_world(minute_seconds=0.1, lag_seconds=0.3) as world:
+        world.nodes.bootstrap = lambda *_: Finished(0)
+        yield world
+
+
+def test_a_step_that_fails_before_its_spot_node_is_reported_lost_is_no_fault_of_the_job(world):
+    world.plan("lost-node", target="gpu-spot", profile={"poll_seconds": 0.2}, idle_minutes=9999)
+    [cause] = world.losses_in("train")
+    first = world.service.clusters[0]
+    lost = next(node for node in first.instances if node["Status"]["State"] == "TERMINATED")
+    assert "Spot Instance was reclaimed" in cause
+    assert first.steps[0].status["Timeline"]["EndDateTime"] < lost["Status"]["Timeline"]["EndDateTime"]
+
+
+def test_a_replacement_waits_for_the_quota_that_the_old_cluster_holds(world):
+    world.plan("lost-cluster", idle_minutes=9999)
+    world.service.account.quotas = vcpus_held(frozen_requests(world.run).job_flow)
+    assert len(world.losses_in("train")) == 1
+    assert world.steps() == [["train"], ["train"]]
+    world.plan(run_id="meanwhile")
+    with pytest.raises(TrainshedError, match=r"exceeds the EC2 service quota.*Raise that quota"):
+        world.stage("prepare")
+
+
+@pytest.mark.parametrize("target", ["gpu", "gpu-spot"])
+def test_without_capacity_each_zone_is_tried_and_then_the_message_says_so(world, target):
+    world.plan(*["no-capacity"] * 3, target=target, capacity_minutes=0.005)
+    with pytest.raises(TrainshedError, match=r"(?s)no capacity for 2 nodes.*more emr.instance_types"):
+        world.losses_in("prepare")
+    subnets = [cluster.request["Instances"]["Ec2SubnetIds"] for cluster in world.service.clusters]
+    assert ([len(each) for each in subnets], len({each[0] for each in subnets}), world.live()) == ([3, 2, 1], 3, [])
+
+
+def test_spot_then_fail_makes_no_second_cluster(world):
+    world.plan("no-capacity", target="gpu-spot", profile={"spot": Spot(wait_minutes=5, then="fail")})
+    with pytest.raises(TrainshedError, match=r"no Spot capacity for 5 minutes, and emr\.spot\.then is 'fail'"):
+        world.losses_in("prepare")
+    assert len(world.service.clusters) == 1
+
+
+def test_gpus_are_rented_only_once_the_data_is_prepared(world):
+    world.plan(target="multi-gpu", idle_minutes=9999)
+    world.stage("prepare")
+    [preparing] = world.service.clusters
+    assert {node["InstanceType"] for node in preparing.instances} == {"m5.xlarge", "m5.2xlarge"}
+    for stage in ("train", "evaluate"):
+        world.stage(stage)
+    assert (world.steps(), world.live()) == ([["prepare"], ["train", "evaluate"]], [world.service.clusters[1].id])
+    assert world.run.restarts() == 0
+
+
+def test_the_quota_counts_the_largest_type_and_the_fall_back_to_on_demand(world):
+    world.plan(target="gpu-spot")
+    needed = {quota.code: vcpus for quota, vcpus in most_vcpus(frozen_requests(world.run).job_flow).items()}
+    assert needed == {"L-1216C47A": 8, "L-3819A6DF": 32, "L-DB2E81BA": 32}
+    assert [vcpus_of(kind) for kind in ("m5.large", "g4dn.xlarge", "p5.48xlarge")] == [2, 4, 192]
