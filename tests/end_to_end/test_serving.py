@@ -253,11 +253,11 @@ def test_what_a_form_cannot_hold_is_said_with_what_to_give_instead(tmp_path):
     ).compile()
 
     pieces = [tokenizer.encode(row["review"], padding=None, truncation=Truncation(6)).ids for row in rows]
-    ids = np.array([[*each, *[0] * (6 - len(each))] for each in pieces], np.int32)
+    ids = np.array([[*each, *[tokenizer.token_to_id("[PAD]")] * (6 - len(each))] for each in pieces], np.int32)
     tensors = {
         "x": np.array([row["x"] for row in rows], np.float32),
         "name": np.array([[len(row["name"])] for row in rows], np.float32),
         "review": ids,
-        serving["raw"]["review:mask"]["name"]: (ids > 0).astype(np.int32),
+        serving["raw"]["review:mask"]["name"]: np.array([np.arange(6) < len(each) for each in pieces], np.int32),
     }
     assert_agree(raw_here(model, tensors), expected)

@@ -90,7 +90,8 @@ def test_only_a_better_model_is_promoted_and_predicts(cloud, tmp_path):
     (tmp_path / "dags").mkdir()
     (tmp_path / "dags/daily.py").write_text(DAG_FILE)
     for name, more in (("churn", {"gate": {"metric": "accuracy", "beat_latest": True}}), ("age", {})):
-        recipe = {"data": {"train": "none", "label": name}, "train": TRAIN, "schedule": {"workers": 1}}
+        label = {"age": "number"} if name == "age" else name
+        recipe = {"data": {"train": "none", "label": label}, "train": TRAIN, "schedule": {"workers": 1}}
         (tmp_path / f"{name}.yaml").write_text(yaml.safe_dump(recipe | more))
     env = {"AIRFLOW_HOME": str(tmp_path), "BUCKET": bucket.uri, "TRAINSHED_STORE": f"{bucket}/store"}
 

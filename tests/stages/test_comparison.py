@@ -40,7 +40,8 @@ def test_the_latest_model_meets_new_data_through_its_own_encoders_and_drift_is_n
     result, predicted = project.result("tuesday"), load("monday", project.store.uri).predict(pd.DataFrame(test))
     assert result["latest"]["samples"] == 201
     assert result["latest"]["accuracy"] == pytest.approx(metrics.accuracy_score(test["churn"], predicted["prediction"]))
-    loss = metrics.log_loss(test["churn"], np.stack(predicted["probabilities"]))
+    # Keras clips at 1e-7, and scikit-learn at the epsilon of the array's type.
+    loss = metrics.log_loss(test["churn"], np.stack(predicted["probabilities"]).astype(float).clip(1e-7, 1))
     assert result["latest"]["loss"] == pytest.approx(loss, rel=1e-4)
     assert result["latest"]["accuracy"] < project.result("monday")["test"]["accuracy"] - 0.1
     assert f"does not beat the {result['latest']['accuracy']:.6g} of run monday on the same data" in result["declined"]

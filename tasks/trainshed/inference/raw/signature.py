@@ -30,7 +30,7 @@ def _obstacle(field: Field) -> str | None:
     if field.type == "text" and (field.declared.get("tokenizer") or field.declared.get("encoder")):
         return (
             f"a subword tokenizer. Encode the text with tokenizers.Tokenizer.from_file('{field.file}'), truncated and "
-            f"padded to {field.column.shape[0]}, and give the ids and the attention mask"
+            f"padded to {field.column.shape[0]} with its own padding token, and give the ids and the attention mask"
         )
     if field.type == "image" and (field.column.dtype != "uint8" or field.column.shape[-1] not in (1, 3)):
         return f"a decoder for images of {field.column.dtype} with {field.column.shape[-1]} channels. Give the pixels"
