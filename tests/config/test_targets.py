@@ -26,7 +26,12 @@ def settings_of(target, workers, stage="train"):
 
 def test_the_bundled_profiles_load():
     loaded = {name: load_target(name) for name in bundled_names("emr_configs")}
-    assert {name: target.gpus for name, target in loaded.items()} == {"cpu": False, "gpu": True, "gpu-spot": True}
+    assert {name: target.gpus for name, target in loaded.items()} == {
+        "cpu": False,
+        "gpu": True,
+        "gpu-spot": True,
+        "multi-gpu": True,
+    }
     assert {target.emr.release for target in loaded.values()} == {"emr-7.14.0"}
 
 
@@ -42,11 +47,12 @@ def test_every_gpu_gets_one_worker_and_the_application_master_fits_beside_them(t
     )
     assert lay_out(sized, 2 * per_node).nodes == 2
     assert lay_out(sized, 2 * per_node + 1).nodes == 3
-    assert per_node * executor + driver <= node["yarn_mib"] < (per_node + 1) * executor
-    assert per_node * int(settings["spark.executor.cores"]) + 1 <= node["cores"]
+    assert executor + driver <= node["yarn_mib"] < 2 * executor
+    assert int(settings["spark.executor.cores"]) + 1 <= node["cores"]
     assert mebibytes(settings["spark.executor.memoryOverhead"]) > 0.7 * executor
-    assert settings["spark.task.cpus"] == settings["spark.executor.cores"]
-    assert settings["spark.executor.instances"] == str(2 * per_node)
+    assert per_node * int(settings["spark.task.cpus"]) == int(settings["spark.executor.cores"])
+    assert settings["spark.executor.instances"] == "2"
+    assert int(settings.get("spark.executor.resource.gpu.amount", 0)) == node["gpus"]
     assert settings.get("spark.task.resource.gpu.amount") == ("1" if node["gpus"] else None)
 
 
@@ -102,6 +108,6 @@ def test_a_users_profile_goes_before_the_bundled_one_and_can_extend_it(tmp_path,
     (tmp_path / "emr_configs" / "gpu.yaml").write_text("extends: gpu\nemr: {subnets: subnet-1}\n")
     monkeypatch.chdir(tmp_path)
     mine = load_target("gpu")
-    assert (mine.gpus, mine.emr.instance_types, mine.emr.subnets) == (True, ("g5.2xlarge",), ("subnet-1",))
+    assert (mine.gpus, mine.emr.instance_types, mine.emr.subnets) == (True, ("g5.2xlarge", "g6.2xlarge"), ("subnet-1",))
     with pytest.raises(InputError, match="Did you mean 'gpu-spot'"):
         load_target("gpuspot")

@@ -24,7 +24,7 @@ def world():
 
 def add_cluster(world, like="gpu", **changes):
     target = load_target(like).with_profile(**changes)
-    requests, files = checked_requests(load_recipe("digits"), target, 2, world.store / "runs" / "other")
+    requests, files = checked_requests(load_recipe("digits"), target, 2, world.store / "runs" / "its-owners")
     files.upload(world.store)
     return world.service.add_existing("j-SHARED", requests.job_flow)
 

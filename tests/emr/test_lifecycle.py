@@ -201,7 +201,7 @@ def test_the_sweeper_ends_our_expired_clusters_and_no_others(world):
     tags = frozen_requests(world.run).job_flow["Tags"]
     spared = [
         world.create(Name="analytics"),
-        world.create(Tags=[]),
+        world.create(Tags=[tag for tag in tags if not tag["Key"].startswith("trainshed:")]),
         world.create(Tags=[tag for tag in tags if tag["Key"] != "trainshed:run"]),
         world.create(Tags=[tag | {"Value": "180"} if "lifetime" in tag["Key"] else tag for tag in tags]),
         # More than a page of them.

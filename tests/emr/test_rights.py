@@ -7,6 +7,7 @@ from botocore.exceptions import ClientError
 from tests.emr.world import POLL, new_world
 from trainshed.config.target import load_target
 from trainshed.emr.client import Refused
+from trainshed.emr.names import MANAGED_POLICY_TAG
 from trainshed.emr.planning import checked_in_account
 from trainshed.emr.teardown import end_clusters
 from trainshed.errors import InputError, TrainshedError
@@ -72,7 +73,7 @@ def test_an_account_without_the_template_is_told_so_before_any_cluster(world):
 def test_the_operator_cannot_touch_other_clusters(world):
     world.plan()
     with pytest.raises(Refused, match="TerminateJobFlows"):
-        world.emr.terminate(world.create(Tags=[]))
+        world.emr.terminate(world.create(Tags=[{"Key": MANAGED_POLICY_TAG, "Value": "true"}]))
 
 
 def test_a_bucket_that_the_nodes_cannot_read_is_refused_before_any_cluster(world):

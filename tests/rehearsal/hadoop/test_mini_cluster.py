@@ -132,7 +132,7 @@ def test_a_daemon_that_fails_is_named_with_its_reason(tmp_path):
         ("two words", {}, "Choose a path of letters"),
         ("new", {"node_managers": -1}, "node_managers=-1"),
         ("new", {"memory_mib": 16}, "at least 1024"),
-        ("new", {"spark": "2.4"}, "Choose 3.5 or 4.1"),
+        ("new", {"spark": "2.4"}, "Choose 3.5 or 4.0 or 4.1"),
         ("new", {"container_environment": {"A-B": "c"}}, "named 'A-B'"),
         ("..", {}, "new or empty folder"),
     ],
