@@ -1,8 +1,8 @@
-"""python -m benchmarks [training] [preparation] [tables] [photographs] [links] [accounting] [--rounds N]"""
+"""python -m benchmarks [training] [preparation] [tables] [photographs] [links] [hosts] [tensors] [accounting] [--rounds N]"""
 
 import argparse
 
-from benchmarks import accounting, links, photographs, preparation, tables, training
+from benchmarks import accounting, hosts, links, photographs, preparation, tables, tensors, training
 from benchmarks.product import WORK
 
 PARTS = {
@@ -11,6 +11,8 @@ PARTS = {
     "tables": tables,
     "photographs": photographs,
     "links": links,
+    "hosts": hosts,
+    "tensors": tensors,
     "accounting": accounting,
 }
 

@@ -29,7 +29,7 @@ def in_the_graph():
     collectives = Collectives(
         Job(kind="train", run_uri="", lease=0, prepared_uri="", snapshot=None, gpu="none", peers=[""])
     )
-    collectives.size, collectives._strategy_all_reduce = 2, list
+    collectives.size = 2
 
     @tf.function(autograph=False)
     def steps():

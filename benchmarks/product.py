@@ -17,8 +17,12 @@ CORES = sorted(os.sched_getaffinity(0))[:2]
 _ROLES = {"trainshed_stage.py": "driver", "trainshed.worker": "worker", "pyspark.worker": "task"}
 
 
+def as_json(value):
+    return json.dumps(value, default=str)
+
+
 def command_line(recipe, settings, workers, store, run_id="bench"):
-    overrides = [f"--set={key}={json.dumps(value, default=str)}" for key, value in settings.items()]
+    overrides = [f"--set={key}={as_json(value)}" for key, value in settings.items()]
     where = [f"--workers={workers}", f"--store={store}", f"--run-id={run_id}"]
     return [sys.executable, "-m", "trainshed", "run", recipe, *where, *overrides]
 

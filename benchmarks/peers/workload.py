@@ -7,7 +7,9 @@ import time
 import numpy as np
 
 MODEL, STEPS = sys.argv[1], int(sys.argv[2])
-WORDS, UNITS, ROWS, LENGTH, IMAGES = 10_000, 200, 20, 20, 64
+WORDS, UNITS = 10_000, 200
+ROWS, LENGTH = (16, 64) if MODEL == "transformer" else (20, 20)
+IMAGE_SHAPES = {"lenet": (64, 28, 28, 1), "resnet18": (16, 32, 32, 3)}
 RATE, MOMENTUM = 0.01, 0.9
 _WARM_UP = 10
 
@@ -19,8 +21,8 @@ def pin(rank):
 def batches(rank):
     """In memory, so that no peer pays for reading."""
     chance = np.random.default_rng(rank)
-    if MODEL == "lenet":
-        return [(chance.random((IMAGES, 28, 28, 1), np.float32), chance.integers(0, 10, IMAGES)) for _ in range(50)]
+    if shape := IMAGE_SHAPES.get(MODEL):
+        return [(chance.random(shape, np.float32), chance.integers(0, 10, shape[0])) for _ in range(50)]
     tokens = (WORDS ** chance.random((50, ROWS, LENGTH + 1))).astype(np.int64) - 1
     return [(np.ascontiguousarray(rows[:, :-1]), np.ascontiguousarray(rows[:, 1:])) for rows in tokens]
 
@@ -33,6 +35,6 @@ def report(step, feed, rank, workers):
     for _ in range(STEPS):
         loss = step(next(feed))
     assert np.isfinite(float(loss))
-    samples = STEPS * workers * (IMAGES if MODEL == "lenet" else ROWS * LENGTH)
+    samples = STEPS * workers * (IMAGE_SHAPES[MODEL][0] if MODEL in IMAGE_SHAPES else ROWS * LENGTH)
     if rank == 0:
         print("samples_per_second", samples / (time.perf_counter() - began), flush=True)

@@ -1,38 +1,39 @@
-# What EMR gives YARN on each instance type. A profile adds other types under `emr.hardware`.
-g4dn.xlarge: {cores: 4, gpus: 1, yarn_mib: 12288}
-g4dn.2xlarge: {cores: 8, gpus: 1, yarn_mib: 24576}
-g4dn.4xlarge: {cores: 16, gpus: 1, yarn_mib: 57344}
-g4dn.8xlarge: {cores: 32, gpus: 1, yarn_mib: 122880}
-g4dn.12xlarge: {cores: 48, gpus: 4, yarn_mib: 188416}
-g4dn.16xlarge: {cores: 64, gpus: 1, yarn_mib: 253952}
-g5.xlarge: {cores: 4, gpus: 1, yarn_mib: 11712}
-g5.2xlarge: {cores: 8, gpus: 1, yarn_mib: 23424}
-g5.4xlarge: {cores: 16, gpus: 1, yarn_mib: 54272}
-g5.8xlarge: {cores: 32, gpus: 1, yarn_mib: 116736}
-g5.12xlarge: {cores: 48, gpus: 4, yarn_mib: 179200}
-g5.16xlarge: {cores: 64, gpus: 1, yarn_mib: 241664}
-g5.24xlarge: {cores: 96, gpus: 4, yarn_mib: 366592}
-g5.48xlarge: {cores: 192, gpus: 8, yarn_mib: 741376}
-g6.xlarge: {cores: 4, gpus: 1, yarn_mib: 11520}
-g6.2xlarge: {cores: 8, gpus: 1, yarn_mib: 23040}
-g6.4xlarge: {cores: 16, gpus: 1, yarn_mib: 53248}
-g6.8xlarge: {cores: 32, gpus: 1, yarn_mib: 115712}
-g6.12xlarge: {cores: 48, gpus: 4, yarn_mib: 177152}
-g6.16xlarge: {cores: 64, gpus: 1, yarn_mib: 239616}
-g6.24xlarge: {cores: 96, gpus: 4, yarn_mib: 364544}
-g6.48xlarge: {cores: 192, gpus: 8, yarn_mib: 737280}
-g6e.xlarge: {cores: 4, gpus: 1, yarn_mib: 23424}
-g6e.2xlarge: {cores: 8, gpus: 1, yarn_mib: 54272}
-g6e.4xlarge: {cores: 16, gpus: 1, yarn_mib: 116736}
-g6e.8xlarge: {cores: 32, gpus: 1, yarn_mib: 241664}
-g6e.12xlarge: {cores: 48, gpus: 4, yarn_mib: 366592}
-g6e.16xlarge: {cores: 64, gpus: 1, yarn_mib: 491520}
-g6e.24xlarge: {cores: 96, gpus: 4, yarn_mib: 741376}
-g6e.48xlarge: {cores: 192, gpus: 8, yarn_mib: 1490944}
-p4d.24xlarge: {cores: 96, gpus: 8, yarn_mib: 1116160}
-p5.48xlarge: {cores: 192, gpus: 8, yarn_mib: 1990656}
+# What EMR gives YARN on each instance type, and the baseline bandwidth of its first network card.
+# A profile adds other types under `emr.hardware`.
+g4dn.xlarge: {cores: 4, gpus: 1, yarn_mib: 12288, gbit: 5}
+g4dn.2xlarge: {cores: 8, gpus: 1, yarn_mib: 24576, gbit: 10}
+g4dn.4xlarge: {cores: 16, gpus: 1, yarn_mib: 57344, gbit: 20}
+g4dn.8xlarge: {cores: 32, gpus: 1, yarn_mib: 122880, gbit: 50}
+g4dn.12xlarge: {cores: 48, gpus: 4, yarn_mib: 188416, gbit: 50}
+g4dn.16xlarge: {cores: 64, gpus: 1, yarn_mib: 253952, gbit: 50}
+g5.xlarge: {cores: 4, gpus: 1, yarn_mib: 11712, gbit: 2.5}
+g5.2xlarge: {cores: 8, gpus: 1, yarn_mib: 23424, gbit: 5}
+g5.4xlarge: {cores: 16, gpus: 1, yarn_mib: 54272, gbit: 10}
+g5.8xlarge: {cores: 32, gpus: 1, yarn_mib: 116736, gbit: 25}
+g5.12xlarge: {cores: 48, gpus: 4, yarn_mib: 179200, gbit: 40}
+g5.16xlarge: {cores: 64, gpus: 1, yarn_mib: 241664, gbit: 25}
+g5.24xlarge: {cores: 96, gpus: 4, yarn_mib: 366592, gbit: 50}
+g5.48xlarge: {cores: 192, gpus: 8, yarn_mib: 741376, gbit: 100}
+g6.xlarge: {cores: 4, gpus: 1, yarn_mib: 11520, gbit: 2.5}
+g6.2xlarge: {cores: 8, gpus: 1, yarn_mib: 23040, gbit: 5}
+g6.4xlarge: {cores: 16, gpus: 1, yarn_mib: 53248, gbit: 10}
+g6.8xlarge: {cores: 32, gpus: 1, yarn_mib: 115712, gbit: 25}
+g6.12xlarge: {cores: 48, gpus: 4, yarn_mib: 177152, gbit: 40}
+g6.16xlarge: {cores: 64, gpus: 1, yarn_mib: 239616, gbit: 25}
+g6.24xlarge: {cores: 96, gpus: 4, yarn_mib: 364544, gbit: 50}
+g6.48xlarge: {cores: 192, gpus: 8, yarn_mib: 737280, gbit: 100}
+g6e.xlarge: {cores: 4, gpus: 1, yarn_mib: 23424, gbit: 2.5}
+g6e.2xlarge: {cores: 8, gpus: 1, yarn_mib: 54272, gbit: 5}
+g6e.4xlarge: {cores: 16, gpus: 1, yarn_mib: 116736, gbit: 20}
+g6e.8xlarge: {cores: 32, gpus: 1, yarn_mib: 241664, gbit: 25}
+g6e.12xlarge: {cores: 48, gpus: 4, yarn_mib: 366592, gbit: 100}
+g6e.16xlarge: {cores: 64, gpus: 1, yarn_mib: 491520, gbit: 35}
+g6e.24xlarge: {cores: 96, gpus: 4, yarn_mib: 741376, gbit: 200}
+g6e.48xlarge: {cores: 192, gpus: 8, yarn_mib: 1490944, gbit: 400}
+p4d.24xlarge: {cores: 96, gpus: 8, yarn_mib: 1116160, gbit: 100}
+p5.48xlarge: {cores: 192, gpus: 8, yarn_mib: 1990656, gbit: 100}
 # The m5 rows have not been checked against AWS's table.
-m5.xlarge: {cores: 4, gpus: 0, yarn_mib: 12288}
-m5.2xlarge: {cores: 8, gpus: 0, yarn_mib: 24576}
-m5.4xlarge: {cores: 16, gpus: 0, yarn_mib: 57344}
-m5.8xlarge: {cores: 32, gpus: 0, yarn_mib: 122880}
+m5.xlarge: {cores: 4, gpus: 0, yarn_mib: 12288, gbit: 1.25}
+m5.2xlarge: {cores: 8, gpus: 0, yarn_mib: 24576, gbit: 2.5}
+m5.4xlarge: {cores: 16, gpus: 0, yarn_mib: 57344, gbit: 5}
+m5.8xlarge: {cores: 32, gpus: 0, yarn_mib: 122880, gbit: 10}

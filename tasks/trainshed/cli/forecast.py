@@ -1,5 +1,6 @@
 """The table by which `trainshed plan` predicts time and cost."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from trainshed.cli.summary import table_lines
@@ -26,18 +27,30 @@ def _cost(target: Target, workers: int, seconds: float) -> str:
     return "unknown" if cost.unpriced else f"${cost.most * seconds / 3600:,.2f}"
 
 
+def _sustained_bandwidth(target: Target) -> str:
+    """A ring is as slow as its slowest link, and a fleet may hold any of its types."""
+    rates = [target.emr.hardware[kind].gbit for kind in target.emr.instance_types] if target.emr else []
+    return f"{min(filter(None, rates), default=10):g}gbit"
+
+
 def _describe_sync(forecast: Forecast, workers: int, sync: Sync) -> str:
     every = f" every {forecast.interval(workers, sync)}" if sync.mode != "allreduce" else ""
-    return f"{sync.mode}{every}{', bfloat16' if sync.compression else ''} ({forecast.efficiency(workers, sync):.0%})"
+    wire = f", {sync.compression}" if sync.compression else ""
+    return f"{sync.mode}{every}{wire} ({forecast.efficiency(workers, sync):.0%})"
 
 
-def forecast_lines(recipe: Recipe, target: Target, workers: int, measured: Run, bandwidth: str) -> list[str]:
+def forecast_lines(recipe: Recipe, target: Target, workers: int, measured: Run, bandwidth: str | None) -> list[str]:
     if recipe.train.script or measured.recipe.train.script:
         raise InputError("The steps of a train.script are not timed, so nothing can be predicted. Remove --from-run.")
     times, trained = succeeded_result(measured).time, measured.trained_by()
     if times is None:
         raise InputError(f"The run '{measured.id}' took too few steps to be timed. Name one of ten steps or more.")
-    forecast, train = Forecast.of(times, bits_per_second(bandwidth), bool(target.gpus)), recipe.train
+    bandwidth, train = bandwidth or _sustained_bandwidth(target), recipe.train
+    forecast = replace(
+        Forecast.of(times, bits_per_second(bandwidth), bool(target.gpus)),
+        workers_per_host=lay_out(target, 1).workers_per_node if target.emr else 1,
+        overlaps=train.jit is not True,
+    )
     rows_each = trained.recipe.train.batch_size * trained.recipe.train.accumulate / len(times.workers)
     batch = train.worker_batch_size * workers if train.worker_batch_size else train.batch_size
     # Epochs are counted on the measured run's data.

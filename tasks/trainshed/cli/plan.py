@@ -59,7 +59,9 @@ def plan(
     run_id: RunIdOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the EMR requests themselves.")] = False,
     from_run: Annotated[str | None, typer.Option(metavar="RUN", help="Predict time and cost from this run.")] = None,
-    bandwidth: Annotated[str, typer.Option(help="Of each worker's link, for the prediction.")] = "10gbit",
+    bandwidth: Annotated[
+        str | None, typer.Option(help="Of each node's link; by default what its type sustains.")
+    ] = None,
 ) -> None:
     """Check a run and show its model, cluster, steps and cost, without an AWS account."""
     from trainshed.emr.planning import checked_requests, warn_of_idle_gpus

@@ -122,7 +122,7 @@ class Data(Settings):
     label: Spelt | TypedColumns | None = None
     features: Names | None = None
     task: Literal["auto", "classification", "regression"] = "auto"
-    cache_gib: PositiveFloat = 8.0
+    cache_gib: PositiveFloat | None = None
 
     @property
     def validates(self) -> bool:

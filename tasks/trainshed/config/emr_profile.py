@@ -33,6 +33,8 @@ class Hardware(Settings):
     cores: PositiveInt
     gpus: NonNegativeInt = 0
     yarn_mib: PositiveInt
+    gbit: PositiveFloat | None = None
+    """The bandwidth that the type sustains. Small ones reach what AWS advertises only in bursts."""
 
 
 class Spot(Settings):

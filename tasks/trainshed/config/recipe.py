@@ -87,6 +87,8 @@ class Train(Settings):
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    jit: bool | Literal["auto"] = "auto"
+    embedding_update: Literal["all", "rows"] = "all"
     log_every: Positive = 100
     validate_every: Positive | None = None
     validation_batches: Positive | None = None
@@ -161,7 +163,7 @@ class Sync(Settings):
     optimizer_state: Literal["average", "local"] = "local"
     outer_rate: PositiveFloat = 0.7
     outer_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    compression: Literal["bfloat16"] | None = None
+    compression: Literal["float16", "bfloat16"] | None = None
     shared_memory: bool = True
 
 

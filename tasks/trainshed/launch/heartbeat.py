@@ -23,6 +23,7 @@ class Reporter:
         self.started = False
         self.ticks = 0
         self.read_marker: Callable[[], int] = lambda: 0
+        self.read_fetched: Callable[[], int] = lambda: 0
         self.stop_requested = self.must_wind_up = False
         self.catch_signals()
         threading.Thread(target=self._keep_beating, daemon=True).start()
@@ -59,7 +60,8 @@ class Reporter:
             self._leave()
 
     def beat(self) -> None:
-        self.send(Beat(phase=self.phase, started=self.started, ticks=self.ticks, marker=self.read_marker()))
+        ticks = self.ticks + self.read_fetched()
+        self.send(Beat(phase=self.phase, started=self.started, ticks=ticks, marker=self.read_marker()))
 
     def _keep_beating(self) -> None:
         while True:

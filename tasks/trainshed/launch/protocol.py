@@ -36,7 +36,13 @@ class Job(Record):
     peers: list[str] = Field(default_factory=list)
     """`host:port` of each worker, by rank."""
     scratch: str = ""
+    node_scratch: str | None = None
+    """A folder that the node's workers share, and that outlasts their restarts."""
     threads: int = 1
+
+    @property
+    def hosts(self) -> int:
+        return len({peer.rpartition(":")[0] for peer in self.peers})
 
 
 class Phase(StrEnum):

@@ -115,11 +115,13 @@ class Watchdog:
 
     def _late_start(self, now: float) -> str | None:
         limit = self._recovery.startup_seconds
-        if now - self._launched <= limit:
-            return None
         absent = [str(rank) for rank, worker in self._busy.items() if worker.hello is None]
+        if now - (self._launched if absent else self._progressed) <= limit:
+            return None
         culprit = f"Spark never started worker rank {', '.join(absent)}." if absent else self._culprit()
-        return f"The workers did not start within {limit:g} s (recovery.startup_seconds). {culprit}"
+        return (
+            f"The workers did not start within {limit:g} s of their last progress (recovery.startup_seconds). {culprit}"
+        )
 
     def _stall(self, now: float) -> str | None:
         patience = max((PATIENCE.get(worker.beat.phase, 1) for worker in self._busy.values()), default=1)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -72,7 +72,8 @@ class WorkerTask(Record):
             tempfile.TemporaryDirectory(prefix="trainshed-worker-", dir=disk) as scratch,
         ):
             relay = _Relay(connection, start, worker_environment(threads, gpus, scratch), cores)
-            relay.run(self.token, rank, scratch, threads, notice_service() if self.may_be_spot else None)
+            own_part = {"rank": rank, "scratch": scratch, "node_scratch": disk and str(disk), "threads": threads}
+            relay.run(self.token, rank, own_part, notice_service() if self.may_be_spot else None)
 
 
 class _Relay:
@@ -86,7 +87,7 @@ class _Relay:
         self._worker = start(worker_end, environment, cores)
         os.close(worker_end)
 
-    def run(self, token: str, rank: int, scratch: str, threads: int, notices: tuple[str, int] | None) -> None:
+    def run(self, token: str, rank: int, own_part: Mapping[str, object], notices: tuple[str, int] | None) -> None:
         reporter, over = threading.Thread(target=self._report, daemon=True), threading.Event()
         try:
             # The address by which the driver is reached is one by which peers can reach us.
@@ -100,14 +101,14 @@ class _Relay:
                 pass_on = partial(self._send, encode(Notice()))
                 threading.Thread(target=await_notice, args=(notices, over, pass_on), daemon=True).start()
             with suppress(OSError), self._connection.makefile("rb") as commands:
-                self._forward_commands(commands, {"rank": rank, "scratch": scratch, "threads": threads})
+                self._forward_commands(commands, own_part)
         finally:
             over.set()
             kill_group(self._worker.pid)
             self._worker.wait()
         reporter.join(timeout=5)
 
-    def _forward_commands(self, commands: IO[bytes], own_part: dict[str, object]) -> None:
+    def _forward_commands(self, commands: IO[bytes], own_part: Mapping[str, object]) -> None:
         """Forwards the driver's commands to the worker until the driver disconnects or times out.
 
         Empty lines only show that the driver is alive.

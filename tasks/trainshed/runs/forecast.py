@@ -6,7 +6,7 @@ from statistics import fmean
 
 from trainshed.config.recipe import Sync
 from trainshed.errors import InputError
-from trainshed.runs.timing import Payload, TimeUse, ring_bytes
+from trainshed.runs.timing import BUCKET_BYTES, Payload, TimeUse, ring_bytes
 
 _INTERVALS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 # Plain averaging loses quality over long intervals; DiLoCo was published with 500.
@@ -18,6 +18,8 @@ _GOODPUT = 0.93
 _GRPC_BYTES_PER_SECOND = 0.2e9
 # Assumed: two workers cannot tell a hop's latency from waiting for each other.
 _HOP_SECONDS = 0.0003
+# The part of a step during which gradients can travel: the backward pass, less the wait for the first bucket.
+_OVERLAP = 0.6
 
 
 def bits_per_second(text: str) -> float:
@@ -41,6 +43,9 @@ class Forecast:
     payload: Payload
     bits_per_second: float
     on_gpus: bool = False
+    workers_per_host: int = 1
+    overlaps: bool = True
+    """False under `train.jit: true`."""
 
     @classmethod
     def of(cls, measured: TimeUse, bits_per_second: float, on_gpus: bool = False) -> "Forecast":
@@ -48,11 +53,16 @@ class Forecast:
         return cls(fmean(own), measured.payload, bits_per_second, on_gpus)
 
     def all_reduce_seconds(self, workers: int, sync: Sync) -> float:
+        """Returns the time that is not hidden behind the backward pass."""
         dense, sparse = self.payload.dense_gradients, self.payload.sparse_gradients
-        if sync.mode != "allreduce":
-            dense, sparse = self.payload.weights, 0
-        size = ring_bytes(dense, sparse, workers) / (2 if sync.compression else 1)
-        wire = size / (self.bits_per_second / 8 * _GOODPUT)
+        # At worst, no two workers use the same row of an embedding.
+        sent = min(dense + sparse * workers, max(self.payload.weights, dense + sparse))
+        sent = sent if sync.mode == "allreduce" else self.payload.weights
+        size = ring_bytes(sent, 0, workers) / (2 if sync.compression else 1)
+        # A ring leaves each host once, whatever it holds.
+        wire = size / (self.bits_per_second / 8 * _GOODPUT) if workers > self.workers_per_host else 0
+        if sync.mode == "allreduce" and self.overlaps and sent:
+            wire -= min(_OVERLAP * self.compute_seconds, wire * max(dense - BUCKET_BYTES, 0) / sent)
         # GPUs all-reduce through NCCL, which is taken to keep up with the wire.
         software = 0 if self.on_gpus else size / _GRPC_BYTES_PER_SECOND
         return wire + software + 2 * (workers - 1) * _HOP_SECONDS
@@ -74,8 +84,8 @@ class Forecast:
         """Returns the sync settings closest to exact all-reduce that are still efficient."""
         choices = [
             Sync(),
-            Sync(compression="bfloat16"),
+            Sync(compression="float16"),
             Sync(mode="average", every="auto"),
-            Sync(mode="diloco", every="auto", compression="bfloat16"),
+            Sync(mode="diloco", every="auto", compression="float16"),
         ]
         return next((sync for sync in choices if self.efficiency(workers, sync) >= _GOOD_EFFICIENCY), choices[-1])

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,13 +53,27 @@ class Progress(Record):
     early_stopping: EarlyStoppingState = Field(default=EarlyStoppingState(), alias="standing")
     samples_per_second: float | None = None
     sync_every: int | None = None
+    streams: int | None = None
+    """The `RecordOrder.streams` that the run began with."""
 
 
 class Snapshot(Progress, Versioned):
-    """A snapshot's manifest: the training progress, and the file that holds the arrays."""
+    """A snapshot's manifest: the training progress, and the files that hold the arrays."""
 
-    format: int = 1
+    format: int = 2
     state: StoredFile
+    pieces: list[StoredFile] = Field(default_factory=list)
+    """What comes before `state`, if the arrays are too large for one file."""
+    by_rank: list[StoredFile] = Field(default_factory=list)
+    """Each worker's own optimizer state, after local steps. Format 1 has it in `state`."""
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [*self.pieces, self.state, *self.by_rank]
+
+
+def state_name(token: str, suffix: str = ".npz") -> str:
+    return f"state-{token}{suffix}"
 
 
 def steps_to_remove(steps: Iterable[int], newest: int, best: int | None, keep: int) -> list[int]:
@@ -98,7 +112,8 @@ class Snapshots:
     def verified(self, step: int) -> Snapshot | None:
         try:
             snapshot = self.read(step)
-            verify(self.folder(step) / snapshot.state.name, snapshot.state)
+            for file in snapshot.files:
+                verify(self.folder(step) / file.name, file)
         except Damaged as error:
             log.warning("Skipping the snapshot of step %d: %s.", step, error)
             return None
@@ -111,23 +126,37 @@ class Snapshots:
         newest = self.newest_verified()
         return newest.step if newest else None
 
-    def fetch(self, snapshot: Snapshot, scratch: Path) -> Path:
-        path = (self.folder(snapshot.step) / snapshot.state.name).local_copy(scratch)
-        verify(Location(str(path)), snapshot.state)
+    def fetch(self, snapshot: Snapshot, scratch: Path, file: StoredFile | None = None) -> Path:
+        file = file or snapshot.state
+        path = (self.folder(snapshot.step) / file.name).local_copy(scratch)
+        verify(Location(str(path)), file)
         return path
 
-    def commit(self, progress: Progress, state: Path, lease: Lease, suffix: str = ".npz") -> Snapshot:
-        folder = self.folder(progress.step)
+    def upload(self, step: int, file: Path, lease: Lease, suffix: str = ".npz") -> StoredFile:
         # A name of its own, so that a writer who has lost the lease cannot overwrite its successor's file.
-        name = f"state-{secrets.token_hex(4)}{suffix}"
-        stored = StoredFile(name=name, size=state.stat().st_size, sha256=Location(str(state)).sha256())
-        snapshot = Snapshot(**dict(progress), state=stored)
+        name = state_name(secrets.token_hex(4), suffix)
+        stored = StoredFile(name=name, size=file.stat().st_size, sha256=Location(str(file)).sha256())
         lease.check()
-        (folder / name).upload(state)
+        (self.folder(step) / name).upload(file)
+        return stored
+
+    def commit(
+        self,
+        progress: Progress,
+        state: Path,
+        lease: Lease,
+        suffix: str = ".npz",
+        pieces: Sequence[Path] = (),
+        by_rank: Sequence[StoredFile] = (),
+    ) -> Snapshot:
+        """The workers have uploaded the files of `by_rank` themselves."""
+        folder = self.folder(progress.step)
+        *earlier, last = (self.upload(progress.step, file, lease, suffix) for file in (*pieces, state))
+        snapshot = Snapshot(**dict(progress), state=last, pieces=earlier, by_rank=list(by_rank))
         lease.check()
         write_record(folder / MANIFEST, snapshot)
         for leftover in folder.matching(SNAPSHOT_NAMES):
-            if leftover.name not in (name, MANIFEST):
+            if leftover.name not in (MANIFEST, *(file.name for file in snapshot.files)):
                 leftover.delete()
         return snapshot
 

@@ -72,6 +72,10 @@ class TimeUse(Record):
     advice: str
 
 
+BUCKET_BYTES = 4 * 2**20
+"""Gradients are all-reduced as soon as this many have gathered. Each all-reduce has a fixed cost."""
+
+
 def ring_bytes(dense: float, sparse: float, workers: int) -> float:
     """Returns the bytes that each worker sends in a ring all-reduce of dense tensors and all-gather of sparse rows."""
     return (workers - 1) * (2 * dense / workers + sparse)
@@ -126,13 +130,13 @@ def _diagnosis(workers: Sequence[WorkerTime]) -> tuple[Activity, int | None, str
 
 def _advice(bottleneck: Activity, straggler: int | None, recipe: Recipe) -> str:
     if bottleneck == "data_wait":
-        return "Raise data.cache_gib so that shards stay on the node, or put the store in the nodes' Region."
+        return "Keep the shards on the nodes, with larger disks and no data.cache_gib, and the store in their Region."
     if straggler is not None:
         return "See what else runs on that node, and choose a train.batch_size that the workers share evenly."
     if bottleneck == "sync" and recipe.sync.mode == "allreduce":
         return "Set sync.mode to average with sync.every auto, or raise train.accumulate."
     return {
-        "sync": "Raise sync.every" + ("." if recipe.sync.compression else ", or set sync.compression to bfloat16."),
+        "sync": "Raise sync.every" + ("." if recipe.sync.compression else ", or set sync.compression to float16."),
         "validation": "Raise train.validate_every, or set train.validation_batches.",
         "snapshots": "Raise snapshots.every_steps or snapshots.every_minutes.",
         "compute": "More workers with a larger train.batch_size would be faster; on GPUs, try train.precision.",

@@ -24,6 +24,8 @@ _FREE_KEYS = (
     # A script's arguments are how it is told to train for longer.
     *("train.init_from", "train.script", "train.args"),
     *("gate", "mlflow", "export", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
+    # It changes the rounding and the random draws, as another processor may.
+    "train.jit",
     *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
 )
 _SHOWN = 10

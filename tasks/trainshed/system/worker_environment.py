@@ -2,6 +2,8 @@
 
 import os
 import platform
+import sys
+from pathlib import Path
 
 # glibc would hand each large array back to the kernel, and fault it in again for the next step or shard.
 KEEP_FREED_MEMORY = f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**28}"
@@ -17,4 +19,10 @@ def worker_environment(threads: int, gpu_addresses: list[str], scratch: str) -> 
     fixed = {"CUDA_VISIBLE_DEVICES": ",".join(gpu_addresses[:1]) or "-1", "OMP_NUM_THREADS": str(threads)}
     fixed |= {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": scratch, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
     fixed["PYTHONUTF8"] = "1"
+    if gpu_addresses:
+        # Spark's addresses are nvidia-smi's, and CUDA would number the fastest first.
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        # cuDNN looks for this library in a folder that NVIDIA's wheel does not use.
+        nvrtc = [str(path) for root in sys.path if (path := Path(root, "nvidia", "cuda_nvrtc", "lib")).is_dir()]
+        fixed["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*nvrtc, os.environ.get("LD_LIBRARY_PATH")]))
     return defaults | dict(os.environ) | fixed

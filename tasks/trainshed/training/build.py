@@ -24,6 +24,7 @@ from trainshed.launch.protocol import Job
 from trainshed.runs.run import Run
 from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
+from trainshed.training.batch_norm import fuse_batch_norms
 from trainshed.training.cpu import speed_up_lstms
 from trainshed.training.encoders.offered import Encoders
 from trainshed.training.hooks.compiled_loss import CompiledLoss
@@ -120,6 +121,7 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Encode
     if wiring.unused and rank == 0:
         log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
+    fuse_batch_norms(model)
     update = KerasUpdate(optimizer_for(model, train), model.trainable_variables, train)
     trial = Trial(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)
     heads = [HEADS[label.type](label, train, manifest) for label in schema.labels]

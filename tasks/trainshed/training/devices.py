@@ -1,19 +1,28 @@
 """Sets TensorFlow up for one worker. This must come before its first operation."""
 
 import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import tensorflow as tf
 
 from trainshed.errors import TrainshedError
 from trainshed.launch.protocol import Job
 
+# One thread would finish the backward pass before it started the first bucket's all-reduce.
+_THREADS_TO_OVERLAP = 2
+_for_xla = ContextVar("for_xla", default=False)
+
 log = logging.getLogger(__name__)
 
 
-def configure_devices(job: Job) -> None:
+def configure_devices(job: Job, overlaps: bool = False) -> None:
     tf.get_logger().setLevel(logging.ERROR)
     tf.config.threading.set_intra_op_parallelism_threads(job.threads)
-    tf.config.threading.set_inter_op_parallelism_threads(max(job.threads, 2) if job.gpu == "required" else job.threads)
+    least = _THREADS_TO_OVERLAP if overlaps or job.gpu == "required" else 1
+    tf.config.threading.set_inter_op_parallelism_threads(max(job.threads, least))
     gpus = tf.config.list_physical_devices("GPU")
     if job.gpu != "required":
         tf.config.set_visible_devices([], "GPU")
@@ -27,7 +36,23 @@ def configure_devices(job: Job) -> None:
         )
     tf.config.set_visible_devices(gpus[:1], "GPU")
     tf.config.experimental.set_memory_growth(gpus[0], True)
+    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unnamed")
+    log.info("GPU %s: %s", os.environ.get("CUDA_VISIBLE_DEVICES"), name)
 
 
 def on_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
+
+
+@contextmanager
+def tracing_for_xla() -> Iterator[None]:
+    token = _for_xla.set(True)
+    try:
+        yield
+    finally:
+        _for_xla.reset(token)
+
+
+def uses_cpu_kernels() -> bool:
+    """Whether what is being traced will run as TensorFlow's own CPU operations."""
+    return not on_gpu() and not _for_xla.get()

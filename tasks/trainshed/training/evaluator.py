@@ -18,6 +18,7 @@ from trainshed.runs.scores import COUNT, means_of
 from trainshed.runs.stage_results import Charts
 from trainshed.training.interfaces import Accumulator, Array, Batch, Feed, Objective, Outputs, Tensor, signature_of
 from trainshed.training.metrics.classification import Ranking
+from trainshed.training.prefetcher import on_device, one_ahead
 
 
 class ScoringParts(Protocol):
@@ -105,7 +106,7 @@ class Evaluator:
         sums: Counter[str] = Counter()
         state = None
         shapes = self._parts.objective.state_shapes
-        for batch in batches:
+        for batch in one_ahead(map(on_device, batches)):
             if self._traced is None:
                 signature = [signature_of(batch), [tf.TensorSpec((None, *shape)) for shape in shapes]]
                 self._traced = tf.function(self._score, input_signature=signature, autograph=False)
@@ -113,7 +114,7 @@ class Evaluator:
                 state = [np.zeros((len(batch["label"]), *shape), np.float32) for shape in shapes]
             means, count, state, predictions, outputs = self._traced(batch, state)
             if predictions is not None:
-                self.confusion.update(zip(batch["label"].tolist(), predictions.numpy().tolist(), strict=True))
+                self.confusion.update(zip(batch["label"].numpy().tolist(), predictions.numpy().tolist(), strict=True))
             if outputs:
                 self._accumulate(outputs, seen=round(sums[COUNT]))
             sums.update({COUNT: float(count)} | {name: float(mean) * float(count) for name, mean in means.items()})

@@ -224,3 +224,13 @@ class Parts:
 def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
     """Returns the arrays' tensor specs with the first axis free, so that one trace serves every length."""
     return {name: tf.TensorSpec((None, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
+
+
+def takes_sparse_gradients(update: UpdateRule) -> bool:
+    """Whether it takes, as Keras's optimizers do, an embedding's gradient as rows and an unused weight's as None."""
+    return getattr(update, "takes_gradients_as_they_are", False)
+
+
+def merges_rows(update: UpdateRule) -> bool:
+    """Whether repeated rows of an embedding's gradient may be added up before the update gets them."""
+    return getattr(update, "merges_rows", not takes_sparse_gradients(update))

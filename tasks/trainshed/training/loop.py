@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.loader.sample_order import share
+from trainshed.data.loader.sample_order import fixed_streams, share
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.heartbeat import Reporter
@@ -19,9 +19,13 @@ from trainshed.runs.scores import score_of
 from trainshed.runs.snapshots import EarlyStoppingState, Progress, Snapshots
 from trainshed.runs.timing import Payload
 from trainshed.store import Location
+from trainshed.store.lease import Lease
 from trainshed.training.build import BuiltModel
-from trainshed.training.checkpoint.state import TrainingState, describe_layers, load_arrays
+from trainshed.training.checkpoint import rank_files
+from trainshed.training.checkpoint.pieces import Arrays, load_arrays
+from trainshed.training.checkpoint.state import TrainingState, describe_layers
 from trainshed.training.chief import Chief
+from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.distributed.sync import synchronisation
 from trainshed.training.distributed.sync_interval import measured_interval
@@ -53,8 +57,12 @@ class Loop:
         model, parts, prepared = built.model, built.parts, built.prepared
         rows = share(recipe.train.batch_size, collectives.rank, collectives.size)
         self._scratch = Path(job.scratch)
+        self._snapshots, disk = Snapshots(built.run.folder), Path(job.node_scratch or job.scratch)
+        self._resumed = None if job.snapshot is None else self._snapshots.read(job.snapshot)
+        shards = len(prepared.manifest.splits["train"].shards)
+        self._streams = self._resumed.streams if self._resumed else fixed_streams(shards, collectives.size)
         self._batches = {
-            split: open_batches(prepared, split, recipe, collectives.rank, collectives.size, self._scratch)
+            split: open_batches(prepared, split, recipe, collectives.rank, collectives.size, disk, self._streams)
             for split in prepared.manifest.splits.keys() - {"test"}
         }
         changed = built.step_state(collectives.size)
@@ -83,15 +91,13 @@ class Loop:
     def restore(self) -> None:
         """Loads the job's snapshot, or sets up a new run if it has none."""
         earlier_interval = None
-        if self._job.snapshot is None:
+        if (snapshot := self._resumed) is None:
             earlier = self._recipe.train.init_from
             self.step = self._built.parts.start(Location(earlier).local_copy(self._scratch) if earlier else None)
             with self._reporter.during(Phase.WAITING):
                 self._state.adopt_chiefs_weights()
         else:
-            snapshots = Snapshots(self._built.run.folder)
-            snapshot = snapshots.read(self._job.snapshot)
-            arrays = load_arrays(snapshots.fetch(snapshot, self._scratch))
+            arrays = load_arrays(self._snapshots, snapshot, self._scratch, self._collectives.rank)
             self._state.restore(self._built.prepared.folder.name, snapshot, arrays)
             self._early_stopping, earlier_interval = snapshot.early_stopping, snapshot.sync_every
         self._set_rate_factor()
@@ -197,7 +203,7 @@ class Loop:
         if self._chief:
             size = sum(column.shape.num_elements() * column.dtype.size for column in batches.values())
             self._chief.block_steps = self._planner.block_steps(
-                (time.monotonic() - began) / len(steps), size / len(steps)
+                (time.monotonic() - began) / len(steps), size / len(steps), on_gpu()
             )
             self._note_timings(results.flags.timings)
             self._chief.metrics.trained(steps, results.sums)
@@ -236,12 +242,24 @@ class Loop:
                 log.info("The validation loss rose, so the learning rate is multiplied by %g.", factor)
         return self._early_stopping.best_step == self.step
 
+    def _finite(self, arrays: Arrays) -> Arrays:
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise diverged(self.step, "a weight or the optimizer's state")
+        return arrays
+
     def _save(self) -> None:
+        own = None
+        if self._state.update_is_local:
+            with self._reporter.during(Phase.SAVING):
+                lease, arrays = Lease(self._built.run.folder, self._job.lease), self._finite(self._state.own_arrays())
+                own = rank_files.upload_own(self._snapshots, self.step, arrays, self._scratch, lease)
         with self._reporter.during(Phase.WAITING):
-            arrays = self._state.capture()
+            by_rank = rank_files.everyones(self._collectives, own) if self._state.update_is_local else []
+            if on_gpu() and self._stepper.gradient_bytes.numpy()[1]:
+                # A GPU adds repeated rows up in any order, so the workers' embeddings drift apart by rounding.
+                self._state.adopt_chiefs_weights()
+            pieces = self._state.capture()
         if self._chief:
-            if not all(np.isfinite(array).all() for array in arrays.values()):
-                raise diverged(self.step, "a weight or the optimizer's state")
             progress = Progress(
                 step=self.step,
                 workers=self._collectives.size,
@@ -250,12 +268,13 @@ class Loop:
                 early_stopping=self._early_stopping,
                 samples_per_second=self._chief.metrics.samples_per_second,
                 sync_every=self._planner.round_every,
+                streams=self._streams,
             )
             with self._reporter.during(Phase.SAVING):
                 if self._planner.snapshot_due(self.step) or self._finished:
                     self._chief.lease.check()
                     self._built.parts.export(self._built.run.folder / "exports", self.step)
-                self._chief.writer.save(progress, arrays)
+                self._chief.writer.save(progress, map(self._finite, pieces), by_rank)
                 self._chief.announce("snapshot", self.step, {})
         self._saved_at = time.monotonic()
 

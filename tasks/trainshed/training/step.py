@@ -1,5 +1,6 @@
 """The training step, and the traced function that takes several of them without returning to Python."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +18,22 @@ from trainshed.training.cpu import scaled
 from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives, bytes_in
 from trainshed.training.distributed.sync import Synchronisation
-from trainshed.training.interfaces import Batch, Parts, Tensor, Variable, signature_of
+from trainshed.training.interfaces import (
+    Batch,
+    Parts,
+    Tensor,
+    Variable,
+    merges_rows,
+    signature_of,
+    takes_sparse_gradients,
+)
 from trainshed.training.step_state import StepState
+from trainshed.training.xla import compiled, under_xla
+
+# A table that is no larger travels whole, which spares the round trips that agree on its rows.
+_SMALL_TABLE = 2**16
+# Compiling takes seconds, which a smaller model's update never earns back on a CPU.
+_WEIGHTS_WORTH_COMPILING = 2**21
 
 
 @dataclass(frozen=True)
@@ -78,21 +93,32 @@ class Stepper:
             # Another thread reads this for the watchdog, to tell a stuck worker from those that wait for it.
             self.marker = tf.Variable(0, dtype=tf.int64)
             self.gradient_bytes = tf.Variable([0.0, 0.0], dtype=tf.float64)
+        self._model, self._compiled_pass, self._row_counts_vary = model, None, False
         self._names: list[str] = []
         self._traced: Any = None
 
     def take(self, first_step: int, batches: Mapping[str, NDArray[Any]], flags: ControlFlags) -> StepResults:
         """Takes a block of steps in one call."""
         own_flags = flags.to_array()
-        if self._traced is None:
-            signature = [tf.TensorSpec((), tf.int64), signature_of(batches), tf.TensorSpec(own_flags.shape)]
-            # AutoGraph would spend seconds on code that needs none, and Keras 3 keeps it out of layers anyway.
-            self._traced = tf.function(self._steps, input_signature=signature, autograph=False)
-        table, all_flags = self._traced(np.int64(first_step), batches, own_flags)
+        table, all_flags = self.traced(batches, own_flags)(np.int64(first_step), batches, own_flags)
         *columns, bad_gradients = table.numpy().astype(np.float64).T
         return StepResults(
             dict(zip(self._names, columns, strict=True)), bad_gradients > 0, ControlFlags.from_array(all_flags.numpy())
         )
+
+    def traced(self, batches: Mapping[str, NDArray[Any]], flags: NDArray[Any]) -> Any:
+        if self._traced is None:
+            first = [
+                {name: tf.convert_to_tensor(column[n]) for name, column in batches.items()}
+                for n in range(self._recipe.train.accumulate)
+            ]
+            own_pass = None if self._parts.train_step else self._own_gradients
+            arguments = (tf.constant(0, tf.int64), first)
+            self._compiled_pass = under_xla(own_pass, arguments, self._model, self._recipe, self._collectives)
+            signature = [tf.TensorSpec((), tf.int64), signature_of(batches), tf.TensorSpec(flags.shape)]
+            # AutoGraph would spend seconds on code that needs none, and Keras 3 keeps it out of layers anyway.
+            self._traced = tf.function(self._steps, input_signature=signature, autograph=False)
+        return self._traced
 
     def _steps(self, first_step: Tensor, batches: Batch, flags: Tensor) -> list[Tensor]:
         accumulate = self._recipe.train.accumulate
@@ -131,15 +157,24 @@ class Stepper:
         if self._parts.train_step:
             return tf.stack([*self._own_step(step, batches[0]), 0.0])
         gradients, sums = self._collectives.run(self._combined_gradients, step, batches)
-        if not getattr(self._parts.update, "takes_gradients_as_they_are", False):
+        if not takes_sparse_gradients(update := self._parts.update):
             gradients = list(map(_dense, gradients, self._weights))
-        self._parts.update.apply(gradients, step)
+        (compiled(update.apply) if self._compiles_update(gradients) else update.apply)(gradients, step)
         # A sum is non-finite whenever one of its terms is, and costs one pass.
         values = [each.values if isinstance(each, tf.IndexedSlices) else each for each in gradients if each is not None]
         bad = ~tf.math.is_finite(tf.add_n([tf.cast(tf.reduce_sum(each), tf.float32) for each in values]))
         # Under float16 dynamic loss scaling overflows occasionally by design; the optimizer skips those steps.
         expected = self._recipe.train.precision == "mixed_float16"
         return tf.stack([*sums, 0.0 if expected else tf.cast(bad, tf.float32)])
+
+    def _compiles_update(self, gradients: Sequence[Tensor]) -> bool:
+        """XLA makes one pass of the many that Keras takes over each weight. It needs the same shapes at every step."""
+        has_rows = any(isinstance(each, tf.IndexedSlices) for each in gradients)
+        if not getattr(self._parts.update, "can_be_compiled", False) or self._recipe.train.jit is False:
+            return False
+        if has_rows and (merges_rows(self._parts.update) or self._row_counts_vary):
+            return False
+        return on_gpu() or sum(math.prod(weight.shape) for weight in self._weights) >= _WEIGHTS_WORTH_COMPILING
 
     def _reseed(self, step: Tensor) -> None:
         """Sets the random state from the seed, the rank and the step, so that no snapshot needs to hold it."""
@@ -165,7 +200,18 @@ class Stepper:
 
     def _combined_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor]]:
         before = [tf.identity(variable) for variable in self._statistics]
-        gradients, sums, weight = self._own_gradients(step, batches)
+        gradients, sums, weight = (self._compiled_pass or self._own_gradients)(step, batches)
+        self._row_counts_vary = any(
+            isinstance(it, tf.IndexedSlices) and it.indices.shape[0] is None for it in gradients
+        )
+        if merges_rows(update := self._parts.update):
+            by_rows = set(map(id, getattr(update, "row_weights", ())))
+            gradients = [
+                each
+                if each is None or id(table) in by_rows or math.prod(table.shape) > _SMALL_TABLE
+                else _dense(each, table)
+                for each, table in zip(gradients, self._weights, strict=True)
+            ]
         return self._combined(step, gradients, weight, before), sums
 
     def _combined(
@@ -180,9 +226,11 @@ class Stepper:
         self.gradient_bytes.assign_add(bytes_in(sent))
         statistics = list(zip(self._statistics, before or (), strict=False))
         changes = [(now - old) * tf.cast(weight, old.dtype) for now, old in statistics]
+        # Only the last bucket, which holds this weight, waits for the mark.
         with self._waiting(step, after=sent or changes):
-            sums, (weight, *changes) = self._sync.combine(sent, [tf.identity(weight), *changes])
-        self._mark(2 * step + (0 if before is None else 2), after=[weight])
+            weight = tf.identity(weight)
+        sums, (weight, *changes) = self._sync.combine(sent, [weight, *changes])
+        self._mark(2 * step + (0 if before is None else 2), after=[weight, *sums])
         factor = tf.math.divide_no_nan(1.0, weight)
         for (variable, old), change in zip(statistics, changes, strict=True):
             variable.assign(old + change * tf.cast(factor, old.dtype))

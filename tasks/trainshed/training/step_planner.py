@@ -7,6 +7,8 @@ from trainshed.config.recipe import Recipe
 # A block is several steps in one call. Its length changes no arithmetic, only how soon a stop is noticed.
 _BLOCK_SECONDS = 0.5
 _BLOCK_BYTES = 32 * 2**20
+# A GPU takes a batch of photographs in a fraction of the time, and has the memory.
+_BLOCK_BYTES_ON_GPU = 256 * 2**20
 # Workers wait for each other after a block, which a round is meant to spare them. Only progress reports split one.
 _UNBROKEN_ROUND_SECONDS = 5.0
 
@@ -32,10 +34,12 @@ class StepPlanner:
             train.last_step, round_every, train.validate_every if validates else None, recipe.snapshots.every_steps
         )
 
-    def block_steps(self, step_seconds: float, step_bytes: float) -> float:
+    def block_steps(self, step_seconds: float, step_bytes: float, on_gpu: bool = False) -> float:
         """Returns the most steps that a block should take."""
         unbroken = min(self.round_every or 1, _UNBROKEN_ROUND_SECONDS / step_seconds)
-        return min(max(_BLOCK_SECONDS / step_seconds, unbroken), _BLOCK_BYTES / step_bytes)
+        return min(
+            max(_BLOCK_SECONDS / step_seconds, unbroken), (_BLOCK_BYTES_ON_GPU if on_gpu else _BLOCK_BYTES) / step_bytes
+        )
 
     def read_end(self, step: int, longest: int) -> int:
         """Returns the step at which a prefetch ends: the end of a round if possible, since a block ends there too."""

@@ -23,11 +23,13 @@ def _work(job: Job, reporter: Reporter) -> WorkerResult:
         return run_script(job, reporter)
     # Loaded late, so that heartbeats flow and a failure to load TensorFlow is reported like any other.
     load_keras()
+    from trainshed.data.loader.shard_cache import ShardCache
     from trainshed.worker.evaluate import evaluate
     from trainshed.worker.predict import predict
     from trainshed.worker.rescore import rescore
     from trainshed.worker.train import train
 
+    reporter.read_fetched = lambda: ShardCache.fetched
     return {"train": train, "evaluate": evaluate, "rescore": rescore, "predict": predict}[job.kind](job, reporter)
 
 
@@ -44,7 +46,9 @@ def failure_of(error: BaseException) -> Failed:
     if "Could not start gRPC server" in text:
         return Failed(cause="transient", message="its port was taken before TensorFlow could listen on it.")
     if kind in ("UnknownError", "InternalError") and "NCCL" in text:
-        return Failed(cause="peer", message=f"failed in NCCL.\n{text[-1000:]}")
+        return Failed(
+            cause="peer", message=f"failed in NCCL, on GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}.\n{text[-1000:]}"
+        )
     if kind in _PEER_ERRORS:
         return Failed(cause="peer", message=f"lost its connection to another worker ({kind}).")
     return Failed(cause="fatal", message="failed.\n" + "".join(traceback.format_exception(error)).rstrip())

@@ -33,7 +33,8 @@ from trainshed.store import Location
 from trainshed.store.lease import Lease
 from trainshed.store.records import StoredFile, write_record
 from trainshed.training.build import BuiltModel, build_model
-from trainshed.training.checkpoint.state import load_arrays, restore_model
+from trainshed.training.checkpoint.pieces import load_arrays
+from trainshed.training.checkpoint.state import restore_model
 from trainshed.training.devices import configure_devices
 from trainshed.training.interfaces import Batch
 from trainshed.training.photographs.batches import open_batches
@@ -74,7 +75,7 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
     snapshots = Snapshots(built.run.folder)
     assert job.snapshot is not None
     snapshot = snapshots.read(job.snapshot)
-    arrays = load_arrays(snapshots.fetch(snapshot, Path(job.scratch)))
+    arrays = load_arrays(snapshots, snapshot, Path(job.scratch))
     restore_model(built.model, built.prepared.folder.name, snapshot, arrays)
 
 

@@ -34,6 +34,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     from trainshed.training.distributed.collectives import Collectives
     from trainshed.training.distributed.sync import AllReduce
     from trainshed.training.evaluator import Evaluator
+    from trainshed.training.interfaces import merges_rows
     from trainshed.training.photographs.batches import open_batches
     from trainshed.training.step import ControlFlags, Stepper
 
@@ -47,7 +48,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         built.parts.features([name for name in recipe.features.layers if name != recipe.features.label])
     split = open_batches(prepared, "train", recipe, 0, 1, scratch)
     batches = split.training(range(recipe.train.accumulate))
-    changed, sync = built.step_state(run.workers), AllReduce(collectives, recipe.sync)
+    changed, sync = built.step_state(run.workers), AllReduce(collectives, recipe.sync, merges_rows(built.parts.update))
     stepper = Stepper(collectives, built.model, built.parts, changed, sync, recipe, recipe.train.batch_size)
     _ = built.parts.update.variables
     stepper.take(0, batches, ControlFlags())

@@ -5,16 +5,18 @@ from trainshed.launch.protocol import Job, Phase, WorkerResult
 from trainshed.runs.run import Run
 from trainshed.training.build import build_model
 from trainshed.training.devices import configure_devices
-from trainshed.training.distributed.collectives import Collectives
+from trainshed.training.distributed.collectives import Collectives, shares_memory
 from trainshed.training.loop import Loop
 
 
 def train(job: Job, reporter: Reporter) -> WorkerResult:
-    configure_devices(job)
+    sync = Run.open(job.run_uri).recipe.sync
+    over_tcp = len(job.peers) > 1 and not shares_memory(job, sync.shared_memory)
+    configure_devices(job, overlaps=over_tcp and sync.mode == "allreduce")
     with reporter.during(Phase.JOINING):
         # TensorFlow holds the GIL while it waits for the others, so this is the last heartbeat until they join.
         reporter.beat()
-        collectives = Collectives(job, Run.open(job.run_uri).recipe.sync.shared_memory)
+        collectives = Collectives(job, sync.shared_memory)
     # TensorFlow's server has just replaced the SIGTERM handler.
     reporter.catch_signals()
     reporter.phase = Phase.BUILDING

@@ -9,7 +9,7 @@ from trainshed.training.cpu import cross_entropy
     ("spread", "rows", "gpu"), [(1, 3, False), (30, 3, False), (1000, 3, False), (1, 0, False), (30, 3, True)]
 )
 def test_our_cross_entropy_is_tensorflows(monkeypatch, spread, rows, gpu):
-    monkeypatch.setattr("trainshed.training.cpu.gradients.on_gpu", lambda: gpu)
+    monkeypatch.setattr("trainshed.training.cpu.gradients.uses_cpu_kernels", lambda: not gpu)
     random = np.random.default_rng(0)
     logits = tf.constant(random.normal(0, spread, (rows, 4, 7)), tf.float32)
     labels, weights = tf.constant(random.integers(0, 7, (rows, 4)), tf.int32), random.random((rows, 4))

@@ -6,7 +6,8 @@ from tests.support.hooks_table import hooks_recipe
 from trainshed.data.loader.batches import open_batches
 from trainshed.errors import InputError
 from trainshed.runs.snapshots import Snapshots
-from trainshed.training.checkpoint.state import load_arrays, restore_model
+from trainshed.training.checkpoint.pieces import load_arrays
+from trainshed.training.checkpoint.state import restore_model
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def validation_rows(built, scratch):
 def restore(built, scratch):
     snapshots = Snapshots(built.run.folder)
     snapshot = snapshots.newest_verified()
-    restore_model(built.model, snapshot.data, snapshot, load_arrays(snapshots.fetch(snapshot, scratch)))
+    restore_model(built.model, snapshot.data, snapshot, load_arrays(snapshots, snapshot, scratch))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.runs.run import Run
 from trainshed.runs.snapshots import Snapshots
 from trainshed.store import Location
-from trainshed.training.checkpoint.state import load_arrays, restore_model
+from trainshed.training.checkpoint.pieces import load_arrays
+from trainshed.training.checkpoint.state import restore_model
 
 with mock.patch.object(sys, "path", [str(MODELS), *sys.path]):
     CASES = import_module("parity").CASES
@@ -72,7 +73,7 @@ def test_the_weights_are_those_of_fit(spark, local_project, worker_pair, tmp_pat
         snapshots = Snapshots(project.folder(run_id))
         snapshot = snapshots.newest_verified()
         model.set_weights(before)
-        restore_model(model, snapshot.data, snapshot, load_arrays(snapshots.fetch(snapshot, tmp_path)))
+        restore_model(model, snapshot.data, snapshot, load_arrays(snapshots, snapshot, tmp_path))
         for found, right in zip(model.get_weights(), expected, strict=True):
             np.testing.assert_allclose(found, right, rtol=0, atol=1e-5, err_msg=f"{run_id} workers")
         if "loss" in history and name != "step_without_optimizer":

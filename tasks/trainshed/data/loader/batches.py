@@ -182,15 +182,18 @@ class _Text:
             yield batch
 
 
-def open_batches(prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path) -> Batches:
+def open_batches(
+    prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path, streams: int | None = None
+) -> Batches:
     """Opens a prepared split for one worker. `rank` and `workers` choose its rows of the training batches."""
-    cache, train = ShardCache(prepared, split, scratch, int(recipe.data.cache_gib * 2**30)), recipe.train
+    limit = math.ceil(recipe.data.cache_gib * 2**30) if recipe.data.cache_gib else None
+    cache, train = ShardCache(prepared, split, scratch, limit), recipe.train
     rows = share(train.batch_size, rank, workers)
     if prepared.schema.sampling == "token_stream":
         start = recipe.data.text.start
         return _Text(cache, recipe, prepared.vocabulary.index(start) if start else None, rows)
     sizes = [shard.rows for shard in cache.shards]
-    order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled")
+    order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled", streams)
     return _Records(
         cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.schema
     )

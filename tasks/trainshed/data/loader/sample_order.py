@@ -1,4 +1,4 @@
-"""Decides which samples form batch n: a pure function of the seed, the data and n, never of the number of workers."""
+"""Decides which samples form batch n: a function of the seed, the data and n, whichever workers read it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from trainshed.data.shards.permutation import mix, permute
 
 # Each stream feeds fixed rows of the batch from one segment of the epoch, so a worker reads only its streams' shards.
 STREAMS = 64
+# Data of more shards is too much to download anew in each epoch.
+_SHARDS_TO_STAY_PUT = 256
 
 Integers = NDArray[np.int64]
 
@@ -18,6 +20,11 @@ Integers = NDArray[np.int64]
 def share(total: int, rank: int, workers: int) -> range:
     """Returns one worker's range of `total` items, divided as evenly as possible."""
     return range(total * rank // workers, total * (rank + 1) // workers)
+
+
+def fixed_streams(shards: int, workers: int) -> int | None:
+    """Returns a new run's `RecordOrder.streams`: so many that no two of its workers share one."""
+    return workers * max(STREAMS // workers, 1) if shards > _SHARDS_TO_STAY_PUT else None
 
 
 def locate(indices: Integers, lengths: Sequence[int] | Integers) -> tuple[Integers, Integers]:
@@ -35,6 +42,8 @@ class RecordOrder:
     batch_size: int
     seed: int
     shuffled: bool
+    streams: int | None = None
+    """If given, each stream keeps its shards from epoch to epoch, and starts at another place in them."""
 
     def places(self, batches: range, rows: range) -> Integers:
         """Returns the place of each batch's rows: how many samples came before each."""
@@ -50,14 +59,14 @@ class RecordOrder:
         shards, rows = np.empty_like(places), np.empty_like(places)
         for epoch in np.unique(epochs):
             within = epochs == epoch
-            order = permute(np.arange(len(sizes)), len(sizes), mix(self.seed, epoch))
+            order = permute(np.arange(len(sizes)), len(sizes), mix(self.seed, 0 if self.streams else epoch))
             visited, rows[within] = locate(offsets[within], sizes[order])
             shards[within] = order[visited]
         return shards, permute(rows, sizes[shards], mix(self.seed, epochs, shards))
 
     def _grouped_by_stream(self, places: Integers, epoch_starts: Integers, total: int) -> Integers:
         """Renumbers an epoch's places so that those of one stream are consecutive."""
-        streams = min(STREAMS, self.batch_size)
+        streams = min(self.streams or STREAMS, self.batch_size)
         bounds = np.arange(streams + 1) * self.batch_size // streams
         stream = np.searchsorted(bounds, places % self.batch_size, side="right") - 1
         first_row, end_row = bounds[stream], bounds[stream + 1]
@@ -69,7 +78,11 @@ class RecordOrder:
             return counted
 
         in_earlier_streams = count(epoch_starts + total, 0, first_row) - count(epoch_starts, 0, first_row)
-        return in_earlier_streams + count(places, first_row, end_row) - count(epoch_starts, first_row, end_row)
+        within = count(places, first_row, end_row) - count(epoch_starts, first_row, end_row)
+        if self.streams:
+            length = count(epoch_starts + total, first_row, end_row) - count(epoch_starts, first_row, end_row)
+            within = (within + (mix(self.seed, epoch_starts, stream) % 2**62).astype(np.int64)) % length
+        return in_earlier_streams + within
 
 
 def first_token(total_tokens: int, batch_size: int, length: int, batch: int, row: int) -> int:

@@ -1,15 +1,16 @@
 """Opens a split's shards on demand, with bounds on what lies on the local disk and on what is mapped."""
 
-import tempfile
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from trainshed.data.loader.node_cache import NodeCache
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import SAMPLE_ID
+from trainshed.errors import TrainshedError
 from trainshed.store import Location
 from trainshed.store.records import Damaged, verify
 
@@ -22,53 +23,64 @@ Columns = dict[str, Any]
 
 
 class ShardCache:
-    """A split's shards by number, fetched and verified on demand. The least recently used are evicted first."""
+    """A split's shards by number, fetched and verified on demand."""
 
-    def __init__(self, prepared: Prepared, split: str, scratch: Path, limit_bytes: int) -> None:
-        self._prepared, self._limit_bytes = prepared, limit_bytes
-        self.shards = prepared.manifest.splits[split].shards
-        self.is_remote = prepared.folder.local_path is None
-        self._folder = Path(tempfile.mkdtemp(dir=scratch)) if self.is_remote else scratch
+    fetched = 0
+    """How many shards this process has fetched. Its heartbeat counts each as progress."""
+
+    def __init__(self, prepared: Prepared, split: str, scratch: Path, limit_bytes: int | None) -> None:
+        self._prepared, self.shards = prepared, prepared.manifest.splits[split].shards
+        self._disk = NodeCache(scratch, limit_bytes) if prepared.folder.local_path is None else None
+        self.is_remote = self._disk is not None
         self._fetcher = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "fetcher")
-        self._files: OrderedDict[int, Future[Path]] = OrderedDict()
+        self._files: dict[int, Future[Path]] = {}
         self._mapped: OrderedDict[int, Columns] = OrderedDict()
 
     def _size(self, numbers: Iterable[int]) -> int:
         return sum(self.shards[number].size for number in numbers)
 
     def expect(self, numbers: Iterable[int]) -> None:
-        """Starts to fetch shards that will soon be read, in this order, as many as the cache holds together."""
-        room = self._limit_bytes
+        """Starts to fetch shards that will soon be read, in this order, as many as the disk holds together."""
+        room = self._disk.limit_bytes if self._disk else 0
         for number in dict.fromkeys(numbers):
             if (room := room - self.shards[number].size) < 0:
                 break
             self._file(number)
 
     def __getitem__(self, number: int) -> Columns:
-        if number not in self._mapped:
+        while number not in self._mapped:
             while self._mapped and self._size([*self._mapped, number]) > _MAPPED_BYTES:
                 self._mapped.popitem(last=False)
-            self._mapped[number] = self._map(self._file(number).result())
+            path = self._file(number).result()
+            try:
+                self._mapped[number] = self._map(path)
+            except (OSError, TrainshedError):
+                if not self._was_evicted(path):
+                    raise
         self._mapped.move_to_end(number)
         return self._mapped[number]
 
+    def _was_evicted(self, path: Path) -> bool:
+        return self._disk is not None and not self._disk.touch(path)
+
     def _file(self, number: int) -> Future[Path]:
-        if number not in self._files:
-            while self.is_remote and self._files and self._size([*self._files, number]) > self._limit_bytes:
-                oldest, file = self._files.popitem(last=False)
-                self._mapped.pop(oldest, None)
-                file.result().unlink()
-            self._files[number] = self._fetcher.submit(self._fetch, number)
-        self._files.move_to_end(number)
-        return self._files[number]
+        file = self._files.get(number)
+        if file is None or (file.done() and self._was_evicted(file.result())):
+            file = self._files[number] = self._fetcher.submit(self._fetch, number)
+        return file
 
     def _fetch(self, number: int) -> Path:
-        stored = self._prepared.folder / self.shards[number].name
+        stored, local = self._prepared.folder / self.shards[number].name, None
         try:
-            local = stored.local_copy(self._folder)
+            local = self._disk.fetch(stored, self.shards[number].size) if self._disk else Path(stored.uri)
             verify(Location(str(local)), self.shards[number])
         except (Damaged, FileNotFoundError):
+            if local and self._was_evicted(local):
+                return local
+            if local and self._disk:
+                local.unlink(missing_ok=True)
             raise self._prepared.discard(f"{stored} is missing or does not match its checksum") from None
+        ShardCache.fetched += 1
         return local
 
     def _map(self, path: Path) -> Columns:

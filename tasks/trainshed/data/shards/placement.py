@@ -15,7 +15,8 @@ HELD_OUT = "held_out"
 """A column with which rows choose their own side, where their position does not."""
 SHARD_BYTES = 16 * 2**20
 # A shuffle sends one block from every part to every shard, so very large data gets larger shards instead of more.
-_MOST_SHARDS = 2000
+# With this many, each of 256 workers reads enough whole shards for the two at its ends not to matter.
+_MOST_SHARDS = 8192
 _LARGEST_SHARD_BYTES = 2**29
 # Not the recipe's seed: runs with different seeds share the prepared data and the held-out records.
 _KEY = mix(0)

@@ -3,17 +3,20 @@
 import json
 import logging
 import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from trainshed.errors import StoreError
 from trainshed.runs.metrics_log import METRICS, read_metrics
 from trainshed.runs.snapshots import Progress, Snapshots
 from trainshed.store import Location
 from trainshed.store.lease import Lease
+from trainshed.store.records import StoredFile
+from trainshed.training.checkpoint.pieces import Arrays, write_arrays
 from trainshed.training.monitoring.tensorboard import write_events
 
 _FAILURES_IN_A_ROW = 3
@@ -56,10 +59,10 @@ class SnapshotWriter:
         for file in earlier:
             file.delete()
 
-    def save(self, progress: Progress, arrays: dict[str, Any]) -> None:
-        """Starts writing a snapshot.
+    def save(self, progress: Progress, pieces: Iterable[Arrays], by_rank: Sequence[StoredFile | None] = ()) -> None:
+        """Starts writing a snapshot, once the previous one is written. None in `by_rank` is an upload that failed.
 
-        It waits for the previous one first, so that at most two copies of the state exist.
+        The last piece goes to the disk in the background, and any before it at once, to free their memory.
         """
         try:
             self.wait()
@@ -70,32 +73,47 @@ class SnapshotWriter:
             log.warning("%s Training goes on.", error)
         else:
             self._failures = 0
-        self._pending = self._thread.submit(self._commit_with_retries, progress, arrays, list(self._metrics))
+        files: list[Path] = []
+        last: Arrays = {}
+        for piece in pieces:
+            files += [write_arrays(self._scratch / f"piece-{len(files)}.npz", last)] if last else []
+            last = piece
+        commit = partial(self._commit, progress, files, last, by_rank, list(self._metrics))
+        self._pending = self._thread.submit(self._with_retries, commit, progress.step, files)
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
         if pending is not None:
             pending.result()
 
-    def _commit_with_retries(self, progress: Progress, arrays: dict[str, Any], metrics: list[dict[str, Any]]) -> None:
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                return self._commit(progress, arrays, metrics)
-            except StoreError as error:
-                if not tries_left:
-                    message = f"The snapshot of step {progress.step} was not saved; earlier ones are intact. {error}"
-                    raise StoreError(message) from None
-                time.sleep(_TRIES - tries_left)
-        return None
-
-    def _commit(self, progress: Progress, arrays: dict[str, Any], metrics: list[dict[str, Any]]) -> None:
-        local = self._scratch / "state.npz"
+    def _with_retries(self, commit: Callable[[], None], step: int, files: list[Path]) -> None:
         try:
-            np.savez(local, allow_pickle=False, **arrays)
+            for pause in range(1, _TRIES):
+                with suppress(StoreError):
+                    return commit()
+                time.sleep(pause)
+            return commit()
+        except StoreError as error:
+            raise StoreError(f"The snapshot of step {step} was not saved; earlier ones are intact. {error}") from None
+        finally:
+            for file in files:
+                file.unlink()
+
+    def _commit(
+        self,
+        progress: Progress,
+        pieces: list[Path],
+        last: Arrays,
+        by_rank: Sequence[StoredFile | None],
+        metrics: list[dict[str, Any]],
+    ) -> None:
+        if None in by_rank:
+            raise StoreError(f"Worker rank {by_rank.index(None)} could not upload its state. Its log says why.")
+        local = write_arrays(self._scratch / "state.npz", last)
+        try:
             self._write_metrics(metrics)
-            snapshot = self._snapshots.commit(progress, local, self._lease)
-        except OSError as error:
-            raise StoreError(f"Cannot write {local}: {error.strerror}. Free some space on the scratch disk.") from None
+            uploaded = [file for file in by_rank if file]
+            snapshot = self._snapshots.commit(progress, local, self._lease, pieces=pieces, by_rank=uploaded)
         finally:
             local.unlink(missing_ok=True)
         log.debug("Saved the snapshot of step %d", progress.step)

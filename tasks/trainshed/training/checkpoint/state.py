@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -16,12 +15,12 @@ from numpy.typing import NDArray
 
 from trainshed.errors import InputError
 from trainshed.runs.snapshots import Snapshot
+from trainshed.training.checkpoint.pieces import Arrays, in_pieces
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.inspection import is_float, refresh_caches
 from trainshed.training.interfaces import UpdateRule, Variable
 from trainshed.training.tasks.trial import restoring
 
-Arrays = dict[str, NDArray[Any]]
 _PLAIN = (str, int, float, bool, type(None))
 
 
@@ -82,11 +81,6 @@ def _copied(value: Variable | NDArray[Any]) -> NDArray[Any]:
     return value if isinstance(value, np.ndarray) else np.asarray(value.numpy())
 
 
-def load_arrays(path: Path) -> Arrays:
-    with np.load(path, allow_pickle=False) as archive:
-        return dict(archive)
-
-
 def restore_model(model: keras.Model, data: str, snapshot: Snapshot, arrays: Arrays, averaged: bool = True) -> None:
     """With `averaged`, it takes the moving averages of the weights if the optimizer kept any."""
     changes = list(_layer_changes(snapshot.layers, describe_layers(model)))
@@ -135,23 +129,24 @@ class TrainingState:
                     weight.assign(total / self.collectives.size)
             yield True
 
-    def capture(self) -> Arrays:
-        """Copies the state into arrays. All workers call this together, and only the chief gets the arrays."""
-        by_rank = [variable.numpy()[None] for variable in self.update] if self.update_is_local else []
-        gathered = self.collectives.all_gather_now([*by_rank, *self.carried])
+    def own_arrays(self) -> Arrays:
+        """Copies what only this worker has, if anything."""
+        return {f"update/{n}": _copied(variable) for n, variable in enumerate(self.update) if self.update_is_local}
+
+    def capture(self) -> Iterator[Arrays]:
+        """All workers call this together. The chief then takes the pieces, which are copied only as it does."""
+        carried = self.collectives.all_gather_now(self.carried)
         with self.averaged() as has_averages:
             averaged = list(map(_copied, self.model.trainable_weights)) if has_averages else []
-        if not self.collectives.is_chief:
-            return {}
         groups = {
             "model": self.model.weights,
             "averaged": averaged,
             "update": [] if self.update_is_local else self.update,
-            "update_by_rank": gathered[: len(by_rank)],
             "sync": self.sync,
-            "carried": gathered[len(by_rank) :],
+            "carried": carried,
         }
-        return {f"{group}/{n}": _copied(value) for group, values in groups.items() for n, value in enumerate(values)}
+        named = {f"{group}/{n}": value for group, values in groups.items() for n, value in enumerate(values)}
+        return in_pieces(named, getattr(self.rule, "row_variables", ()))
 
     def restore(self, data: str, snapshot: Snapshot, arrays: Arrays) -> None:
         restore_model(self.model, data, snapshot, arrays, averaged=False)
@@ -159,7 +154,7 @@ class TrainingState:
         for name, array in arrays.items():
             group, number = name.split("/")
             if group == "update_by_rank":
-                # A rank that is new takes over an old one's state.
+                # As format 1 has it.
                 own[f"update/{number}"] = array[self.collectives.rank % len(array)]
             else:
                 own[name] = array[self.rows.start : self.rows.stop] if group == "carried" else array

@@ -8,15 +8,16 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from trainshed.training.buckets import joined, parted
 from trainshed.training.cpu.shared_memory import SharedMemory
 from trainshed.training.interfaces import Tensor
+
+# Copying a larger tensor into a buffer and out of it costs more than sending it alone.
+_LARGEST_TO_PACK = 2**16
 
 
 class SharedMemoryAllReduce:
     """An all-reduce for CPU workers on one host. Sparse tensors are all-gathered by row."""
-
-    LARGEST_TO_PACK = 2**16
-    """Copying a larger tensor into a buffer and out of it costs more than sending it alone."""
 
     def __init__(self, memory: SharedMemory) -> None:
         self._memory = memory
@@ -33,6 +34,21 @@ class SharedMemoryAllReduce:
         return self._memory.exchange([], [np.asarray(value) for value in values])
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Sends the small tensors of each type in one buffer, since each tensor has a fixed cost."""
+        small: dict[Any, dict[int, Tensor]] = {}
+        alone = {}
+        for index, tensor in enumerate(tensors):
+            if isinstance(tensor, tf.IndexedSlices) or (tensor.shape.num_elements() or 0) > _LARGEST_TO_PACK:
+                alone[index] = tensor
+            else:
+                small.setdefault(tensor.dtype, {})[index] = tensor
+        results = self._exchange([*alone.values(), *(joined(list(group.values())) for group in small.values())])
+        sums = dict(zip(alone, results, strict=False))
+        for group, total in zip(small.values(), results[len(alone) :], strict=True):
+            sums |= dict(zip(group, parted(total, list(group.values())), strict=True))
+        return [sums[index] for index in range(len(tensors))]
+
+    def _exchange(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         dense = [tensor for tensor in tensors if not isinstance(tensor, tf.IndexedSlices)]
         rows = [part for t in tensors if isinstance(t, tf.IndexedSlices) for part in (t.values, t.indices)]
 
@@ -46,9 +62,9 @@ class SharedMemoryAllReduce:
         results = tf.nest.flatten(tf.numpy_function(exchange, [*dense, *rows], [t.dtype for t in (*dense, *rows)]))
         for index, (result, given) in enumerate(zip(results, (*dense, *rows), strict=True)):
             result.set_shape(given.shape if index < len(dense) else (None, *given.shape[1:]))
-        sums, joined = iter(results[: len(dense)]), iter(results[len(dense) :])
+        sums, gathered = iter(results[: len(dense)]), iter(results[len(dense) :])
         return [
-            tf.IndexedSlices(next(joined), next(joined), t.dense_shape)
+            tf.IndexedSlices(next(gathered), next(gathered), t.dense_shape)
             if isinstance(t, tf.IndexedSlices)
             else next(sums)
             for t in tensors

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from trainshed.training.devices import on_gpu
+from trainshed.training.devices import uses_cpu_kernels
 from trainshed.training.interfaces import Tensor
 
 # Safely above the least that float32 holds at full precision.
@@ -15,7 +15,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
     On the CPU, tf.nn's version is a fifth of an LSTM's step, while oneDNN's softmax is one quick pass.
     """
-    if on_gpu():
+    if not uses_cpu_kernels():
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     flat_labels = tf.reshape(labels, [-1])
     targets = tf.stack([tf.range(tf.size(flat_labels)), flat_labels], axis=1)
@@ -41,7 +41,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def scaled(gradient: Tensor, factor: Tensor) -> Tensor:
-    if on_gpu() or (gradient.shape.num_elements() or 0) < _MIN_SIZE_TO_BRANCH:
+    if not uses_cpu_kernels() or (gradient.shape.num_elements() or 0) < _MIN_SIZE_TO_BRANCH:
         return gradient * factor
     # Unless some samples are padding the factor is 1, and the product would only copy the gradient.
     return tf.cond(factor == 1, lambda: gradient, lambda: gradient * factor)

@@ -1,7 +1,6 @@
 """The workers as one MultiWorkerMirroredStrategy, and the few collectives that the loop needs."""
 
 import json
-import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -13,8 +12,10 @@ from numpy.typing import NDArray
 from tensorflow.python.eager import context
 
 from trainshed.launch.protocol import Job
-from trainshed.runs.timing import ring_bytes
+from trainshed.runs.timing import BUCKET_BYTES, ring_bytes
+from trainshed.training.buckets import compressed, into_buckets, joined, parted
 from trainshed.training.cpu import SharedMemoryAllReduce
+from trainshed.training.distributed.sparse_rows import as_blocks, merged
 from trainshed.training.interfaces import Tensor
 
 # The launcher's watchdog keeps the deadlines and can name the rank. TensorFlow's own, about 8 s, would fire
@@ -32,34 +33,15 @@ def bytes_in(tensors: Sequence[Tensor]) -> Tensor:
     return tf.cast(tf.stack([tf.add_n([tf.constant(0, tf.int64), *kind]) for kind in sizes]), tf.float64)
 
 
-def _packed(
-    all_reduce: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor], largest: float = math.inf
-) -> list[Tensor]:
-    """Calls `all_reduce` with the dense tensors of each type in one buffer, since each tensor has a fixed cost."""
-    alone = [
-        index
-        for index, tensor in enumerate(tensors)
-        if isinstance(tensor, tf.IndexedSlices) or (tensor.shape.num_elements() or 0) > largest
-    ]
-    by_type: dict[Any, list[int]] = {}
-    for index, tensor in enumerate(tensors):
-        if index not in alone:
-            by_type.setdefault(tensor.dtype, []).append(index)
-    # The identity gives a buffer a device, without which all_reduce refuses it.
-    buffers = [tf.identity(tf.concat([tf.reshape(tensors[n], [-1]) for n in group], 0)) for group in by_type.values()]
-    results = all_reduce([*(tensors[index] for index in alone), *buffers])
-    sums = dict(zip(alone, results, strict=False))
-    for group, total in zip(by_type.values(), results[len(alone) :], strict=True):
-        pieces = tf.split(total, tf.stack([tf.size(tensors[index]) for index in group]))
-        sums |= {n: tf.reshape(piece, tf.shape(tensors[n])) for n, piece in zip(group, pieces, strict=True)}
-    return [sums[index] for index in range(len(tensors))]
+def shares_memory(job: Job, wanted: bool) -> bool:
+    return wanted and job.hosts == 1 and job.gpu != "required"
 
 
 class Collectives:
     """All-reduce and all-gather between the workers. The `_now` methods are for use outside a traced step."""
 
     def __init__(self, job: Job, shared_memory: bool = False) -> None:
-        self.rank, self.size = job.rank, len(job.peers)
+        self.rank, self.size, self.hosts = job.rank, len(job.peers), job.hosts
         os.environ.pop("TF_CONFIG", None)
         if self.size > 1:
             task = {"type": "worker", "index": job.rank}
@@ -83,8 +65,7 @@ class Collectives:
         self._all_reduce_now = tf.function(lambda values: self.run(self.all_reduce, values), autograph=False)
         self._all_gather_now = tf.function(lambda values: self.run(self._all_gather, values), autograph=False)
         self._shared_memory = None
-        one_host = len({peer.rpartition(":")[0] for peer in job.peers}) == 1
-        if shared_memory and one_host and self.size > 1 and not self._on_gpu:
+        if shares_memory(job, shared_memory) and self.size > 1:
             self._shared_memory = SharedMemoryAllReduce.join(self.rank, lambda array: self.all_gather_now([array])[0])
 
     @property
@@ -107,24 +88,62 @@ class Collectives:
         """Calls `function` in the strategy's replica context, where collectives work."""
         return self._strategy.experimental_local_results(self._strategy.run(function, arguments))[0]
 
-    def all_reduce(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Sums each tensor over the workers. Call it inside `run`. Sparse tensors send only their rows."""
+    def all_reduce(
+        self, tensors: Sequence[Tensor], wires: Sequence[str | None] | None = None, merge_rows: bool = False
+    ) -> list[Tensor]:
+        """Sums each tensor over the workers. Call it inside `run`.
+
+        `wires` gives each the type in which it travels, or None. Sparse tensors send only their rows, and with
+        `merge_rows` no row repeats in the result.
+        """
+        sent = [merged(each) if merge_rows and isinstance(each, tf.IndexedSlices) else each for each in tensors]
         if self.size == 1:
-            return list(tensors)
+            return sent
         if self._shared_memory:
-            return _packed(self._shared_memory, tensors, self._shared_memory.LARGEST_TO_PACK)
-        began = self._time_after(tensors)
-        sums = _packed(self._strategy_all_reduce, tensors)
-        self._graph_totals.assign_add(tf.concat([bytes_in(tensors), [self._time_after(sums) - began]], 0))
+            sums = self._shared_memory(sent)
+            return [merged(each) if merge_rows and isinstance(each, tf.IndexedSlices) else each for each in sums]
+        # NCCL takes no bfloat16.
+        wires = ["float16" if wire and self._on_gpu else wire for wire in wires or [None] * len(sent)]
+        began, sizes = self._time_after(tensors), []
+
+        def add_up(buffer: Tensor) -> Tensor:
+            sizes.append(bytes_in([buffer]))
+            return tf.distribute.get_replica_context().all_reduce("SUM", buffer)
+
+        sums = self._in_buckets(add_up, sent, wires, merge_rows)
+        # What was sent during the backward pass has cost no time.
+        self._graph_totals.assign_add(tf.concat([tf.add_n(sizes), [self._time_after(sums) - began]], 0))
+        return sums
+
+    def _in_buckets(
+        self, add_up: Callable[[Tensor], Tensor], tensors: list[Tensor], wires: Sequence[str | None], merge_rows: bool
+    ) -> list[Tensor]:
+        sums = list(tensors)
+
+        def send(indices: list[int]) -> None:
+            kinds = [(sums[index].dtype, wires[index]) for index in indices]
+            for bucket in into_buckets([sums[index] for index in indices], kinds, BUCKET_BYTES):
+                own = [sums[indices[place]] for place in bucket]
+                total = compressed(add_up, joined(own), kinds[bucket[0]][1])
+                for place, piece in zip(bucket, parted(total, own), strict=True):
+                    sums[indices[place]] = piece
+
+        sparse = [index for index, tensor in enumerate(tensors) if isinstance(tensor, tf.IndexedSlices)]
+        # Collectives run in the order in which they were traced, and embeddings end the backward pass.
+        send([index for index in range(len(tensors)) if index not in sparse])
+        if sparse:
+            blocks = as_blocks(add_up, self.rank, self.size, [tensors[index] for index in sparse], merge_rows)
+            for index, block in zip(sparse, blocks, strict=True):
+                sums[index] = block.values
+            send(sparse)
+            for index, block in zip(sparse, blocks, strict=True):
+                sums[index] = tf.IndexedSlices(sums[index], block.indices, block.dense_shape)
         return sums
 
     def _time_after(self, tensors: Sequence[Tensor]) -> Tensor:
         with tf.control_dependencies(tf.nest.flatten(tensors, expand_composites=True)):
             # TensorFlow refuses its own clock where it must be deterministic, as it must on the CPU.
             return tf.timestamp() if self._on_gpu else tf.reshape(tf.numpy_function(time.time, [], tf.float64), ())
-
-    def _strategy_all_reduce(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        return [tf.distribute.get_replica_context().all_reduce("SUM", tensor) for tensor in tensors]
 
     def _all_gather(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [tf.distribute.get_replica_context().all_gather(tf.identity(tensor), axis=0) for tensor in tensors]

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from trainshed.config.recipe import Sync
 from trainshed.training.distributed.collectives import Collectives
+from trainshed.training.distributed.sparse_rows import merged
 from trainshed.training.inspection import is_float
-from trainshed.training.interfaces import Tensor, UpdateRule, Variable
+from trainshed.training.interfaces import Tensor, UpdateRule, Variable, merges_rows
 
 
 class Synchronisation(Protocol):
@@ -58,13 +59,12 @@ class Synchronisation(Protocol):
 
 
 def _compressed_all_reduce(
-    collectives: Collectives, settings: Sync, lossy: Sequence[Tensor], exact: Sequence[Tensor]
+    collectives: Collectives, settings: Sync, lossy: Sequence[Tensor], exact: Sequence[Tensor], merge_rows: bool = False
 ) -> tuple[list[Tensor], list[Tensor]]:
-    compress = settings.compression is not None and collectives.size > 1
-    # Rows are gathered, and TensorFlow gathers no bfloat16.
-    sent = [tf.cast(each, tf.bfloat16) if compress and isinstance(each, tf.Tensor) else each for each in lossy]
-    sums = collectives.all_reduce([*sent, *exact])
-    return [tf.cast(total, tensor.dtype) for total, tensor in zip(sums, lossy, strict=False)], sums[len(lossy) :]
+    # The first tensors travel last, and those of `exact` are the last to be ready.
+    wires = [None] * len(exact) + [settings.compression] * len(lossy)
+    sums = collectives.all_reduce([*exact, *lossy], wires, merge_rows)
+    return sums[len(exact) :], sums[: len(exact)]
 
 
 class AllReduce:
@@ -73,11 +73,11 @@ class AllReduce:
     variables: Sequence[Variable] = ()
     update_state_is_local = False
 
-    def __init__(self, collectives: Collectives, settings: Sync) -> None:
-        self._collectives, self._settings = collectives, settings
+    def __init__(self, collectives: Collectives, settings: Sync, merge_rows: bool) -> None:
+        self._collectives, self._settings, self._merge_rows = collectives, settings, merge_rows
 
     def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return _compressed_all_reduce(self._collectives, self._settings, gradients, exact)
+        return _compressed_all_reduce(self._collectives, self._settings, gradients, exact, self._merge_rows)
 
     def begin(self) -> None:
         pass
@@ -89,7 +89,7 @@ class AllReduce:
 class LocalSteps:
     """Averages each worker's change since the last round, weighted by its share of the batch.
 
-    A change is small beside the weights, so bfloat16 costs it little. `diloco` treats the mean change as a gradient
+    A change is small beside the weights, so compression costs it little. `diloco` treats the mean change as a gradient
     for an outer Nesterov step.
     """
 
@@ -103,6 +103,7 @@ class LocalSteps:
         share: float,
     ) -> None:
         self._collectives, self._settings, self._share = collectives, settings, share
+        self._merge_rows = merges_rows(update)
         self.update_state_is_local = settings.optimizer_state == "local"
         self._weights = list(model.trainable_variables)
         # Scalars, such as the step count, are the same on all workers already.
@@ -114,7 +115,9 @@ class LocalSteps:
         self._round = tf.function(self._average, autograph=False)
 
     def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return list(gradients), list(exact)
+        return [
+            merged(each) if self._merge_rows and isinstance(each, tf.IndexedSlices) else each for each in gradients
+        ], list(exact)
 
     def begin(self) -> None:
         for anchor, variable in zip(self._anchors, (*self._weights, *self._others), strict=True):
@@ -146,7 +149,7 @@ def synchronisation(
     share: float,
 ) -> Synchronisation:
     return (
-        AllReduce(collectives, settings)
+        AllReduce(collectives, settings, merges_rows(update))
         if settings.mode == "allreduce"
         else LocalSteps(collectives, settings, model, update, statistics, share)
     )

@@ -17,6 +17,7 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Array
 from trainshed.training.photographs.decoder import SEEDS, Decoder
+from trainshed.training.prefetcher import one_ahead
 
 
 class CentralViews:
@@ -85,19 +86,14 @@ class _Decoded:
 
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
         """Decodes each batch while the one before it is scored."""
-        decoded = map(self._central, self._stored.scoring(rank, workers, most, ids))
-        with ThreadPoolExecutor(1, "decoder") as thread:
-            upcoming = thread.submit(next, decoded, None)
-            while batch := upcoming.result():
-                upcoming = thread.submit(next, decoded, None)
-                yield batch
+        return one_ahead(map(self._central, self._stored.scoring(rank, workers, most, ids)))
 
 
 def open_batches(
-    prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path
+    prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path, streams: int | None = None
 ) -> stored.Batches:
     """As `data.loader.batches.open_batches`, with every image as pixels of the model's size."""
-    batches, schema = stored.open_batches(prepared, split, recipe, rank, workers, scratch), prepared.schema
+    batches, schema = stored.open_batches(prepared, split, recipe, rank, workers, scratch, streams), prepared.schema
     augments = augments_of(recipe, schema)
     changed = {key: each for key, each in augments.items() if each.changes_single_images or key in schema.encoded_keys}
     return _Decoded(batches, schema, changed) if changed else batches

@@ -1,6 +1,7 @@
 """The default update rule: the recipe's or the builder's Keras optimizer, with the recipe's schedule and clipping."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import keras
 import tensorflow as tf
@@ -9,9 +10,11 @@ from keras.optimizers import LossScaleOptimizer, MultiOptimizer, Optimizer
 from trainshed.config.recipe import RateSchedule, Train
 from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
+from trainshed.training.distributed.sparse_rows import merged
 from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Tensor, Variable
 from trainshed.training.tasks.rate_schedule import rate_at
+from trainshed.training.tasks.row_update import RowWise, tables_read_by_row
 
 _OWN_RATE = "own_rate"
 _OWN_KEYS = {
@@ -38,7 +41,7 @@ def optimizer_for(model: keras.Model, settings: Train) -> Optimizer:
         optimizer = _named(settings, rate)
     elif settings.says("learning_rate"):
         optimizer = _with_rate(plain, settings.learning_rate)
-    optimizer = _with_own_rates(optimizer, model)
+    optimizer = _by_weight(optimizer, model, settings)
     if compiled is not None and optimizer is plain:
         return compiled
     return LossScaleOptimizer(optimizer) if settings.precision == "mixed_float16" else optimizer
@@ -80,14 +83,26 @@ def _with_rate(optimizer: Optimizer, rate: float) -> Optimizer:
     return optimizer
 
 
-def _with_own_rates(optimizer: Optimizer, model: keras.Model) -> Optimizer:
-    """Gives each layer with an `own_learning_rate`, such as a pretrained encoder, a copy of the optimizer."""
+def _by_weight(optimizer: Optimizer, model: keras.Model, settings: Train) -> Optimizer:
+    """Gives a copy of the optimizer to each layer with an `own_learning_rate`, and to embeddings that go by rows."""
     layers = [layer for layer in all_layers(model) if getattr(layer, "own_learning_rate", None) is not None]
     rates = {id(weight): float(layer.own_learning_rate) for layer in layers for weight in layer.trainable_weights}
-    if not rates or isinstance(optimizer, MultiOptimizer):
-        return optimizer
+    if isinstance(optimizer, MultiOptimizer):
+        rates = {}
     copies = {rate: _copy(optimizer, learning_rate=rate, name=_OWN_RATE) for rate in rates.values()}
-    return MultiOptimizer(lambda weight: copies[rates[id(weight)]] if id(weight) in rates else optimizer)
+    own = {weight: copies[rate] for weight, rate in rates.items()}
+    if settings.embedding_update == "rows":
+        by_rows = cache(RowWise)
+        own |= {id(table): by_rows(own.get(id(table), optimizer)) for table in tables_read_by_row(model)}
+    return MultiOptimizer(lambda weight: own.get(id(weight), optimizer)) if own else optimizer
+
+
+def _with_decay(gradient: Tensor, weight: Variable, factor: Tensor) -> Tensor:
+    factor = tf.cast(factor, weight.dtype)
+    if isinstance(gradient, tf.IndexedSlices):
+        values = gradient.values + factor * tf.gather(weight.value, gradient.indices)
+        return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+    return factor * weight if gradient is None else gradient + factor * weight
 
 
 class KerasUpdate:
@@ -101,7 +116,34 @@ class KerasUpdate:
         self._base_rates: dict[Optimizer, float | None] = {}
         # As under `fit`: None for a weight that is not used, and an embedding's as one row for each use. A sample of
         # words repeats the commonest so often that Adam, which squares each row on its own, would overshoot.
-        self.takes_gradients_as_they_are = not settings.sampled_softmax
+        self.takes_gradients_as_they_are = not settings.sampled_softmax or settings.embedding_update == "rows"
+
+    @property
+    def merges_rows(self) -> bool:
+        """Where the update could not tell, or has been asked not to follow `fit`."""
+        settings = self._settings
+        is_linear = all(
+            type(part) is keras.optimizers.SGD and not (part.clipnorm or part.clipvalue or part.global_clipnorm)
+            for part in self._parts
+        )
+        by_rows = settings.embedding_update == "rows"
+        return bool(is_linear or by_rows or settings.sampled_softmax or settings.weight_decay or settings.clip_norm)
+
+    @property
+    def row_weights(self) -> list[Variable]:
+        """The embeddings that are updated by rows."""
+        return [weight for part in self._parts if isinstance(part, RowWise) for weight in part.tables]
+
+    @property
+    def row_variables(self) -> list[Variable]:
+        """Those embeddings and their moments. Reading one whole copies it."""
+        moments = [each for part in self._parts if isinstance(part, RowWise) for each in part.variables if each.shape]
+        return [*self.row_weights, *moments]
+
+    @property
+    def can_be_compiled(self) -> bool:
+        """A user's optimizer may hold anything, and XLA compiles anew for each number of rows."""
+        return all(type(part).__module__.startswith("keras.") for part in self._parts)
 
     @property
     def _parts(self) -> dict[Optimizer, float | None]:
@@ -155,11 +197,18 @@ class KerasUpdate:
                 part.learning_rate.assign(self._rate(step, base))
         if settings.weight_decay or settings.clip_norm:
             # A norm over rows that repeat would be wrong.
-            gradients = [None if each is None else tf.convert_to_tensor(each) for each in gradients]
+            by_rows = set(map(id, self.row_weights))
+            gradients = [
+                each
+                if not isinstance(each, tf.IndexedSlices)
+                else merged(each)
+                if id(weight) in by_rows
+                else tf.convert_to_tensor(each)
+                for each, weight in zip(gradients, weights, strict=True)
+            ]
         if settings.weight_decay:
             factor = self.scale_loss(settings.weight_decay)
-            decays = [tf.cast(factor, weight.dtype) * weight for weight in weights]
-            gradients = [decay if own is None else own + decay for own, decay in zip(gradients, decays, strict=True)]
+            gradients = [_with_decay(own, weight, factor) for own, weight in zip(gradients, weights, strict=True)]
         if settings.clip_norm:
             gradients = tf.clip_by_global_norm(list(gradients), self.scale_loss(settings.clip_norm))[0]
         self.optimizer.apply(list(gradients), list(weights))

@@ -65,7 +65,7 @@ class _Worker:
 
     def _join(self) -> str:
         self._collectives = Collectives(self.job)
-        hosts = len({peer.rpartition(":")[0] for peer in self.job.peers})
+        hosts = self.job.hosts
         return f"{len(self.job.peers)} workers on {hosts} {'host' if hosts == 1 else 'hosts'}"
 
     def _xla(self) -> str:
