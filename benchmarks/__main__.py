@@ -1,4 +1,4 @@
-"""python -m benchmarks [training] [preparation] [tables] [photographs] [links] [hosts] [tensors] [accounting] [--rounds N]"""
+"""python -m benchmarks [PART ...] [--rounds N]"""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Training between two hosts on a 1 Gbit/s link: against PyTorch DDP, with a stand-in GPU, and with a large embedding."""
+"""Two hosts on a 1 Gbit/s link: against PyTorch DDP, with a stand-in GPU, and with a large embedding."""
 
 import sys
 from contextlib import ExitStack

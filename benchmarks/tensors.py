@@ -1,5 +1,6 @@
 """The bytes that the operations of a GPU's step read and write, counted in its graph before any optimisation."""
 
+import secrets
 from contextlib import nullcontext
 from unittest import mock
 
@@ -37,7 +38,7 @@ def gigabytes(job):
 def main(_):
     data = {"train": inputs.noisy_lmdb(WORK / "large", 200, (224, 224, 3)), "classes": 1000}
     recipe = load_recipe(recipe_for("resnet50", data, batch_size=128, precision="mixed_bfloat16", jit=False))
-    run = make_plan(recipe, load_target("local"), Location(str(WORK / "traced")), None, 1).begin()
+    run = make_plan(recipe, load_target("local"), Location(str(WORK / "traced")), secrets.token_hex(4), 1).begin()
     where = {"run_uri": run.folder.uri, "prepared_uri": synthetic_data(recipe, WORK, False).folder.uri}
     job = Job(kind="train", lease=0, snapshot=None, gpu="none", peers=[""], scratch=str(WORK), **where)
     ways = {

@@ -16,8 +16,8 @@ from trainshed.training.step import ControlFlags, Stepper
 @contextmanager
 def seeing_a_gpu():
     with (
-        mock.patch("tensorflow.config.get_visible_devices", lambda kind=None: ["GPU"]),
-        mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True),
+        mock.patch("tensorflow.config.get_visible_devices", return_value=["GPU"]),
+        mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True),
     ):
         yield
 

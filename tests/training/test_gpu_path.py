@@ -13,6 +13,7 @@ from tests.support.hooks_table import hooks_recipe
 from tests.support.projects import image_recipe, table_recipe, text_recipe
 from trainshed.config.code_refs import BUILT_IN
 from trainshed.errors import InputError
+from trainshed.inference.export import save_model
 
 NCCL_TAKES = {"float16", "float32", "float64", "int32", "int64"}
 # The clock, and checks that only raise an error. TensorFlow places them on the host.
@@ -78,7 +79,7 @@ def test_a_step_in_a_group_of_256_suits_gpus_and_nccl(spark, local_project, tmp_
     assert {node.op for node in group if not has_gpu_kernel(node)} <= ON_THE_HOST
     assert {"float32"} <= collective_types(group) <= NCCL_TAKES
     exchanges = [node for node in group if node.op.startswith("Collective")]
-    assert {node.attr["communication_hint"].s for node in exchanges} == {b"NCCL"}
+    assert {node.attr["communication_hint"].s for node in exchanges} == {b"nccl"}
     assert len(group) == len(pair)
     if name == "word_lstm":
         assert "float16" in collective_types(group)
@@ -98,7 +99,7 @@ def test_on_gpus_xla_is_used_or_the_log_says_why_not(spark, local_project, tmp_p
         nodes = traced_nodes(job, tmp_path, 8, hosts)
     assert said in caplog.text
     compiled = sum("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes)
-    assert compiled == {"XLA compiles the model.": 2}.get(said, recipe is image_recipe)
+    assert compiled == {"XLA compiles the model.": 2}.get(said, 1)
 
 
 def test_xla_changes_only_the_rounding(spark, local_project, tmp_path):
@@ -116,11 +117,10 @@ def test_xla_that_was_asked_for_and_cannot_be_had_is_refused(spark, local_projec
 
 @pytest.mark.parametrize("layer", [keras.layers.LSTM, keras.layers.GRU])
 def test_a_recurrent_model_that_is_exported_on_a_gpu_serves_on_a_cpu(tmp_path, layer):
-    from trainshed.inference.export import save_model
-
     model = keras.Sequential([keras.Input((5, 3)), keras.layers.Bidirectional(layer(4))])
     inputs = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
     expected = model(inputs)
     with seeing_a_gpu():
         save_model(model, tmp_path)
-    np.testing.assert_allclose(tf.saved_model.load(str(tmp_path / "saved_model")).serve(inputs), expected, atol=1e-6)
+    loaded = tf.saved_model.load(str(tmp_path / "saved_model"))
+    np.testing.assert_allclose(loaded.serve(inputs), expected, atol=1e-6)

@@ -25,7 +25,7 @@ from trainshed.runs.run import Run
 from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.batch_norm import fuse_batch_norms
-from trainshed.training.cpu import speed_up_lstms
+from trainshed.training.cpu import speed_up_convolutions, speed_up_lstms
 from trainshed.training.encoders.offered import Encoders
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.hooks.parts import check_model, uses_hooks, with_hooks
@@ -121,6 +121,7 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Encode
     if wiring.unused and rank == 0:
         log.warning("The model has no input for the columns %s.", ", ".join(map(repr, wiring.unused)))
     speed_up_lstms(model)
+    speed_up_convolutions(model)
     fuse_batch_norms(model)
     update = KerasUpdate(optimizer_for(model, train), model.trainable_variables, train)
     trial = Trial(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)

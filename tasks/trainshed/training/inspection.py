@@ -47,6 +47,9 @@ def custom_objects(model: keras.Model, further: Iterable[object] = ()) -> dict[s
 
 
 def _is_stored_by_name(value: object) -> bool:
+    # Keras wraps a layer's own `build` in a function, which holds the whole layer.
+    if inspect.ismethod(getattr(value, "__wrapped__", None)):
+        return False
     return inspect.isfunction(value) or (hasattr(type(value), "get_config") and not isinstance(value, keras.Optimizer))
 
 

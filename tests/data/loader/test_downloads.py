@@ -16,12 +16,12 @@ SIZES, BATCH = np.random.default_rng(0).integers(28, 36, 8192).tolist(), 512
 def test_a_worker_downloads_about_what_it_uses_and_nothing_in_the_second_epoch(workers):
     order, sizes = RecordOrder(SIZES, BATCH, 0, True, fixed_streams(len(SIZES), workers)), np.array(SIZES)
     batches = sum(SIZES) // BATCH
-    epochs = range(batches), range(batches + 1, 2 * batches)
+    epochs = range(batches + 1), range(batches + 1, 2 * batches)
     for rank in {0, workers // 2, workers - 1}:
         rows = share(BATCH, rank, workers)
         first, second = (order.records(order.places(each, rows))[0] for each in epochs)
         assert sizes[np.unique(first)].sum() <= 1.1 * first.size
-        assert len(np.setdiff1d(second, first)) <= 1
+        assert not np.setdiff1d(second, first).size
         assert not np.array_equal(first, second)
 
 

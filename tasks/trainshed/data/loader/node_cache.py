@@ -42,7 +42,7 @@ class NodeCache:
     def fetch(self, stored: Location, size: int) -> Path:
         """Another worker may remove the file at any time. What has been mapped stays readable."""
         path = stored.copy_path(self._folder)
-        with _locked(self._locks / path.name):
+        with _locked(self._locks / f"{path.name}.lock"):
             if not self.touch(path):
                 stored.download(arriving := self._locks / f"{path.name}.part")
                 with _locked(self._locks / "all"):

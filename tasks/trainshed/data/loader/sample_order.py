@@ -43,7 +43,7 @@ class RecordOrder:
     seed: int
     shuffled: bool
     streams: int | None = None
-    """If given, each stream keeps its shards from epoch to epoch, and starts at another place in them."""
+    """If given, each stream keeps its records, and starts each pass elsewhere. Its pass is an epoch, within a record."""
 
     def places(self, batches: range, rows: range) -> Integers:
         """Returns the place of each batch's rows: how many samples came before each."""
@@ -52,10 +52,14 @@ class RecordOrder:
     def records(self, places: Integers) -> tuple[Integers, Integers]:
         """Returns the shard, and the row in it, of the record at each place."""
         sizes = np.array(self.shard_rows, np.int64)
-        epochs, offsets = np.divmod(places, sizes.sum())
+        total = int(sizes.sum())
+        epochs, offsets = np.divmod(places, total)
         if not self.shuffled:
             return locate(offsets, sizes)
-        offsets = self._grouped_by_stream(places, places - offsets, int(sizes.sum()))
+        if self.streams and total >= self.batch_size:
+            epochs, offsets = self._in_own_segments(places, total)
+        else:
+            offsets = self._grouped_by_stream(places, places - offsets, total)
         shards, rows = np.empty_like(places), np.empty_like(places)
         for epoch in np.unique(epochs):
             within = epochs == epoch
@@ -64,12 +68,25 @@ class RecordOrder:
             shards[within] = order[visited]
         return shards, permute(rows, sizes[shards], mix(self.seed, epochs, shards))
 
-    def _grouped_by_stream(self, places: Integers, epoch_starts: Integers, total: int) -> Integers:
-        """Renumbers an epoch's places so that those of one stream are consecutive."""
+    def _stream_rows(self, places: Integers) -> tuple[Integers, Integers]:
+        """Returns where in the batch each place's stream begins and ends."""
         streams = min(self.streams or STREAMS, self.batch_size)
         bounds = np.arange(streams + 1) * self.batch_size // streams
         stream = np.searchsorted(bounds, places % self.batch_size, side="right") - 1
-        first_row, end_row = bounds[stream], bounds[stream + 1]
+        return bounds[stream], bounds[stream + 1]
+
+    def _in_own_segments(self, places: Integers, total: int) -> tuple[Integers, Integers]:
+        """Returns how often each place's stream has been through its segment, and the record that it is at."""
+        first_row, end_row = self._stream_rows(places)
+        start, end = (row * total // self.batch_size for row in (first_row, end_row))
+        batches, row = np.divmod(places, self.batch_size)
+        passes, within = np.divmod(batches * (end_row - first_row) + row - first_row, end - start)
+        turn = (mix(self.seed, passes, first_row) % 2**62).astype(np.int64)
+        return passes, start + (within + turn) % (end - start)
+
+    def _grouped_by_stream(self, places: Integers, epoch_starts: Integers, total: int) -> Integers:
+        """Renumbers an epoch's places so that those of one stream are consecutive."""
+        first_row, end_row = self._stream_rows(places)
 
         def count(before: Integers, low: Any, high: Integers) -> Integers:
             """Counts the places below `before` whose row is in [low, high)."""
@@ -79,9 +96,6 @@ class RecordOrder:
 
         in_earlier_streams = count(epoch_starts + total, 0, first_row) - count(epoch_starts, 0, first_row)
         within = count(places, first_row, end_row) - count(epoch_starts, first_row, end_row)
-        if self.streams:
-            length = count(epoch_starts + total, first_row, end_row) - count(epoch_starts, first_row, end_row)
-            within = (within + (mix(self.seed, epoch_starts, stream) % 2**62).astype(np.int64)) % length
         return in_earlier_streams + within
 
 

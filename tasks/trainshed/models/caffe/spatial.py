@@ -46,7 +46,9 @@ def _convolve(call: Call, x: Tensor, weights: list[Tensor], at: Window, depthwis
     # A stride cannot go with a dilation, so the two together take every position and then drop some.
     strides = (1,) * len(at.stride) if max(at.dilation) > 1 else at.stride
     centred = all(2 * pad == gap * (size - 1) for pad, gap, size in zip(at.pad, at.dilation, at.kernel, strict=True))
-    padding = "same" if centred and max(strides) == 1 else "valid"
+    # oneDNN is very slow to pad an input that is smaller than the kernel.
+    fits = all(size >= reach for size, reach in zip(x.shape[1:-1], at.kernel, strict=True))
+    padding = "same" if centred and fits and max(strides) == 1 else "valid"
     if padding == "valid" and any(at.pad):
         x = ops.pad(x, [(0, 0), *((pad, pad) for pad in at.pad), (0, 0)])
     kernel = weights[0]

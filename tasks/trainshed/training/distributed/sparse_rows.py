@@ -30,7 +30,9 @@ def as_blocks(
         tf.scatter_nd(places[number][:, None], tf.cast(table.indices, tf.int64), totals[number][None])
         for number, table in enumerate(tables)
     ]
-    blocks, everyones = [], tf.split(all_reduce(tf.identity(tf.concat(padded, 0))), totals, num=len(tables))
+    together, ends = all_reduce(tf.identity(tf.concat(padded, 0))), tf.cumsum(totals)
+    # A GPU has no kernel that splits int64.
+    blocks, everyones = [], [together[ends[number] - totals[number] : ends[number]] for number in range(len(tables))]
     for table, indices, place in zip(tables, everyones, places, strict=True):
         if merge:
             indices, merged_places = tf.unique(indices)
