@@ -75,5 +75,5 @@ def clicks(spec, rows):
     columns = {name: layers.Reshape((-1,))(each) for name, each in inputs.items()}
     ids = layers.Concatenate()([each for name, each in columns.items() if spec.inputs[name].size])
     numbers = [each for name, each in columns.items() if not spec.inputs[name].size]
-    features = layers.Concatenate()([layers.Flatten()(layers.Embedding(rows, 16)(ids)), *numbers])
+    features = layers.Concatenate()([layers.Flatten()(layers.Embedding(rows + 1, 16)(ids)), *numbers])
     return keras.Model(inputs, layers.Dense(2)(layers.Dense(128, "relu")(layers.Dense(256, "relu")(features))))

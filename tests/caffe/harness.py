@@ -15,7 +15,9 @@ from PIL import Image
 from trainshed.caffe.formats import weight_files
 from trainshed.caffe.graph.data_layer import data_layer
 from trainshed.caffe.graph.solver import read_solver
+from trainshed.caffe.graph.wiring import wire
 from trainshed.config.recipe import Recipe
+from trainshed.data.shards.schema import input_key, label_key
 from trainshed.models.caffe.model import build
 from trainshed.spec import Column, DataSpec
 from trainshed.store.location import Location
@@ -66,6 +68,18 @@ def spec_of(data):
     return DataSpec(columns, num_classes=10)
 
 
+def columns_of(net, blobs):
+    """Gives a batch of blobs as the loop would hand it over, and its spec."""
+    tops = wire(net).tops
+    rows = {top.name: blobs[top.name].swapaxes(0, top.time_first).astype(np.float32) for top in tops}
+    inputs, labels = ([top.name for top in tops if top.is_label == kind] for kind in (False, True))
+    data = {
+        key(n): rows[name] for key, names in ((input_key, inputs), (label_key, labels)) for n, name in enumerate(names)
+    }
+    columns = {name: Column(values.shape[1:], "float32", "blob") for name, values in rows.items()}
+    return data, DataSpec(columns, 1, target_names=tuple(labels))
+
+
 def rows_of(data, start, count):
     rows = np.arange(start, start + count) % len(data["label"])
     return {name: values[rows] for name, values in data.items()}
@@ -79,22 +93,36 @@ class Trainer:
     def __init__(self, solver_file, data=None, redirect=str, workers=1):
         self.solver = read_solver(Location.parse(solver_file), redirect)
         source = data_layer(self.solver.train)
-        self.data = data or read_lmdb(Path(solver_file).parent / source.source)
+        if source.reads_columns:
+            self.data, self.spec = columns_of(self.solver.train, np.load(Path(solver_file).parent / "inputs.npz"))
+        else:
+            self.data = data or read_lmdb(Path(solver_file).parent / source.source)
+            self.spec = spec_of(self.data)
         self.batch_size, self.workers = source.batch_size, workers
-        self.model = build(spec_of(self.data), **self.solver.builder_args(redirect))
+        self.model = build(self.spec, **self.solver.builder_args(redirect))
         train = {"steps": 1, "accumulate": self.solver.settings.iter_size}
         recipe = Recipe(name="test", data={"train": "unused"}, model={"builder": "unused"}, train=train)
-        self.parts = self.model.training_parts(recipe, spec_of(self.data), None)
+        self.parts = self.model.training_parts(recipe, self.spec, None)
         signature = {name: tf.TensorSpec((None, *rows.shape[1:]), rows.dtype) for name, rows in self.data.items()}
-        self._gradients = traced(self._differentiate, [{**signature, "random": tf.TensorSpec((None, 4))}])
+        self._state = [tf.zeros((self.batch_size, *shape)) for shape in self.parts.objective.state_shapes]
+        carried = list(map(tf.TensorSpec.from_tensor, self._state))
+        self._traced = traced(self._differentiate, [{**signature, "random": tf.TensorSpec((None, 4))}, carried])
         self._apply = traced(self.parts.update.apply)
         self._score = traced(self._test_means, [signature])
 
-    def _differentiate(self, batch):
+    def _gradients(self, batch):
+        *results, self._state = self._traced(batch, self._state)
+        return results
+
+    def _differentiate(self, batch, state=()):
         with tf.GradientTape() as tape:
-            scores = self.parts.objective(self.parts.feed(batch, True), [], True)
+            scores = self.parts.objective(self.parts.feed(batch, True), state, True)
         variables = [variable.value for variable in self.model.trainable_variables]
-        return tape.gradient(scores.means["loss"], variables, unconnected_gradients="zero"), scores.means["loss"]
+        return (
+            tape.gradient(scores.means["loss"], variables, unconnected_gradients="zero"),
+            scores.means["loss"],
+            scores.state,
+        )
 
     def _test_means(self, batch):
         return self.parts.objective(self.parts.feed(batch, False), [], False).means

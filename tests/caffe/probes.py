@@ -30,6 +30,14 @@ def dense(bottom, top, settings, extra=""):
     return layer("InnerProduct", bottom, top, f"{extra} inner_product_param {{ {settings} {FILL} }}")
 
 
+def deconv(bottom, top, settings):
+    return layer("Deconvolution", bottom, top, f"convolution_param {{ {settings} {FILL} }}")
+
+
+def recurrent(kind, bottoms, tops, settings=""):
+    return layer(kind, bottoms, tops, f"recurrent_param {{ num_output: 3 {FILL} {settings} }}")
+
+
 def pool(bottom, tops, settings):
     return layer("Pooling", bottom, tops, f"pooling_param {{ {settings} }}")
 
@@ -192,6 +200,55 @@ NETS = {
     + STEM.replace('top: "x"', 'top: "out"')
     + pool("out", "mean", "pool: AVE global_pooling: true")
     + judge("mean"),
+    "by_value": START
+    + layer("PReLU", "x", "out1")
+    + layer("PReLU", "x", "out2", "prelu_param { channel_shared: true filler { value: -0.3 } }")
+    + layer("ELU", "x", "out3", "elu_param { alpha: 0.7 }")
+    + layer("AbsVal", "x", "out4")
+    + layer("BNLL", "x", "out5")
+    + layer("Power", "out5", "out6", "power_param { power: 1.5 scale: 0.5 shift: 0.2 }")
+    + layer("Power", "x", "out7", "power_param { power: 2 shift: -0.1 }")
+    + layer("Power", "x", "out8", "power_param { scale: -2 }")
+    + layer("Exp", "x", "out9", "exp_param { base: 2 scale: 0.5 shift: -1 }")
+    + layer("Log", "out5", "out10", "log_param { base: 10 scale: 2 shift: 0.5 }")
+    + layer("Threshold", "data", "out11", "threshold_param { threshold: 0.1 }")
+    + judge(*(f"out{n}" for n in range(1, 11))),
+    "simple": START
+    + layer("Bias", "x", "out1", 'bias_param { filler { type: "gaussian" } }')
+    + layer("Bias", "x", "out2", "bias_param { axis: 2 num_axes: -1 }")
+    + dense("x", "four", "num_output: 4")
+    + layer("Bias", "x four", "out3", "bias_param { axis: 0 }")
+    + layer("Tile", "x", "out4", "tile_param { axis: 2 tiles: 2 }")
+    + layer("MVN", "x", "out5")
+    + layer("MVN", "x", "out6", "mvn_param { across_channels: true normalize_variance: false }")
+    + "".join(
+        layer("Reduction", "x", f"out_{name}", f"reduction_param {{ operation: {name} axis: {axis} coeff: 0.1 }}")
+        for name, axis in (("SUM", 2), ("ASUM", -1), ("SUMSQ", 2), ("MEAN", 2))
+    )
+    + layer("Reduction", "four", "loss_all", "loss_weight: 0.01 reduction_param { operation: SUMSQ }")
+    + layer("ArgMax", "x", "out7", "argmax_param { top_k: 3 out_max_val: true }")
+    + layer("ArgMax", "x", "out8", "argmax_param { axis: 1 top_k: 2 }")
+    + layer("ArgMax", "four", "out9", "argmax_param { axis: -1 out_max_val: true }")
+    + layer("DummyData", "", "twos", "dummy_data_param { shape { dim: [4, 4] } data_filler { value: 2 } }")
+    + layer("ArgMax", "twos", "out10")
+    + layer("Eltwise", "four twos", "out11", "eltwise_param { operation: PROD }")
+    + dense("x", "score", "num_output: 10")
+    + layer("HingeLoss", "score label", "loss_l1", "loss_weight: 0.1")
+    + layer("HingeLoss", "score label", "loss_l2", "loss_weight: 0.02 hinge_loss_param { norm: L2 }")
+    + layer("Softmax", "score", "shares")
+    + layer("MultinomialLogisticLoss", "shares label", "loss_shares", "loss_weight: 0.3")
+    + judge(*(f"out{n}" for n in (1, 2, 3, 4, 5, 6, 11)), "out_SUM", "out_ASUM", "out_SUMSQ", "out_MEAN"),
+    "upsampling": START
+    + deconv("x", "out1", "num_output: 3 kernel_size: 4 stride: 2 pad: 1")
+    + deconv("x", "out2", "num_output: 6 group: 2 kernel_h: 2 kernel_w: 3 stride_h: 3 stride_w: 1 pad_w: 1")
+    + deconv("x", "out3", "num_output: 4 group: 4 kernel_size: 2 stride: 2 dilation: 2")
+    + reshape("x", "line", [0, 4, -1])
+    + deconv("line", "out4", "num_output: 2 kernel_size: 3 stride: 2")
+    + layer("Crop", "out1 x", "out5", "crop_param { offset: [1, 2] }")
+    + layer("Crop", "out3 out1", "out6", "crop_param { axis: 1 offset: 1 }")
+    + layer("SPP", "out1", "out7", "spp_param { pyramid_height: 3 }")
+    + layer("SPP", "out1", "out8", "spp_param { pyramid_height: 2 pool: AVE }")
+    + judge(*(f"out{n}" for n in range(1, 9))),
     "fillers": PLAIN
     + layer(
         "Convolution",
@@ -206,6 +263,41 @@ NETS = {
         'convolution_param { num_output: 1 kernel_size: 3 weight_filler { type: "bilinear" } }',
     ),
 }
+_CHANCE = np.random.default_rng(0)
+# Five time steps of four records. The second goes on from the batch before, the third starts anew, the last is padded.
+SEQUENCES = {
+    "words": _CHANCE.integers(0, 7, (5, 4)),
+    "cont": np.array([[0, 1, 1, 1, 1], [1, 1, 1, 1, 1], [0, 1, 0, 1, 1], [0, 1, 1, -1, -1]]).T,
+    "static": _CHANCE.normal(size=(4, 2, 3)),
+    "first": _CHANCE.normal(size=(1, 4, 3)),
+    "target": np.array([[1, 2, 3, 4, 0], [6, 5, 4, 3, 2], [1, 0, 2, 2, 0], [3, 3, 0, -1, -1]]).T,
+}
+_SHAPES = " ".join(f"shape {{ dim: {list(values.shape)} }}" for values in SEQUENCES.values())
+SEQUENCE_NET = (
+    layer("Input", "", " ".join(SEQUENCES), f"input_param {{ {_SHAPES} }}")
+    + layer("Embed", "words", "out1", f"embed_param {{ input_dim: 7 num_output: 4 {FILL} }}")
+    + dense("static", "seen", "num_output: 2")
+    + recurrent("LSTM", "out1 cont", "out2")
+    + recurrent("LSTM", "out2 cont seen", "out3")
+    + recurrent("RNN", "out1 cont static", "out4")
+    + layer("DummyData", "", "ones", "dummy_data_param { shape { dim: [1, 4, 3] } data_filler { value: 1 } }")
+    + recurrent("LSTM", "out1 cont first ones", "out5 out6 out7", "expose_hidden: true")
+    + recurrent("RNN", "out1 cont first", "out8 out9", "expose_hidden: true")
+    + layer("Concat", "out3 out4 out5 out8", "joined", "concat_param { axis: 2 }")
+    + dense("joined", "score", "num_output: 7 axis: 2")
+    + layer(
+        "SoftmaxWithLoss",
+        "score target",
+        "loss",
+        "loss_weight: 5 loss_param { ignore_label: -1 } softmax_param { axis: 2 }",
+    )
+    + layer("Accuracy", "score target", "accuracy", "accuracy_param { axis: 2 ignore_label: -1 }")
+    + reshape("score", "rows", [-1, 7])
+    + reshape("target", "targets", [-1])
+    + layer("SoftmaxWithLoss", "rows targets", "loss_rows", "loss_param { ignore_label: -1 normalization: FULL }")
+    + layer("EuclideanLoss", "out2 out4", "loss_apart", "loss_weight: 0.1")
+)
+NETS["sequences"] = SEQUENCE_NET
 SOLVERS = {
     "sigmoid_rate": 'base_lr: 0.05 lr_policy: "sigmoid" gamma: -0.7 stepsize: 2 solver_type: NESTEROV momentum: 0.5',
     "crowded_steps": 'base_lr: 0.05 lr_policy: "multistep" gamma: 0.5 stepvalue: [1, 1, 0] '
@@ -214,13 +306,15 @@ SOLVERS = {
 }
 PROBES = {name: (net, SGD) for name, net in NETS.items()} | {name: (PLAIN, text) for name, text in SOLVERS.items()}
 # Squared distances diverge at the usual rate.
-PROBES["other_losses"] = (NETS["other_losses"], SGD.replace("0.05", "0.004"))
+PROBES |= {name: (NETS[name], SGD.replace("0.05", "0.004")) for name in ("other_losses", "by_value", "simple")}
 
 
 def write(name, folder):
     net, solver = PROBES[name]
     folder.mkdir(exist_ok=True)
     (folder / "net.prototxt").write_text(net)
+    if net is SEQUENCE_NET:
+        np.savez(folder / "inputs.npz", **SEQUENCES)
     rest = 'net: "net.prototxt" test_iter: 1 test_interval: 100 test_initialization: false random_seed: 3'
     (folder / "solver.prototxt").write_text(f"{solver} {rest} solver_mode: CPU")
     return folder / "solver.prototxt"

@@ -1,5 +1,7 @@
 """Runs inside Caffe's own Python, which may be as old as 3.6. Each folder holds a solver.prototxt.
 
+An inputs.npz beside it fills the tops of an Input layer.
+
 record FOLDER...      trains from the fillers, and leaves what Caffe computed in recorded.npz
 resume STATE FOLDER   restores a solver state, saves it again as Caffe sees it, and leaves its TEST scores
 schema                leaves the descriptor of Caffe's own messages in schema.pb
@@ -21,6 +23,9 @@ def record():
             for index, blob in enumerate(blobs):
                 arrays[":".join([moment, layer, str(index)])] = blob.data.copy()
 
+    for net in (solver.net, solver.test_nets[0]) if os.path.exists("inputs.npz") else ():
+        for name, values in np.load("inputs.npz").items():
+            net.blobs[name].data[...] = values
     keep("initial", solver.net)
     solver.step(4)
     keep("final", solver.net)
@@ -39,6 +44,8 @@ def resume(state):
     solver.snapshot()
     test = solver.test_nets[0]
     test.share_with(solver.net)
+    for name, values in np.load("inputs.npz").items() if os.path.exists("inputs.npz") else ():
+        test.blobs[name].data[...] = values
     test.forward()
     np.save("score.npy", test.blobs["score"].data)
 

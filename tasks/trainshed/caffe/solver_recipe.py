@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from trainshed.caffe.column_recipe import typed_columns
 from trainshed.caffe.formats.weight_files import START_WEIGHTS
 from trainshed.caffe.graph.data_layer import data_layer
 from trainshed.caffe.graph.solver import Solver, find_file, read_solver
@@ -13,6 +15,8 @@ from trainshed.caffe.graph.wiring import Wiring, wire_solver
 from trainshed.caffe.sources import Redirections, data_source, table_settings
 from trainshed.config.overrides import name_from, recipe_from
 from trainshed.config.recipe import Recipe
+from trainshed.data.files.discovery import find_files
+from trainshed.data.readers.hdf5 import row_shapes
 from trainshed.errors import InputError
 from trainshed.store import Location
 
@@ -45,13 +49,15 @@ class SolverRecipe:
         redirect = Redirections(sources)
         return cls(file, read_solver(file, redirect), redirect)
 
-    @property
+    @cached_property
     def wirings(self) -> tuple[Wiring, ...]:
         """The wired TRAIN and TEST nets, or nothing if only the data can tell their images' size."""
+        if data_layer(self.solver.train).kind == "HDF5Data":
+            return wire_solver(self.solver, row_shapes(find_files("data.train", (self.source("TRAIN") or [])[:1])[0]))
         declared = all(data_layer(net).shapes for net in (self.solver.train, self.solver.test(0)))
         return wire_solver(self.solver) if declared else ()
 
-    def source(self, phase: str) -> str | None:
+    def source(self, phase: str) -> str | list[str] | None:
         net = self.solver.train if phase == "TRAIN" else self.solver.test(0)
         return data_source(data_layer(net), self.file, self.redirect)
 
@@ -61,6 +67,8 @@ class SolverRecipe:
             if any(f"{key}.".startswith(f"{own}.") for own in _SET_BY_SOLVER):
                 raise InputError(f"--set {key}: a Caffe solver and its net decide this themselves. Edit {self.file}.")
         document = self._document(start_files)
+        if data_layer(self.solver.train).reads_columns:
+            document, overrides = self._with_columns(document, dict(overrides))
         if document["data"]["train"] is None and "data.train" not in overrides:
             raise data_layer(self.solver.train).layer.error("names no data. Give it with --set data.train=PATH.")
         if "data.test" in overrides and document["data"]["validation"]:
@@ -69,6 +77,20 @@ class SolverRecipe:
         for note in self._notes():
             log.info("note: %s", note)
         return recipe_from(document, overrides, str(self.file))
+
+    def _with_columns(
+        self, document: dict[str, Any], overrides: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each image column has a size of its own, so `transform.resize` only says whether images are resized."""
+        if not data_layer(self.solver.test(0)).reads_columns:
+            raise data_layer(self.solver.test(0)).layer.error("is of another kind than in training. Use one kind.")
+        train, test = self.wirings
+        size = overrides.pop("transform.resize", None)
+        sides = tuple(size) if isinstance(size, list | tuple) else (size, size)
+        if size and sides not in [top.stored[:2] for top in train.tops if top.pixels]:
+            raise train.data.layer.error(f"declares no image of the size {size}. Correct transform.resize.")
+        data = document["data"] | typed_columns(train, test, bool(size))
+        return document | {"data": data, "transform": {}}, overrides
 
     def _document(self, start_files: Mapping[str, str] | None) -> dict[str, Any]:
         settings = self.solver.settings

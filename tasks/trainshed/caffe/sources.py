@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed.caffe.formats.prototxt import read_text
 from trainshed.caffe.graph.data_layer import DataLayer
 from trainshed.caffe.graph.solver import places
 from trainshed.data.files.discovery import InputFile
@@ -11,7 +12,7 @@ from trainshed.data.readers.label_lists import first_name, is_label_list
 from trainshed.errors import InputError
 from trainshed.store import Location
 
-_SOURCE_CLASSES = ("LMDB", "ImageDataFrame", "SeqImageDataSource")
+_SOURCE_CLASSES = ("LMDB", "ImageDataFrame", "SeqImageDataSource", "DataFrameSource")
 _COLUMN = re.compile(r"`?(\w+)`?(?:\s+(?:as\s+)?`?(\w+)`?)?", re.IGNORECASE)
 _ROLES = ("id", "label", "data", "channels", "height", "width", "encoded")
 
@@ -53,7 +54,7 @@ def _exists_here(location: Location) -> bool:
     return location.local_path is not None and location.local_path.exists()
 
 
-def data_source(data: DataLayer, solver: Location, redirect: Redirections) -> str | None:
+def data_source(data: DataLayer, solver: Location, redirect: Redirections) -> str | list[str] | None:
     """Returns the value for a recipe's `data.train` or `data.test`. The plan stage checks that it exists."""
     if data.source_class and data.source_class.rsplit(".", 1)[-1] not in _SOURCE_CLASSES:
         known = ", ".join(_SOURCE_CLASSES)
@@ -62,12 +63,24 @@ def data_source(data: DataLayer, solver: Location, redirect: Redirections) -> st
         return None
     candidates = _candidates(data.source, solver, redirect)
     source = next(filter(_exists_here, candidates), candidates[0])
+    if data.kind == "HDF5Data":
+        return _listed_files(data, source, solver, redirect)
     if data.kind != "ImageData":
         return source.uri
     roots = _candidates(data.root_folder or ".", solver, redirect) + ([] if data.root_folder else [source.parent])
     listing = InputFile(source.uri, source.uri, 0, "")
     name = first_name(listing) if source.local_path and source.is_file() and is_label_list(listing) else None
     return f"{source}#root={next((root for root in roots if name and _exists_here(root / name)), roots[0])}"
+
+
+def _listed_files(data: DataLayer, listing: Location, solver: Location, redirect: Redirections) -> list[str]:
+    if not listing.is_file():
+        raise data.layer.error(f"needs {listing}. Correct the path, or give --source {data.source}=NEW.", "source")
+    names = [line.strip() for line in read_text(listing).splitlines() if line.strip()]
+    if not names:
+        raise InputError(f"{listing} is empty. List an HDF5 file on each line.")
+    found = [[*_candidates(name, solver, redirect), listing.parent / name.rsplit("/", 1)[-1]] for name in names]
+    return [next((each for each in some if each.is_file()), some[0]).uri for some in found]
 
 
 def table_settings(data: DataLayer) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import typer
 from trainshed.cli.clean import clean
 from trainshed.cli.compat.allreduce import allreduce
 from trainshed.cli.compat.caffe import caffe
+from trainshed.cli.compat.captions import caption, convert_captions
 from trainshed.cli.compat.convert import convert
 from trainshed.cli.inspect import compare, logs, runs, show
 from trainshed.cli.models import models, promote
@@ -27,7 +28,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Train": [run, plan, rehearse],
     "Look after runs": [runs, show, logs, compare, clean],
     "Use a model": [predict, generate, models, promote],
-    "Predecessors' command lines": [caffe, convert, allreduce],
+    "Predecessors' command lines": [caffe, convert, convert_captions, caption, allreduce],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

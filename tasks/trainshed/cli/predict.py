@@ -1,29 +1,22 @@
 """`trainshed predict` and `trainshed generate`."""
 
-import subprocess
-import sys
-import tempfile
 from typing import Annotated, Literal
 
 import typer
 
+from trainshed.cli.model_process import run_with_model
 from trainshed.cli.options import RunArgument, StoreOption, TargetOption, WorkersOption
 from trainshed.config.prediction import Prediction
 from trainshed.config.settings import validate
 from trainshed.config.target import load_target
 from trainshed.data.shards.prepared import trained_schema
-from trainshed.errors import InputError, TrainshedError
-from trainshed.launch.worker_logs import TENSORFLOW_NOISE
+from trainshed.errors import InputError
 from trainshed.orchestration.local.connection import acting_for
 from trainshed.runs.lookup import named_run
 from trainshed.runs.result import refuse_script_run, succeeded_result
 from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
 from trainshed.stages.runner.prediction_run import run_prediction
 from trainshed.store import Location
-from trainshed.system.extras import require_extra
-from trainshed.system.logs import verbose
-from trainshed.system.processes import describe_exit, die_with_parent, usable_cores
-from trainshed.system.worker_environment import worker_environment
 
 
 def predict(
@@ -68,17 +61,4 @@ def generate(
     succeeded_result(opened)
     if trained_schema(opened.folder).label.type != "next_word":
         raise InputError(f"The run '{opened.id}' did not train a language model. Use `trainshed predict` on it.")
-    require_extra("train", "Sampling text")
-    arguments = map(str, (opened.folder, prompt, count, temperature, seed, max_words))
-    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "trainshed.worker.generate", *arguments],
-            env=worker_environment(len(usable_cores()), [], scratch),
-            stderr=subprocess.PIPE,
-            preexec_fn=die_with_parent,
-        )
-    for line in child.stderr.decode(errors="replace").splitlines():
-        if verbose() or not TENSORFLOW_NOISE.match(line):
-            print(line, file=sys.stderr)
-    if child.returncode:
-        raise TrainshedError(f"The process that samples the text {describe_exit(child.returncode)}.")
+    run_with_model("generate", "Sampling text", opened.folder, prompt, count, temperature, seed, max_words)

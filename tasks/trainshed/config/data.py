@@ -19,7 +19,7 @@ from trainshed.config.values import Count, Names, Positive, Spelt, Word
 SPLITS = ("train", "validation", "test")
 
 DataFormat = Literal[
-    "auto", "text", "csv", "jsonl", "parquet", "orc", "tfrecord", "lmdb", "idx", "images", "sequencefile"
+    "auto", "text", "csv", "jsonl", "parquet", "orc", "tfrecord", "hdf5", "lmdb", "idx", "images", "sequencefile"
 ]
 Order = Literal["shuffled", "source"]
 

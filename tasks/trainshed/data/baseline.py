@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from trainshed.data.columns.blob import BLOB
 from trainshed.data.columns.column_type import Array
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared, Shard
@@ -14,9 +15,11 @@ _MOST_TRAINING_SHARDS = 16
 
 
 def baseline_scores(prepared: Prepared, split: str, start_token: str | None) -> dict[str, float]:
-    """The losses are the default ones, without weights. `loss` is their sum."""
+    """The losses are the default ones, without weights. `loss` is their sum. Only its net can score a blob."""
     schema, total = prepared.schema, 0.0
     scores: dict[str, float] = {}
+    if schema.label.type == BLOB:
+        return {}
     for label in schema.labels:
         if label.type == "next_word":
             own = _unigram(prepared, split, start_token)

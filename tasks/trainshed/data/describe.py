@@ -9,6 +9,8 @@ from trainshed.data.shards.schema import Field, Schema
 
 
 def _goal(label: Field) -> str:
+    if label.type == "blob":
+        return label.about
     return "regression" if label.type == "number" else f"{label.column.size:,} classes"
 
 

@@ -21,11 +21,12 @@ _TABLE_ENDINGS = {
     "parquet": "parquet|pq",
     "orc": "orc",
     "tfrecord": "tfrecords?|tfrec",
+    "hdf5": "h5|hdf5?",
     "csv": "[ct]sv",
     "jsonl": "jsonl|ndjson|json",
 }
 TABLE_FORMATS = (*_TABLE_ENDINGS, "sql")
-_BY_FIRST_BYTES = {b"PAR1": "parquet", b"SEQ\x06": "sequencefile"}
+_BY_FIRST_BYTES = {b"PAR1": "parquet", b"SEQ\x06": "sequencefile", b"\x89HDF": "hdf5"}
 _NOT_ROWS = (*IMAGE_ENDINGS, ".txt", ".md", ".yaml", ".html", "readme", "license")
 _LMDB_MARK = b"\xde\xc0\xef\xbe"
 

@@ -64,6 +64,8 @@ def _with_our_labels(theirs: Schema, ours: Schema) -> Schema:
     if theirs.source != ours.source or not kinds(ours) <= kinds(theirs):
         predicted = ", ".join(f"{label.name} ({label.type})" for label in theirs.labels)
         raise InputError(f"It predicts {predicted} from {theirs.source}, and this run something else.")
+    if ours.label.type == "blob":
+        raise InputError("Its labels are blobs, which only its own Caffe net can score.")
     if ours.source == "text":
         return theirs
     spellings = theirs.spellings | ours.spellings

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from trainshed.data.columns.blob import BLOB
 from trainshed.inference.export import (
     gives_probabilities,
     input_of,
@@ -130,6 +131,6 @@ def _real_rows(built: BuiltModel, scratch: Path) -> Batch:
 
 def _output_kinds(built: BuiltModel, model: keras.Model, inputs: Any) -> Sequence[bool]:
     schema, from_logits = built.prepared.schema, built.run.recipe.model.from_logits
-    if built.loss and not built.loss.heads:
+    if (built.loss and not built.loss.heads) or schema.label.type == BLOB:
         return []
     return gives_probabilities(model, schema, inputs) if from_logits is None else [not from_logits] * len(schema.labels)

@@ -12,7 +12,8 @@ from tests.caffe import probes
 from tests.caffe.harness import CASES
 from tests.caffe.probes import conv, dense, layer, pool, reshape
 from trainshed.caffe.formats import prototxt
-from trainshed.caffe.graph.data_layer import Transform, data_layer
+from trainshed.caffe.graph.data_layer import data_layer
+from trainshed.caffe.graph.data_tops import Transform
 from trainshed.caffe.graph.net import parse_net
 from trainshed.caffe.graph.solver import parse_solver, read_solver
 from trainshed.caffe.graph.wiring import wire, wire_solver
@@ -37,11 +38,16 @@ def wiring_of(text):
     ("second_line", "message"),
     [
         (
-            layer("LSTM", "data", "y", "recurrent_param { num_output: 1 }"),
-            "'LSTM_y' has the type 'LSTM'.*supported yet",
+            layer("Python", "data", "y", "python_param { module: 'm' }"),
+            "'Python_y' has the type 'Python', which is not supported",
         ),
         (layer("Relu", "data", "y"), "Did you mean 'ReLU'"),
-        ("layers { type: POWER }", "type 'POWER'"),
+        ("layers { type: IM2COL }", "type 'IM2COL'"),
+        (pool("data", "y", "kernel_size: 2 ceil_mode: false round_mode: CEIL"), "disagree"),
+        (pool("data", "y", "kernel_size: 2 torch_pooling: true"), "'torch_pooling'.* a fork's"),
+        (layer("LSTM", "data label", "y", "recurrent_param { num_output: 1 }"), "do not fit together"),
+        (layer("Crop", "data data", "y", "crop_param { offset: 1 }"), "cannot cut"),
+        (layer("Tile", "data", "y"), "tiles above 0"),
         (conv("data", "y", "num_outputs: 1"), "'num_outputs' in 'convolution_param'.*Did you mean 'num_output'"),
         (conv("data", "y", "num_output: 1.5"), "integer"),
         (conv("data", "y", "num_output: 1 num_output: 2"), "multiple"),
@@ -104,6 +110,26 @@ def test_other_files_are_named_for_what_they_are(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_solver(Location.parse(file))
+
+
+@pytest.mark.parametrize(("mode", "sides"), [("", (10, 8)), ("ceil_mode: true", (10, 8)), ("ceil_mode: false", (9, 7))])
+def test_ceil_mode_decides_the_sizes(mode, sides):
+    assert wiring_of(DATA + pool("data", "y", f"kernel_size: 3 stride: 2 {mode}")).blobs["y"].shape[2:] == sides
+
+
+@pytest.mark.parametrize(
+    ("added", "message"),
+    [
+        (dense("out2", "y", "num_output: 2"), "mixes the records of 5x4x3"),
+        (layer("Softmax", "out2", "y"), "mixes the records"),
+        (reshape("out2", "y", [4, 5, 3]), "mixes the records"),
+        (layer("BatchNorm", "out2", "y"), "mixes the records"),
+        (probes.recurrent("LSTM", "out2 cont", "y", "expose_hidden: true"), "2 more bottoms and tops"),
+    ],
+)
+def test_a_layer_that_would_mix_the_records_of_a_sequence_is_refused(added, message):
+    with pytest.raises(InputError, match=message):
+        wiring_of(probes.SEQUENCE_NET + added)
 
 
 def test_sharing_must_agree():

@@ -10,10 +10,11 @@ from trainshed.store.location import Location
 
 pytestmark = needs_caffe
 CAFFE_ON_SPARK = {"source_class", "source", "share_in_parallel", "image_encoded"} | {
+    "cos_data_param",
     "dataframe_format",
     "dataframe_column_select",
 }
-SINCE_1_0 = {"weights", "round_mode"}
+SINCE_1_0 = {"weights", "round_mode", "ceil_mode"}
 
 
 @pytest.fixture(scope="module")

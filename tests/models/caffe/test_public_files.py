@@ -16,23 +16,23 @@ from trainshed.caffe.graph.data_layer import data_layer
 from trainshed.caffe.graph.net import parse_net
 from trainshed.caffe.graph.solver import read_solver
 from trainshed.caffe.graph.wiring import wire
-from trainshed.errors import InputError
 from trainshed.models.caffe import weights_io
 from trainshed.models.caffe.model import build
+from trainshed.spec import Column, DataSpec
 from trainshed.store.location import Location
 
 pytestmark = needs_public_data
 FILES = sorted(str(file.relative_to(PUBLIC)) for file in PUBLIC.glob("prototxt/**/*.prototxt"))
-LATER = re.compile("lrcn|_cos_")
+WITH_COLUMNS = re.compile("lrcn|_cos_")
 LARGE = re.compile("lstm|caffenet|googlenet|bvlc_reference")
 
 
 def cases(solvers):
-    names = [name for name in FILES if ("solver" in name) == solvers and not LATER.search(name)]
+    names = [name for name in FILES if ("solver" in name) == solvers and not WITH_COLUMNS.search(name)]
     return [pytest.param(name, marks=pytest.mark.acceptance if solvers or LARGE.search(name) else ()) for name in names]
 
 
-def fake_aws(name, net):
+def made_up_data(name, net):
     data = data_layer(net)
     if data.shapes and not data.transform.crop_size:
         channels, height, width = data.shapes[0]
@@ -53,13 +53,21 @@ def redirect_to(folder):
     return redirect
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if LATER.search(name)])
-def test_only_the_captioners_layers_are_refused(name):
-    file = Location.parse(PUBLIC / name)
-    with pytest.raises(InputError) as refusal:
-        read_solver(file) if "solver" in name else parse_net(prototxt.read_text(file), name)
-    for line in str(refusal.value).splitlines()[:-1]:
-        assert re.search(r"line \d+: layer '\w+' has the type '(CoSData|Embed|LSTM)', which is not supported yet", line)
+@pytest.mark.parametrize(
+    ("name", "predicted"),
+    [
+        ("lenet_cos_train_test", (10,)),
+        pytest.param("lrcn_cos", (21, 8801), marks=pytest.mark.acceptance),
+        pytest.param("lrcn_word_to_preds.deploy", (1, 8801), marks=pytest.mark.acceptance),
+    ],
+)
+def test_a_net_of_columns_builds_and_predicts(name, predicted):
+    text = prototxt.read_text(Location.parse(PUBLIC / f"prototxt/caffeonspark/data/{name}.prototxt"))
+    text += '\nstate { stage: ["factored", "2-layer", "test-on-train"] }' * (name == "lrcn_cos")
+    tops = wire(parse_net(text, name).select("TEST")).tops
+    spec = DataSpec({top.column: Column(top.stored, "float32") for top in tops}, 1, target_names=())
+    inputs = {top.column: np.zeros((2, *top.stored), np.float32) for top in tops if not top.is_label}
+    assert build(spec, nets={name: text}).publish()(inputs).shape == (2, *predicted)
 
 
 @pytest.mark.parametrize("name", cases(solvers=False))
@@ -67,7 +75,7 @@ def test_a_net_builds_and_predicts(name, tmp_path):
     text = prototxt.read_text(Location.parse(PUBLIC / name))
     text += '\nstate { stage: "test-on-test" }' if "autoencoder" in name else ""
     net = parse_net(text, name)
-    data = fake_aws(name, net.select("TRAIN"))
+    data = made_up_data(name, net.select("TRAIN"))
     assert wire(net.select("TRAIN"), data["image"].shape[1:]).weights
     weight_files.write_mean(Location.parse(tmp_path / "mean"), data["image"].mean(0).transpose(2, 0, 1))
     means = {data_layer(net.select("TEST")).transform.mean_file: str(tmp_path / "mean")}
@@ -78,7 +86,7 @@ def test_a_net_builds_and_predicts(name, tmp_path):
 
 @pytest.mark.parametrize("name", cases(solvers=True))
 def test_a_solver_takes_a_step(name, tmp_path):
-    data = fake_aws(name, read_solver(Location.parse(PUBLIC / name), redirect_to(tmp_path)).train)
+    data = made_up_data(name, read_solver(Location.parse(PUBLIC / name), redirect_to(tmp_path)).train)
     weight_files.write_mean(Location.parse(tmp_path / "mean"), data["image"].mean(0).transpose(2, 0, 1))
     trainer = Trainer(PUBLIC / name, data, redirect_to(tmp_path))
     # Not the last bias: in a siamese net it cancels out.

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from trainshed.caffe.formats import schema
-from trainshed.caffe.formats.layer_types import LAYER_TYPES, LEFT_FOR_LATER
+from trainshed.caffe.formats.layer_types import LAYER_TYPES
 from trainshed.errors import InputError
 from trainshed.store.location import Location
 from trainshed.system.text_encoding import decode_file
@@ -18,10 +18,9 @@ from trainshed.system.text_encoding import decode_file
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 16
 
-_UNKNOWN_FIELD = " Remove it only if the net computes the same without it."
+_UNKNOWN_FIELD = " It may be a fork's, and decide what the net computes. Say the same with Caffe 1.0's fields."
 _INSTEAD = {
     ("layers", "layer"): " Convert this 2013 spelling with Caffe's upgrade_net_proto_text.",
-    ("pooling_param", "ceil_mode"): " Write round_mode: FLOOR for false, and round_mode: CEIL for true.",
 }
 
 _TOKEN = re.compile(r"""\#[^\n]*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[\w.+-]+|\n|\S""")
@@ -70,7 +69,7 @@ def parse(text: str, kind: str, file: str) -> tuple[schema.Message, Outline]:
         raise InputError(f"{file} is empty. Give a Caffe {kind.lower()} in prototxt.")
     if kind != (found := kind_of(root) or kind):
         raise InputError(f"{file} is a Caffe {found.lower()}, not a {kind.lower()}. Give the {kind.lower()}'s file.")
-    # Types first: "LSTM is not supported" helps more than "recurrent_param is unknown".
+    # Types first: "Python is not supported" helps more than "python_param is unknown".
     _check_layer_types(root, file)
     _check_fields(root, message.DESCRIPTOR, file)
     try:
@@ -155,10 +154,9 @@ def _check_layer_types(root: Outline, file: str) -> None:
         known = list(LAYER_TYPES if node.name == "layer" else schema.OLD_LAYER_TYPES)
         for written in node.all("type"):
             if (kind := written.value) not in known and kind not in refused:
-                hint = " yet." if kind in LEFT_FOR_LATER else f".{suggestion(kind, known)}"
                 refused[kind] = (
                     f"{file}, line {written.line}: layer '{node.value_of('name')}' has the type '{kind[:100]}', "
-                    f"which is not supported{hint}"
+                    f"which is not supported.{suggestion(kind, known)}"
                 )
     if refused:
         remedy = f"Use only these types: {', '.join(LAYER_TYPES)}."

@@ -13,20 +13,31 @@ Message = Any
 """A protobuf message. Its class is made at run time, so it has no static type."""
 
 OLD_LAYER_TYPES = {
+    "ABSVAL": "AbsVal",
     "ACCURACY": "Accuracy",
+    "ARGMAX": "ArgMax",
+    "BNLL": "BNLL",
     "CONCAT": "Concat",
     "CONTRASTIVE_LOSS": "ContrastiveLoss",
     "CONVOLUTION": "Convolution",
     "DATA": "Data",
+    "DECONVOLUTION": "Deconvolution",
     "DROPOUT": "Dropout",
+    "DUMMY_DATA": "DummyData",
     "ELTWISE": "Eltwise",
     "EUCLIDEAN_LOSS": "EuclideanLoss",
+    "EXP": "Exp",
     "FLATTEN": "Flatten",
+    "HDF5_DATA": "HDF5Data",
+    "HINGE_LOSS": "HingeLoss",
     "IMAGE_DATA": "ImageData",
     "INNER_PRODUCT": "InnerProduct",
     "LRN": "LRN",
     "MEMORY_DATA": "MemoryData",
+    "MULTINOMIAL_LOGISTIC_LOSS": "MultinomialLogisticLoss",
+    "MVN": "MVN",
     "POOLING": "Pooling",
+    "POWER": "Power",
     "RELU": "ReLU",
     "SIGMOID": "Sigmoid",
     "SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss",
@@ -34,7 +45,9 @@ OLD_LAYER_TYPES = {
     "SLICE": "Slice",
     "SOFTMAX": "Softmax",
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "SPLIT": "Split",
     "TANH": "TanH",
+    "THRESHOLD": "Threshold",
 }
 
 # In Caffe's order, as prototxt may give a choice by its number.
@@ -53,14 +66,20 @@ _ENUMS = {
     "SnapshotFormat": "HDF5 BINARYPROTO",
     "OldSolverType": "SGD NESTEROV ADAGRAD RMSPROP ADADELTA ADAM",
     "OldLayerType": " ".join(OLD_LAYER_TYPES),
+    "Norm": "L1 L2",
+    "Summary": "SUM ASUM SUMSQ MEAN",
+    "ColumnType": "STRING INT FLOAT INT_ARRAY FLOAT_ARRAY RAW_IMAGE ENCODED_IMAGE ENCODED_IMAGE_WITH_DIM",
 }
+_NUMBERED_FROM_ONE = ("Norm", "Summary")
 
 _ANY_LAYER = """name:string bottom:string* top:string* loss_weight:float* include:Rule* exclude:Rule*
     source_class:string transform_param:Transform loss_param:Loss accuracy_param:Accuracy concat_param:Concat
     contrastive_loss_param:ContrastiveLoss convolution_param:Convolution data_param:Data dropout_param:Dropout
     eltwise_param:Eltwise image_data_param:ImageData inner_product_param:InnerProduct lrn_param:LRN
     memory_data_param:MemoryData pooling_param:Pooling relu_param:ReLU sigmoid_param:Activation
-    tanh_param:Activation slice_param:Slice softmax_param:Softmax"""
+    tanh_param:Activation slice_param:Slice softmax_param:Softmax argmax_param:ArgMax dummy_data_param:DummyData
+    exp_param:Exponent hdf5_data_param:HDF5Data hinge_loss_param:HingeLoss mvn_param:MVN power_param:Power
+    threshold_param:Threshold"""
 _OLD_TRANSFORM = "scale:float=1 mean_file:string crop_size:uint32 mirror:bool"
 _WINDOW = "pad_h:uint32 pad_w:uint32 kernel_h:uint32 kernel_w:uint32 stride_h:uint32 stride_w:uint32 engine:Engine"
 _LEARNED = "num_output:uint32 bias_term:bool=true weight_filler:Filler bias_filler:Filler axis:int32=1"
@@ -79,7 +98,9 @@ _MESSAGES = {
     "State": "phase:Phase=TEST level:int32 stage:string*",
     "Rule": "phase:Phase min_level:int32 max_level:int32 stage:string* not_stage:string*",
     "Layer": f"""{_ANY_LAYER} type:string phase:Phase param:Param* propagate_down:bool* batch_norm_param:BatchNorm
-        flatten_param:Flatten input_param:Input reshape_param:Reshape scale_param:Scale""",
+        flatten_param:Flatten input_param:Input reshape_param:Reshape scale_param:Scale bias_param:Bias
+        cos_data_param:CoSData crop_param:Crop elu_param:ELU embed_param:Embed log_param:Exponent prelu_param:PReLU
+        recurrent_param:Recurrent reduction_param:Reduction spp_param:SPP tile_param:Tile""",
     "OldLayer": f"""{_ANY_LAYER} type:OldLayerType param:string* blob_share_mode:Sharing* blobs_lr:float*
         weight_decay:float*""",
     "Param": "name:string share_mode:Sharing lr_mult:float=1 decay_mult:float=1",
@@ -93,10 +114,30 @@ _MESSAGES = {
     "MemoryData": """source:string batch_size:uint32 channels:uint32 height:uint32 width:uint32
         share_in_parallel:bool dataframe_format:string=parquet dataframe_column_select:string* image_encoded:bool""",
     "Input": "shape:Shape*",
+    "CoSData": "source:string batch_size:uint32 dataframe_format:string=parquet top:CoSTop*",
+    "CoSTop": """name:string type:ColumnType channels:uint32=1 height:uint32=1 width:uint32=1 out_channels:uint32
+        out_height:uint32 out_width:uint32 transform_param:Transform sample_num_axes:uint32=3 transpose:bool""",
+    "HDF5Data": "source:string batch_size:uint32 shuffle:bool",
+    "DummyData": "data_filler:Filler* shape:Shape* num:uint32* channels:uint32* height:uint32* width:uint32*",
+    "Embed": "num_output:uint32 input_dim:uint32 bias_term:bool=true weight_filler:Filler bias_filler:Filler",
+    "Recurrent": "num_output:uint32 weight_filler:Filler bias_filler:Filler debug_info:bool expose_hidden:bool",
+    "Crop": "axis:int32=2 offset:uint32*",
+    "SPP": "pyramid_height:uint32 pool:PoolMethod engine:Engine",
+    "PReLU": "filler:Filler channel_shared:bool",
+    "ELU": "alpha:float=1",
+    "Power": "power:float=1 scale:float=1 shift:float",
+    "Exponent": "base:float=-1 scale:float=1 shift:float",
+    "Threshold": "threshold:float",
+    "MVN": "normalize_variance:bool=true across_channels:bool eps:float=1e-9",
+    "Bias": "axis:int32=1 num_axes:int32=1 filler:Filler",
+    "Tile": "axis:int32=1 tiles:int32",
+    "Reduction": "operation:Summary axis:int32 coeff:float=1",
+    "ArgMax": "out_max_val:bool top_k:uint32=1 axis:int32",
+    "HingeLoss": "norm:Norm",
     "Convolution": f"""{_LEARNED} {_WINDOW} pad:uint32* kernel_size:uint32* stride:uint32* dilation:uint32*
         group:uint32=1 force_nd_im2col:bool""",
     "Pooling": f"""{_WINDOW} pool:PoolMethod pad:uint32 kernel_size:uint32 stride:uint32=1 global_pooling:bool
-        round_mode:Rounding""",
+        round_mode:Rounding ceil_mode:bool=true""",
     "InnerProduct": f"{_LEARNED} transpose:bool",
     "ReLU": "negative_slope:float engine:Engine",
     "Activation": "engine:Engine",
@@ -148,7 +189,7 @@ def _build_pool() -> Any:
     for name, choices in _ENUMS.items():
         # Each in a message of its own, because two enums in one scope cannot both have a MAX.
         enum = file.message_type.add(name=name).enum_type.add(name=name)
-        for number, value in enumerate(choices.split()):
+        for number, value in enumerate(choices.split(), name in _NUMBERED_FROM_ONE):
             enum.value.add(name=value, number=number)
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)

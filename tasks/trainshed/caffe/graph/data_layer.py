@@ -1,27 +1,29 @@
 """Reads what a net's data layer asks of the pipeline: its source, batch size, shapes and transform."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
 from trainshed.caffe.formats import schema
 from trainshed.caffe.formats.layer_types import DATA_TYPES
 from trainshed.caffe.formats.schema import Shape, show
+from trainshed.caffe.graph.data_tops import (
+    Top,
+    Transform,
+    cos_tops,
+    declared_tops,
+    dummy_shapes,
+    hdf5_tops,
+    label_names,
+)
 from trainshed.caffe.graph.net import Layer, Net
+from trainshed.data.shards.schema import IMAGE, LABEL
 from trainshed.errors import InputError
 
 Color = Literal["auto", "grey", "bgr"]
-
-
-@dataclass(frozen=True)
-class Transform:
-    """A data layer's `transform_param`. The model applies it, so the pipeline must not."""
-
-    scale: float = 1.0
-    mirror: bool = False
-    crop_size: int = 0
-    mean_file: str | None = None
-    mean_values: tuple[float, ...] = ()
+Stored = Shape | Mapping[str, Shape] | None
+"""What the data tells of a record: an image's height, width and channels, or the shape of each column."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,9 @@ class DataLayer:
 
     layer: Layer
     kind: str
-    """Data, MemoryData, ImageData or Input."""
+    """The layer's type."""
     tops: tuple[str, ...]
-    """The image's blob, then the label's if the net takes one."""
+    """Unless it reads columns: the image's blob, then the label's if the net takes one."""
     batch_size: int
     """The batch size for one device."""
     source: str | None = None
@@ -40,7 +42,7 @@ class DataLayer:
     source_class: str | None = None
     backend: str | None = None
     """LMDB or LEVELDB, for a Data layer."""
-    transform: Transform = Transform()
+    transform: Transform = field(default_factory=Transform)
     color: Color = "auto"
     """What encoded images are to be decoded to."""
     shapes: tuple[Shape, ...] = ()
@@ -55,11 +57,27 @@ class DataLayer:
     columns: tuple[str, ...] = ()
     """The SQL expressions that select a DataFrame's columns."""
 
-    def top_shapes(self, stored: Shape | None) -> tuple[Shape, ...]:
-        """Returns the tops' shapes for one batch. `stored` is a record's height, width and channels, if known."""
-        image = self._image_shape(stored)
+    described: tuple[Top, ...] = ()
+    """The tops, where the layer names a column for each and declares its shape."""
+
+    @property
+    def reads_columns(self) -> bool:
+        """Whether its source is a table with a column for each top, and not images with a label each."""
+        return bool(self.described) or self.kind == "HDF5Data"
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [top.transform for top in self.described] or [self.transform]
+
+    def tops_for(self, net: Net, stored: Stored) -> tuple[Top, ...]:
+        if self.reads_columns:
+            labels = label_names(net, self.tops)
+            tops = self.described or hdf5_tops(self.layer, stored if isinstance(stored, Mapping) else {})
+            return tuple(replace(top, is_label=top.name in labels) for top in tops)
+        size = None if isinstance(stored, Mapping) else stored
+        image = Top(self.tops[0], IMAGE, self._image_shape(size), size or (), "raw", self.transform)
         label = self.shapes[1] if len(self.shapes) > 1 else ()
-        return ((self.batch_size, *image), (self.batch_size, *label))[: len(self.tops)]
+        return (image, *(Top(name, LABEL, label, (), is_label=True) for name in self.tops[1:]))
 
     def check_mean(self, mean: Shape, stored: Shape) -> None:
         """Raises unless the mean file's shape, `mean` (channels first), fits the stored images."""
@@ -68,17 +86,11 @@ class DataLayer:
             raise self.layer.error(text, "mean_file")
 
     def _image_shape(self, stored: Shape | None) -> Shape:
-        crop = self.transform.crop_size
         if stored is None:
             if not self.shapes:
                 raise self.layer.error("does not declare its images' size. Give the data.")
             return self.shapes[0]
-        height, width, channels = stored
-        if crop > min(height, width):
-            raise self.layer.error(f"crops {crop} pixels from {height}x{width} images. Lower crop_size.", "crop_size")
-        if len(self.transform.mean_values) not in (0, 1, channels):
-            raise self.layer.error(f"reads {channels} channels. Give one mean_value, or one for each.", "mean_value")
-        found = (channels, crop or height, crop or width)
+        found = self.transform.result(self.layer, stored)
         declared = self.shapes[0] if self.shapes else found
         declared_sides, found_sides = ([size for size in shape if size != 1] for shape in (declared, found))
         if declared_sides not in (found_sides, [prod(found)]):
@@ -89,33 +101,69 @@ class DataLayer:
         return declared
 
 
-def data_layer(net: Net) -> DataLayer:
+def data_sources(net: Net) -> list[Layer]:
+    """Returns the layers that the data fills. DummyData fills itself, unless the net has no other data layer."""
     layers = [layer for layer in net.layers if layer.type in DATA_TYPES]
+    return [layer for layer in layers if layer.type != "DummyData"] or layers
+
+
+def data_layer(net: Net) -> DataLayer:
+    layers = data_sources(net)
     if not layers:
         raise InputError(f"{net.file} has no data layer in the {net.phase} phase. Add one, or check the stage rules.")
-    if all(layer.type == "Input" for layer in layers):
-        return _inputs(layers)
+    if all(layer.type in ("Input", "DummyData") for layer in layers):
+        return _inputs(net, layers)
     if len(layers) > 1:
         raise layers[1].error(f"is a second data layer in the {net.phase} phase. Keep images and labels in one source.")
-    return _reader(layers[0])
+    return _table(layers[0]) if layers[0].type in ("CoSData", "HDF5Data") else _reader(layers[0])
 
 
-def _inputs(layers: list[Layer]) -> DataLayer:
+def _inputs(net: Net, layers: list[Layer]) -> DataLayer:
     tops: list[str] = []
     shapes: list[Shape] = []
     for layer in layers:
-        declared = [tuple(shape.dim) for shape in layer.settings.shape]
+        declared = (
+            [tuple(shape.dim) for shape in layer.settings.shape] if layer.type == "Input" else dummy_shapes(layer)
+        )
         if len(declared) not in (1, len(layer.tops)) or not all(shape and min(shape) > 0 for shape in declared):
             raise layer.error("lacks a usable shape. Give one for each top, with every dim above 0.", "shape")
         tops += layer.tops
         shapes += declared if len(declared) > 1 else declared * len(layer.tops)
     if len(tops) == 2 and set(shapes[0][1:]) <= {1} and not set(shapes[1][1:]) <= {1}:
         tops, shapes = tops[::-1], shapes[::-1]
-    if len(tops) > 2 or any(shape[0] != shapes[0][0] or set(shape[1:]) - {1} for shape in shapes[1:]):
-        raise layers[-1].error(
-            "declares inputs that the data cannot fill. Declare an image and at most one label each."
-        )
-    return DataLayer(layers[0], "Input", tuple(tops), shapes[0][0], shapes=tuple(shape[1:] for shape in shapes))
+    described = declared_tops(net, dict(zip(tops, shapes, strict=True)))
+    records = {shape[top.time_first] for top, shape in zip(described, shapes, strict=False)}
+    if len(records) > 1:
+        raise layers[-1].error("declares inputs that the data cannot fill. Give each the same number of records.")
+    is_image = len(tops) <= 2 and not any(top.time_first or set(top.shape) - {1} for top in described[1:])
+    return DataLayer(
+        layers[0],
+        "Input",
+        tuple(tops),
+        records.pop(),
+        shapes=tuple(top.shape for top in described),
+        described=() if is_image and not described[0].time_first else tuple(described),
+    )
+
+
+def _table(layer: Layer) -> DataLayer:
+    settings = layer.settings
+    if not (settings.batch_size and settings.source):
+        raise layer.error("needs a source and a batch_size above 0. Give both.", "batch_size")
+    if layer.type == "CoSData" and settings.dataframe_format != "parquet":
+        raise layer.error("has a dataframe_format that is not supported. Use parquet.", "dataframe_format")
+    described = tuple(cos_tops(layer)) if layer.type == "CoSData" else ()
+    return DataLayer(
+        layer,
+        layer.type,
+        layer.tops,
+        settings.batch_size,
+        source=settings.source,
+        source_class=layer.fields.source_class or None,
+        shapes=tuple(top.shape for top in described),
+        shuffle=layer.type == "HDF5Data" and settings.shuffle,
+        described=described,
+    )
 
 
 def _reader(layer: Layer) -> DataLayer:
@@ -144,7 +192,7 @@ def _reader(layer: Layer) -> DataLayer:
         source=settings.source or None,
         source_class=layer.fields.source_class or None,
         backend=schema.choice(settings, "backend") if kind == "Data" else None,
-        transform=_transform(layer),
+        transform=Transform.of(layer, layer.fields.transform_param),
         color=_color(layer),
         shapes=shapes,
         resize=resize,
@@ -153,14 +201,6 @@ def _reader(layer: Layer) -> DataLayer:
         encoded=settings.image_encoded if kind == "MemoryData" and settings.HasField("image_encoded") else None,
         columns=tuple(settings.dataframe_column_select) if kind == "MemoryData" else (),
     )
-
-
-def _transform(layer: Layer) -> Transform:
-    written = layer.fields.transform_param
-    if written.mean_file and written.mean_value:
-        raise layer.error("has both mean_file and mean_value. Keep one.", "mean_value")
-    mean_file = written.mean_file or None
-    return Transform(written.scale, written.mirror, written.crop_size, mean_file, tuple(written.mean_value))
 
 
 def _color(layer: Layer) -> Color:

@@ -1,5 +1,6 @@
 """Implements Caffe's fillers, its weight initializers."""
 
+from collections.abc import Sequence
 from math import ceil, prod, sqrt
 
 import numpy as np
@@ -9,15 +10,20 @@ from trainshed.caffe.formats import schema
 from trainshed.caffe.formats.schema import Message, Shape
 from trainshed.caffe.graph.net import Layer
 
+_USUAL_VALUES = {"Scale": 1, "Bias": 0, "PReLU": 0.25}
 
-def fillers_of(layer: Layer, weights: int) -> list[Message]:
+
+def fillers_of(layer: Layer, shapes: Sequence[Shape]) -> list[Message]:
     """Returns the filler of each of the layer's weight blobs."""
+    weights = len(shapes)
     if not weights or layer.type == "BatchNorm":
         return [schema.new("Filler")] * weights
     settings = layer.settings
+    if layer.type not in _USUAL_VALUES:
+        return [settings.bias_filler if len(shape) == 1 else settings.weight_filler for shape in shapes]
+    factor = settings.filler if settings.HasField("filler") else schema.new("Filler", value=_USUAL_VALUES[layer.type])
     if layer.type != "Scale":
-        return [settings.weight_filler, settings.bias_filler][:weights]
-    factor = settings.filler if settings.HasField("filler") else schema.new("Filler", value=1)
+        return [factor]
     return [factor, settings.bias_filler][:weights] if len(layer.fields.bottom) == 1 else [settings.bias_filler]
 
 

@@ -201,6 +201,8 @@ def _notes(layer: Layer) -> list[str]:
     if layer.type in ("Data", "ImageData"):
         moved = "outside transform_param, where it has no effect, as in Caffe."
         notes += [layer.remark(f"has {name} {moved}", name) for name in filter(layer.settings.HasField, _OLD_TRANSFORM)]
+    if layer.type in ("LSTM", "RNN") and layer.settings.debug_info:
+        notes.append(layer.remark("has debug_info, which has no effect here.", "debug_info"))
     if layer.type == "Data" and layer.settings.rand_skip:
         notes.append(layer.remark("has rand_skip, which has no effect, as in Caffe.", "rand_skip"))
     if layer.type == "ImageData" and layer.settings.rand_skip:

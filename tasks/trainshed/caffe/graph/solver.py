@@ -47,7 +47,7 @@ class Solver:
 
     def builder_args(self, redirect: Redirect = str, test_net: int = 0) -> dict[str, Any]:
         """Returns the arguments of `trainshed.models.caffe.model:build`."""
-        written = {data_layer(net).transform.mean_file for net in (self.train, self.test(test_net))}
+        written = {each.mean_file for net in (self.train, self.test(test_net)) for each in data_layer(net).transforms}
         means = {
             path: find_file(path, Location.parse(self.file), redirect).uri for path in sorted(filter(None, written))
         }
@@ -122,8 +122,10 @@ def parse_solver(text: str, file: str, read_net: Callable[[str], tuple[str, str]
         data_layer(net)
         net.check_connections()
     notes = [note for net in general + for_training + for_tests for note in net.notes]
-    mirrored = [data.layer for data in map(data_layer, tests) if data.transform.mirror]
+    mirrored = [data.layer for data in map(data_layer, tests) if any(each.mirror for each in data.transforms)]
     notes += [layer.remark("mirrors at random, which is done only in training here.", "mirror") for layer in mirrored]
+    if (dummy := data_layer(train).layer).type == "DummyData":
+        notes.append(dummy.remark("is the only data layer, so data.train fills its tops, and not its fillers."))
     unused = [name for name in ("device_id", "debug_info", "layer_wise_reduce") if settings.HasField(name)]
     notes += [f"{file}, line {outline.line_of(name)}: {name} has no effect here." for name in unused]
     kind = SOLVER_TYPES[settings.solver_type] if settings.HasField("solver_type") else settings.type

@@ -1,19 +1,24 @@
 """Connects a net's layers by their blobs and works out every shape and weight, without TensorFlow."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
 from trainshed.caffe.formats import hdf5, schema
-from trainshed.caffe.formats.layer_types import DATA_TYPES, SCORE_TYPES
+from trainshed.caffe.formats.layer_types import CLASSIFIER_TYPES, SCORE_TYPES
 from trainshed.caffe.formats.prototxt import suggestion
 from trainshed.caffe.formats.schema import Message, Shape, show
-from trainshed.caffe.graph import shapes
-from trainshed.caffe.graph.data_layer import DataLayer, data_layer
+from trainshed.caffe.graph import sequences, shapes
+from trainshed.caffe.graph.axes import Shapes, class_axis
+from trainshed.caffe.graph.data_layer import DataLayer, Stored, data_layer, data_sources
+from trainshed.caffe.graph.data_tops import Top
 from trainshed.caffe.graph.fillers import check_filler, fillers_of
 from trainshed.caffe.graph.net import Layer, Net
 from trainshed.caffe.graph.solver import Solver
 from trainshed.errors import InputError
+
+PADDING = -1
+"""What fills a sequence up in CaffeOnSpark's files."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,8 @@ class Blob:
     per_record: bool = True
     """False for a loss or an accuracy, which describes the whole batch."""
     needs_label: bool = False
+    time_first: bool = False
+    """Whether the records are along axis 1."""
 
 
 @dataclass(eq=False)
@@ -63,7 +70,9 @@ class Wiring:
 
     net: Net
     data: DataLayer
+    tops: tuple[Top, ...]
     inputs: tuple[Blob, ...]
+    """The blob of each of the data's tops."""
     nodes: tuple[Node, ...]
     blobs: Mapping[str, Blob]
     """The last value under each name."""
@@ -80,12 +89,21 @@ class Wiring:
         pairs = (pair for node in self.nodes for pair in zip(node.tops, node.layer.loss_weights, strict=True))
         return {blob: weight for blob, weight in pairs if weight}
 
+    def _classifying(self, labels: Sequence[Blob]) -> list[tuple[Layer, int]]:
+        """Returns the layers that take one of these blobs as classes, each with its number of classes."""
+        classifiers = [node for node in self.nodes if node.layer.type in CLASSIFIER_TYPES]
+        scores = [(node.layer, node.bottoms[0].shape) for node in classifiers if node.bottoms[1] in labels]
+        return [(layer, shape[class_axis(layer, shape)]) for layer, shape in scores]
+
     @property
     def _classifiers(self) -> list[tuple[Layer, int]]:
-        """The layers that take the data's label as a class, each with its number of classes."""
-        classifiers = [node for node in self.nodes if node.layer.type in ("SoftmaxWithLoss", "Accuracy")]
-        scores = [(node.layer, node.bottoms[0].shape) for node in classifiers if node.bottoms[1] in self.inputs[1:]]
-        return [(layer, shape[shapes.class_axis(layer, shape)]) for layer, shape in scores]
+        return self._classifying([blob for blob in self.inputs if blob.needs_label])
+
+    def index_limits(self, blob: Blob) -> list[tuple[int, int | None]]:
+        """For each layer that takes a blob as indices: how many there are, and a further value that it skips."""
+        embeds = [node.layer for node in self.nodes if node.layer.type == "Embed" and blob in node.bottoms]
+        limits = [(classes, _ignored_label(layer)) for layer, classes in self._classifying([blob])]
+        return limits + [(layer.settings.input_dim, PADDING) for layer in embeds]
 
     @property
     def classes(self) -> int | None:
@@ -115,7 +133,7 @@ class Wiring:
         wanted, nodes = set(blobs), []
         for node in reversed(self.nodes):
             if wanted.intersection(node.tops):
-                wanted.update(node.bottoms)
+                wanted.update(values_read(node.layer, node.bottoms))
                 nodes.append(node)
         return nodes[::-1]
 
@@ -125,34 +143,34 @@ def _ignored_label(layer: Layer) -> int | None:
     return settings.ignore_label if settings.HasField("ignore_label") else None
 
 
-def wire(net: Net, stored: Shape | None = None, trained: Wiring | None = None) -> Wiring:
+def wire(net: Net, stored: Stored = None, trained: Wiring | None = None) -> Wiring:
     """Connects a net's layers, and infers their shapes and weights.
 
-    `stored` is a record's height, width and channels; without it, the net must declare them. Layers that `trained` has
-    under the same name use its weights, as Caffe's test nets do.
+    Without `stored`, the net must declare its records' shapes. Layers that `trained` has under the same name use its
+    weights, as Caffe's test nets do.
     """
     data = data_layer(net)
     net.check_connections()
-    tops = zip(data.tops, data.top_shapes(stored), strict=True)
-    inputs = tuple(Blob(name, shape, needs_label=index > 0) for index, (name, shape) in enumerate(tops))
+    tops, sources, wanted = data.tops_for(net, stored), data_sources(net), sequences.read_as_sequences(net)
+    inputs = tuple(Blob(top.name, top.blob_shape(data.batch_size), True, top.is_label, top.time_first) for top in tops)
     blobs = {blob.name: blob for blob in inputs}
     weights, nodes = _Weights(trained), []
     for layer in net.layers:
-        if layer.type in DATA_TYPES:
+        if layer in sources:
             if any(layer.loss_weights):
                 raise layer.error("is a data layer with a loss_weight. Remove it.", "loss_weight")
             continue
         bottoms = tuple(blobs[name] for name in layer.fields.bottom)
-        top_shapes, weight_shapes = shapes.infer(layer, [blob.shape for blob in bottoms], data.batch_size)
-        made = _tops(layer, bottoms, top_shapes, blobs)
-        nodes.append(Node(layer, bottoms, made, weights.of(layer, weight_shapes), (*weight_shapes,), net.trains(layer)))
+        made, sizes = _tops(layer, bottoms, data.batch_size, wanted)
+        blobs |= {blob.name: blob for blob in made}
+        nodes.append(Node(layer, bottoms, made, weights.of(layer, sizes), tuple(sizes), net.trains(layer)))
     consumed = {blob for node in nodes for blob in node.bottoms}
     return Wiring(
-        net, data, inputs, tuple(nodes), blobs, tuple(blob for blob in blobs.values() if blob not in consumed)
+        net, data, tops, inputs, tuple(nodes), blobs, tuple(blob for blob in blobs.values() if blob not in consumed)
     )
 
 
-def wire_solver(solver: Solver, stored: Shape | None = None, test_net: int = 0) -> tuple[Wiring, Wiring]:
+def wire_solver(solver: Solver, stored: Stored = None, test_net: int = 0) -> tuple[Wiring, Wiring]:
     """Wires the TRAIN net and one TEST net. This runs every check that needs the size of the images."""
     train = wire(solver.train, stored)
     if solver.hdf5:
@@ -160,14 +178,28 @@ def wire_solver(solver: Solver, stored: Shape | None = None, test_net: int = 0) 
     return train, wire(solver.test(test_net), stored, train)
 
 
-def _tops(layer: Layer, bottoms: tuple[Blob, ...], sizes: shapes.Shapes, blobs: dict[str, Blob]) -> tuple[Blob, ...]:
+def values_read(layer: Layer, bottoms: tuple[Blob, ...]) -> tuple[Blob, ...]:
+    """A Crop takes only the size of its second bottom."""
+    return bottoms[:1] if layer.type == "Crop" else bottoms
+
+
+def _tops(layer: Layer, bottoms: tuple[Blob, ...], records: int, wanted: set[str]) -> tuple[tuple[Blob, ...], Shapes]:
+    """Returns a layer's tops and its weights' shapes. `wanted` are the blobs that recurrent layers need time first."""
+    given, by_time = [blob.shape for blob in bottoms], [blob.time_first for blob in bottoms]
+    sizes, weights = inferred = shapes.infer(layer, given, records, any(by_time) or not wanted.isdisjoint(layer.tops))
     made = []
+    time_first = bool(bottoms) and sequences.gives_time_first(layer, given, by_time, inferred, wanted)
     for index, (name, shape) in enumerate(zip(layer.tops, sizes, strict=True)):
-        summary = layer.type in SCORE_TYPES and (index == 0 or layer.type == "Accuracy")
-        per_record = bottoms[0].per_record and not summary
-        blobs[name] = Blob(name, shape, per_record, any(blob.needs_label for blob in bottoms))
-        made.append(blobs[name])
-    return tuple(made)
+        if not bottoms:
+            is_sequence = name in wanted and shape[1:2] == (records,)
+            made.append(Blob(name, shape, is_sequence or shape[:1] == (records,), time_first=is_sequence))
+            continue
+        summary = not shape or (layer.type in SCORE_TYPES and (index == 0 or layer.type == "Accuracy"))
+        # With time and records on one axis, a record's rows lie apart.
+        per_record = bottoms[0].per_record and not summary and (time_first or not by_time[0])
+        needs_label = any(blob.needs_label for blob in values_read(layer, bottoms))
+        made.append(Blob(name, shape, per_record, needs_label, time_first and not summary))
+    return tuple(made), weights
 
 
 class _Weights:
@@ -179,7 +211,7 @@ class _Weights:
         self._named: dict[str, Weight] = {}
         self._layers: set[str] = set()
 
-    def of(self, layer: Layer, sizes: shapes.Shapes) -> tuple[Weight, ...]:
+    def of(self, layer: Layer, sizes: Shapes) -> tuple[Weight, ...]:
         specs = list(layer.fields.param)
         if len(specs) > len(sizes):
             raise layer.error(f"has {len(specs)} param blocks for {len(sizes)} weights. Remove the rest.", "param")
@@ -198,7 +230,7 @@ class _Weights:
                 raise layer.error(f"has weights of {here} in testing but {there} in training. Make the inputs agree.")
             self._named.update({spec.name: weight for spec, weight in zip(specs, namesake.weights, strict=True)})
             return namesake.weights
-        blocks = zip(sizes, fillers_of(layer, len(sizes)), specs, strict=True)
+        blocks = zip(sizes, fillers_of(layer, sizes), specs, strict=True)
         return tuple(self._one(layer, shape, filler, spec) for shape, filler, spec in blocks)
 
     def _one(self, layer: Layer, shape: Shape, filler: Message, spec: Message) -> Weight:

@@ -7,6 +7,7 @@ from trainshed.config.data import Data, Typed
 from trainshed.config.settings import suggestion, validate
 from trainshed.config.user_code import find_function
 from trainshed.data.columns import labels, packed
+from trainshed.data.columns.blob import BLOB, Blob, BlobImage
 from trainshed.data.columns.category import Category, Id
 from trainshed.data.columns.column_type import ColumnType
 from trainshed.data.columns.datetime import Datetime
@@ -29,8 +30,10 @@ INPUT_TYPES: Types = {
     "vector": Vector,
     "sequence": Sequence,
     "image": Image,
+    BLOB: Blob,
+    "blob_image": BlobImage,
 }
-LABEL_TYPES: Types = {"class": labels.Class, "number": labels.NumberLabel, "classes": labels.Classes}
+LABEL_TYPES: Types = {"class": labels.Class, "number": labels.NumberLabel, "classes": labels.Classes, BLOB: Blob}
 _UNLISTED: Types = {
     "unscaled": packed.Unscaled,
     "unscaled_dates": packed.UnscaledDates,

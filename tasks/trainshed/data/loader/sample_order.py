@@ -43,7 +43,7 @@ class RecordOrder:
     seed: int
     shuffled: bool
     streams: int | None = None
-    """If given, each stream keeps its records, and starts each pass elsewhere. Its pass is an epoch, within a record."""
+    """If given, each stream keeps its records, and starts each pass elsewhere. A pass is about an epoch."""
 
     def places(self, batches: range, rows: range) -> Integers:
         """Returns the place of each batch's rows: how many samples came before each."""

@@ -16,6 +16,19 @@ MIXED_WITH, OWN_SHARE = "mixed_with", "own_share"
 VOCABULARY, SCHEMA = "vocab.txt", "schema.json"
 
 
+def input_key(number: int) -> str:
+    return f"input{number}"
+
+
+def label_key(number: int) -> str:
+    return f"{LABEL}{number or ''}"
+
+
+def input_name(column: str) -> str:
+    """Keras allows no slash in the name of an input."""
+    return column.replace("/", "_")
+
+
 class Field(Record):
     """One column of the user's data, with what its type learnt from the training rows."""
 
@@ -42,8 +55,7 @@ class Field(Record):
         return self.column.type
 
     def input_name(self, extra: str = "") -> str:
-        """Keras allows no slash in the name of an input."""
-        return self.name.replace("/", "_") + f":{extra}" * bool(extra)
+        return input_name(self.name) + f":{extra}" * bool(extra)
 
     def key_of(self, extra: str) -> str:
         return f"{self.key}_{extra}" if extra else self.key

@@ -15,6 +15,7 @@ from trainshed.data.columns.values import is_mllib_vector, is_text
 from trainshed.data.files.discovery import InputFile, partition_values
 from trainshed.data.formats import Source
 from trainshed.data.readers.csv.pieces import csv_pieces
+from trainshed.data.readers.hdf5 import hdf5_pieces
 from trainshed.data.readers.jsonl import jsonl_pieces
 from trainshed.data.readers.orc import orc_pieces
 from trainshed.data.readers.parquet import parquet_pieces
@@ -31,6 +32,7 @@ READERS: dict[str, Callable[[InputFile, Reading, Path], list[RowPiece]]] = {
     "parquet": parquet_pieces,
     "orc": orc_pieces,
     "tfrecord": tfrecord_pieces,
+    "hdf5": hdf5_pieces,
 }
 
 

@@ -14,7 +14,7 @@ from trainshed.data.columns.column_type import ColumnType
 from trainshed.data.columns.registry import column_type
 from trainshed.data.notes import warn
 from trainshed.data.readers.rows import Reading, find_name
-from trainshed.data.shards.schema import IMAGE, LABEL, ROW_WEIGHT, Field, Schema
+from trainshed.data.shards.schema import IMAGE, ROW_WEIGHT, Field, Schema, input_key, label_key
 from trainshed.data.tables.inference import LeftOut, input_type, label_type, spelt_as
 from trainshed.data.tables.parts import Parts, TablePart
 from trainshed.data.tables.sample import column_names, sample_columns
@@ -152,9 +152,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
     return Roles(
         inputs=_keyed_inputs(chosen, work),
         labels=[
-            TypedColumn.of(
-                "data.label", name, f"{LABEL}{n or ''}", _label(name, typed, sample.get(name), named, reads_text)
-            )
+            TypedColumn.of("data.label", name, label_key(n), _label(name, typed, sample.get(name), named, reads_text))
             for n, (name, typed) in enumerate(labels.items())
         ],
         weight=TypedColumn.of("data.weight", data.weight, ROW_WEIGHT, Typed(type="weight")) if data.weight else None,
@@ -165,7 +163,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
 
 
 def _keyed_inputs(inputs: dict[str, Typed], work: Workspace) -> list[TypedColumn]:
-    transform, keys = work.recipe.transform, {name: f"input{number}" for number, name in enumerate(inputs)}
+    transform, keys = work.recipe.transform, {name: input_key(number) for number, name in enumerate(inputs)}
     images = [name for name, typed in inputs.items() if typed.type == "image"]
     changed: dict[str, Any] = transform.model_dump(exclude_defaults=True)
     if work.recipe.names_inputs and changed and len(images) != 1:

@@ -145,6 +145,12 @@ def _texts(field: Field) -> tf.TensorSpec:
     return tf.TensorSpec((None,), tf.string)
 
 
+def _blob_image(column: RawColumn, files: Tensor) -> Encoded:
+    if column.type.pixels == "encoded":
+        return _image(column, files)
+    return {"": tf.reshape(tf.io.decode_raw(files, tf.uint8), (-1, *column.type.shape))}
+
+
 ENCODERS: dict[str, tuple[Callable[[Field], tf.TensorSpec], Callable[[RawColumn, Tensor], Encoded]]] = {
     "number": (lambda field: tf.TensorSpec((None,), tf.float32), _number),
     "category": (_texts, _category),
@@ -154,6 +160,8 @@ ENCODERS: dict[str, tuple[Callable[[Field], tf.TensorSpec], Callable[[RawColumn,
     "datetime": (_texts, _datetime),
     "image": (_texts, _image),
     "vector": (_numbers_of_its_shape, lambda column, numbers: {"": _standardised(numbers, column.field)}),
+    "blob": (_numbers_of_its_shape, lambda column, numbers: {"": numbers}),
+    "blob_image": (_texts, _blob_image),
     "unscaled": (_numbers_of_its_shape, _unscaled),
     "unscaled_dates": (_texts, lambda column, given: _unscaled(column, column.seconds(given))),
     "one_hot": (_texts, lambda column, given: {"": _in_vocabulary(column.field.fitted["values"], column.texts(given))}),

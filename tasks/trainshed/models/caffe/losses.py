@@ -4,9 +4,10 @@ from math import prod
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from trainshed.caffe.formats import schema
-from trainshed.caffe.graph.shapes import class_axis
+from trainshed.caffe.graph.axes import class_axis
 from trainshed.models.caffe.axis_order import Call, held_axis, to_caffe
 from trainshed.training.interfaces import Tensor
 
@@ -19,7 +20,7 @@ def softmax_loss(call: Call) -> list[Tensor]:
     scores, labels, valid = _cases(call, axis)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores)
     losses = _reported_as(tf.minimum(losses, _LARGEST_LOG_LOSS), losses)
-    outer = _rows(call.x) * prod(call.shape[1:axis])
+    outer = tf.cast(prod(_sizes(call, 0)[:axis]), tf.float32)
     loss = tf.reduce_sum(losses * valid) / _normalizer(call, valid, outer, "VALID")
     if len(call.node.tops) == 1:
         return [loss]
@@ -64,6 +65,19 @@ def contrastive_loss(call: Call) -> list[Tensor]:
     return [tf.reduce_sum(tf.where(similar, squares, apart)) / (2 * tf.maximum(_rows(call.x), 1))]
 
 
+def hinge_loss(call: Call) -> list[Tensor]:
+    scores, labels, _ = _cases(call, 1)
+    margins = tf.nn.relu(1 + scores * tf.one_hot(labels, scores.shape[1], -1.0, 1.0))
+    losses = tf.square(margins) if schema.choice(call.settings, "norm") == "L2" else margins
+    return [tf.reduce_sum(losses) / tf.maximum(_rows(call.x), 1)]
+
+
+def multinomial_logistic_loss(call: Call) -> list[Tensor]:
+    probabilities, labels, _ = _cases(call, 1)
+    own = tf.reduce_sum(probabilities * tf.one_hot(labels, probabilities.shape[1]), 1)
+    return [-tf.reduce_sum(tf.math.log(_reported_as(tf.maximum(own, 1e-20), own))) / tf.maximum(_rows(call.x), 1)]
+
+
 def _reported_as(value: Tensor, differentiated: Tensor) -> Tensor:
     """Returns `value` with the gradient of `differentiated`."""
     return tf.stop_gradient(value) + (differentiated - tf.stop_gradient(differentiated))
@@ -74,8 +88,14 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _flat(call: Call, index: int) -> Tensor:
-    shape = call.shapes[index]
-    return tf.reshape(to_caffe(call.bottoms[index], shape), [-1, prod(shape[1:])])
+    sizes = _sizes(call, index)
+    return tf.reshape(to_caffe(call.bottoms[index], call.shapes[index]), [sizes[0], prod(sizes[1:])])
+
+
+def _sizes(call: Call, index: int) -> list[Tensor]:
+    """Returns a bottom's shape in Caffe's order, for the records that this batch has."""
+    shape, found = call.shapes[index], ops.shape(call.bottoms[index])
+    return [found[held_axis(shape, axis)] for axis in range(len(shape))]
 
 
 def _cases(call: Call, axis: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,7 +108,7 @@ def _cases(call: Call, axis: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _valid(call: Call, labels: Tensor) -> Tensor:
-    if call.settings.HasField("ignore_label"):
+    if call.node.layer.type not in ("HingeLoss", "MultinomialLogisticLoss") and call.settings.HasField("ignore_label"):
         return tf.cast(labels != call.settings.ignore_label, tf.float32)
     return tf.ones_like(labels, tf.float32)
 

@@ -1,7 +1,9 @@
-"""The layers that slide a window: Convolution, Pooling and LRN."""
+"""The layers that slide a window: Convolution, Deconvolution, Pooling, SPP and LRN; and Crop."""
 
+from dataclasses import replace
 from functools import reduce
 from itertools import product
+from math import prod
 
 import keras
 import numpy as np
@@ -10,8 +12,10 @@ from keras import ops
 
 from trainshed.caffe.formats import schema
 from trainshed.caffe.formats.schema import Shape
-from trainshed.caffe.graph.shapes import Window, axis_of, window
-from trainshed.models.caffe.axis_order import Call, reshape, stock
+from trainshed.caffe.graph import window_shapes
+from trainshed.caffe.graph.axes import axis_of
+from trainshed.caffe.graph.window_shapes import Window, window
+from trainshed.models.caffe.axis_order import Call, held_axis, reshape, stock
 from trainshed.training.interfaces import Tensor
 
 # Finite, so that it can be written into a model's JSON.
@@ -34,12 +38,13 @@ def convolution(call: Call) -> list[Tensor]:
 def _grouped(call: Call, x: Tensor, at: Window) -> Tensor:
     """Convolves each group separately, since TensorFlow has no CPU gradient for grouped convolutions."""
     groups, kernel, bias = call.settings.group, call.weights[0], list(call.weights[1:])
+    convolve = _deconvolve if call.node.layer.type == "Deconvolution" else _convolve
     if groups == 1:
-        return _convolve(call, x, [kernel, *bias], at)
-    if groups == x.shape[-1] and len(at.kernel) == 2 and len(set(at.stride)) == 1:
+        return convolve(call, x, [kernel, *bias], at)
+    if convolve is _convolve and groups == x.shape[-1] and len(at.kernel) == 2 and len(set(at.stride)) == 1:
         return _convolve(call, x, [ops.reshape(kernel, (*at.kernel, groups, -1)), *bias], at, depthwise=True)
     parts = zip(*(ops.split(tensor, groups, axis=-1) for tensor in (x, kernel, *bias)), strict=True)
-    return ops.concatenate([_convolve(call, part, weights, at) for part, *weights in parts], axis=-1)
+    return ops.concatenate([convolve(call, part, weights, at) for part, *weights in parts], axis=-1)
 
 
 def _convolve(call: Call, x: Tensor, weights: list[Tensor], at: Window, depthwise: bool = False) -> Tensor:
@@ -64,6 +69,44 @@ def _convolve(call: Call, x: Tensor, weights: list[Tensor], at: Window, depthwis
         y = (ops.depthwise_conv if depthwise else ops.conv)(x, kernel, **options)
         y = tf.nn.bias_add(y, weights[1]) if len(weights) > 1 else y
     return y if strides == at.stride else y[(slice(None), *(slice(None, None, step) for step in at.stride))]
+
+
+def _dilated(kernel: Tensor, gaps: Shape) -> Tensor:
+    for axis, (size, gap) in enumerate(zip(kernel.shape, gaps, strict=False)):
+        if gap > 1:
+            places = np.eye(gap * (size - 1) + 1, dtype=np.float32)[:, ::gap]
+            kernel = ops.moveaxis(ops.tensordot(places, kernel, ([1], [axis])), 0, axis)
+    return kernel
+
+
+def _deconvolve(call: Call, x: Tensor, weights: list[Tensor], at: Window) -> Tensor:
+    # TensorFlow cannot dilate a transposed convolution on a CPU, so the kernel holds the gaps.
+    kernel, bias, rank = _dilated(weights[0], at.dilation), weights[1:], len(at.kernel)
+    if call.symbolic:
+        kind = getattr(keras.layers, f"Conv{rank}DTranspose")
+        y = stock(
+            kind(kernel.shape[-2], tuple(kernel.shape[:rank]), at.stride, use_bias=bool(bias)), x, [kernel, *bias]
+        )
+    else:
+        y = ops.conv_transpose(x, kernel, at.stride)
+        y = tf.nn.bias_add(y, bias[0]) if bias else y
+    return y[(slice(None), *(slice(pad, pad + size) for pad, size in zip(at.pad, call.top_shape[-rank:], strict=True)))]
+
+
+def crop(call: Call) -> list[Tensor]:
+    parts = [slice(None)] * len(call.shape)
+    for axis, start in list(enumerate(window_shapes.crop_offsets(call.node.layer, call.shape)))[1:]:
+        parts[held_axis(call.shape, axis)] = slice(start, start + call.top_shape[axis])
+    return [call.x[tuple(parts)]]
+
+
+def pyramid_pooling(call: Call) -> list[Tensor]:
+    levels = []
+    for layer in window_shapes.pyramid(call.node.layer, call.shape):
+        [shape], _ = window_shapes.pooling(layer, call.shapes)
+        node = replace(call.node, layer=layer, tops=(replace(call.node.tops[0], shape=shape),))
+        levels.append(reshape(pooling(replace(call, node=node))[0], shape, (shape[0], prod(shape[1:]))))
+    return [call.as_top(ops.concatenate(levels, 1), (call.shape[0], prod(call.top_shape[1:])))]
 
 
 def pooling(call: Call) -> list[Tensor]:

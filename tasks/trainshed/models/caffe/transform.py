@@ -1,31 +1,40 @@
-"""Applies a data layer's transform_param to stored pixels."""
+"""Applies a data layer's transform_param to a top's stored values."""
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from trainshed.caffe.formats.schema import Shape
 from trainshed.caffe.formats.weight_files import Array
 from trainshed.caffe.graph.data_layer import DataLayer
+from trainshed.caffe.graph.data_tops import Top, Transform
 from trainshed.training.interfaces import Tensor
 
 
 class Transformer:
     """Subtracts the mean, crops, mirrors and scales, as Caffe's data layer does."""
 
-    def __init__(self, data: DataLayer, stored: Shape, mean: Array | None) -> None:
-        """Takes the stored height, width and channels, and the mean file's content with channels first."""
-        self._settings, self._stored = data.transform, stored
+    def __init__(self, data: DataLayer, top: Top, mean: Array | None) -> None:
+        """Takes the mean file's content with channels first."""
+        self._settings, self._stored = top.transform, top.as_image
+        self._is_pixels = bool(top.pixels)
         self._mean: Array | None = (
-            np.array(data.transform.mean_values, np.float32) if data.transform.mean_values else None
+            np.array(top.transform.mean_values, np.float32) if top.transform.mean_values else None
         )
         if mean is not None:
-            data.check_mean(mean.shape, stored)
+            data.check_mean(mean.shape, self._stored)
             self._mean = np.ascontiguousarray(mean.transpose(1, 2, 0))
 
-    def __call__(self, image: Tensor, random: Tensor | None = None) -> Tensor:
-        """Transforms images: a random crop and mirror given the loop's `random` numbers, else a centre crop."""
+    def __call__(self, values: Tensor, random: Tensor | None = None) -> Tensor:
+        """Transforms records: a random crop and mirror given the loop's `random` numbers, else a centre crop."""
+        if self._is_pixels:
+            return self._of_images(values, random)
+        if self._settings == Transform():
+            return values
+        images = ops.transpose(ops.reshape(values, (-1, self._stored[2], *self._stored[:2])), (0, 2, 3, 1))
+        return ops.transpose(self._of_images(images, random), (0, 3, 1, 2))
+
+    def _of_images(self, image: Tensor, random: Tensor | None) -> Tensor:
         settings = self._settings
         if not keras.backend.is_keras_tensor(image):
             image = tf.ensure_shape(image, (None, *self._stored))

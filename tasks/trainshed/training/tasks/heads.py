@@ -135,4 +135,9 @@ class NumberHead(Head):
         return values, Outputs(targets, tf.cast(output, tf.float32), None)
 
 
-HEADS = {"class": ClassHead, "next_word": NextWordHead, "classes": ClassesHead, "number": NumberHead}
+class BlobHead(Head):
+    def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
+        raise InputError(f"Only a Caffe net scores '{self.label.name}', a blob. Give the label another type.")
+
+
+HEADS = {"blob": BlobHead, "class": ClassHead, "next_word": NextWordHead, "classes": ClassesHead, "number": NumberHead}
