@@ -295,7 +295,8 @@ SEQUENCE_NET = (
     + reshape("score", "rows", [-1, 7])
     + reshape("target", "targets", [-1])
     + layer("SoftmaxWithLoss", "rows targets", "loss_rows", "loss_param { ignore_label: -1 normalization: FULL }")
-    + layer("EuclideanLoss", "out2 out4", "loss_apart", "loss_weight: 0.1")
+    # Not of an LSTM, whose gradient in Caffe is inexact at a padded step.
+    + layer("EuclideanLoss", "out8 out4", "loss_apart", "loss_weight: 0.1")
 )
 NETS["sequences"] = SEQUENCE_NET
 SOLVERS = {

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.commands import Project
 from tests.support.projects import image_recipe, text_recipe
+from trainshed.runs.snapshots import Snapshots
 
 
 def distance(first, second):
@@ -56,11 +57,31 @@ def test_averaging_at_every_step_is_all_reduce(tmp_path):
 
 
 @pytest.mark.slow
-def test_compression_over_tcp_takes_an_embedding(tmp_path):
+@pytest.mark.parametrize("wire", ["float16", pytest.param("bfloat16", marks=pytest.mark.extended)])
+def test_compression_over_tcp_takes_an_embedding(tmp_path, wire):
     project = Project(tmp_path, **text_recipe(tmp_path, steps=3))
     project.run("one", workers=1)
-    project.run("compressed", {"sync.compression": "bfloat16", "sync.shared_memory": False})
+    project.run("compressed", {"sync.compression": wire, "sync.shared_memory": False})
     assert 0 < distance(project.weights("compressed"), project.weights("one")) < 1e-2
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_three_workers_update_the_rows_that_one_does(tmp_path, shared_memory):
+    project = Project(tmp_path, **text_recipe(tmp_path, steps=4, embedding_update="rows", weight_decay=0.01))
+    project.run("one", workers=1)
+    project.run("three", {"sync.shared_memory": shared_memory}, workers=3)
+    assert_like_one_worker(project, "three")
+
+
+@pytest.mark.extended
+def test_after_local_steps_each_worker_saves_and_takes_back_its_own_optimizer(tmp_path):
+    project = Project(tmp_path, **image_recipe(tmp_path, steps=8), sync={"mode": "average", "every": 2})
+    project.run("whole")
+    for steps in (4, 8):
+        project.run("parts", {"train.steps": steps})
+    np.testing.assert_array_equal(project.weights("parts"), project.weights("whole"))
+    assert len({file.sha256 for file in Snapshots(project.folder("parts")).newest_verified().by_rank}) == 2
 
 
 @pytest.mark.slow
