@@ -11,7 +11,7 @@ from trainshed.data.columns.blob import BlobImage
 from trainshed.data.readers.image_decoding import BadRecord, Pixels
 from trainshed.data.shards.schema import Schema
 from trainshed.errors import InputError
-from trainshed.inference.export import inputs_from, load_saved_model
+from trainshed.inference.export import inputs_from, load_saved_model, served
 from trainshed.store import Location
 
 
@@ -47,7 +47,7 @@ class Captioner:
         markers[:, 0] = 0
         batch = {self._image.key: np.stack(list(map(self._pixels, photographs))), self._markers.key: markers}
         for place in range(1, words.shape[1]):
-            outputs = self._saved.serve(inputs_from(batch | {self._words.key: words}, self._schema, self._wanted))
+            outputs = served(self._saved, inputs_from(batch | {self._words.key: words}, self._schema, self._wanted))
             # The net may have more ids than the vocabulary has words.
             words[:, place] = np.argmax(tf.nest.flatten(outputs)[0][:, place - 1, : len(self._vocabulary) + 1], axis=1)
             if (words[:, 1 : place + 1] == END).any(axis=1).all():

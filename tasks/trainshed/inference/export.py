@@ -71,6 +71,14 @@ def load_saved_model(folder: Path) -> tuple[Any, Any]:
     return saved, saved.serve.concrete_functions[0].structured_input_signature[0][0]
 
 
+def served(saved: Any, inputs: Any) -> Any:
+    """Calls a SavedModel. A single record goes twice, since oneDNN would convolve it hundreds of times slower."""
+    if tf.nest.flatten(inputs)[0].shape[0] != 1:
+        return saved.serve(inputs)
+    outputs = saved.serve(tf.nest.map_structure(lambda column: tf.repeat(column, 2, axis=0), inputs))
+    return tf.nest.map_structure(lambda column: column[: column.shape[0] // 2], outputs)
+
+
 def weights_sha256(model: keras.Model) -> str:
     digest = hashlib.sha256()
     for array in model.get_weights():

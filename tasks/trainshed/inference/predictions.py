@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.schema import SAMPLE_ID, Field, Schema
-from trainshed.inference.export import by_label, inputs_from, load_saved_model
+from trainshed.inference.export import by_label, inputs_from, load_saved_model, served
 from trainshed.inference.language_model import add_up_to_one
 from trainshed.runs.result import PREDICTION
 from trainshed.training.interfaces import Batch, Tensor
@@ -62,7 +62,7 @@ class Predictor:
 
     def outputs(self, batch: Batch) -> tuple[Any, list[bool]]:
         """Also returns whether each label's output holds probabilities."""
-        outputs = self._saved.serve(inputs_from(batch, self._schema, self._wanted))
+        outputs = served(self._saved, inputs_from(batch, self._schema, self._wanted))
         flags = self._are_probabilities
         scores = by_label(outputs, self._schema) if flags else []
         return outputs, [add_up_to_one(s.numpy()) if f is None else f for f, s in zip(flags, scores, strict=True)]

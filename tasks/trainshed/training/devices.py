@@ -13,7 +13,7 @@ from trainshed.launch.protocol import Job
 
 # One thread would finish the backward pass before it started the first bucket's all-reduce.
 _THREADS_TO_OVERLAP = 2
-_for_xla = ContextVar("for_xla", default=False)
+_is_portable = ContextVar("is_portable", default=False)
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,15 @@ def on_gpu() -> bool:
 
 
 @contextmanager
-def tracing_for_xla() -> Iterator[None]:
-    token = _for_xla.set(True)
+def stock_operations() -> Iterator[None]:
+    """For tracing what XLA will compile, or another machine will run."""
+    token = _is_portable.set(True)
     try:
         yield
     finally:
-        _for_xla.reset(token)
+        _is_portable.reset(token)
 
 
 def uses_cpu_kernels() -> bool:
     """Whether what is being traced will run as TensorFlow's own CPU operations."""
-    return not on_gpu() and not _for_xla.get()
+    return not on_gpu() and not _is_portable.get()

@@ -9,14 +9,14 @@ import tensorflow as tf
 
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
-from trainshed.training.devices import on_gpu, tracing_for_xla
+from trainshed.training.devices import on_gpu, stock_operations
 from trainshed.training.inspection import all_layers
 
 log = logging.getLogger(__name__)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    return tf.function(tracing_for_xla()(function), jit_compile=True, autograph=False)
+    return tf.function(stock_operations()(function), jit_compile=True, autograph=False)
 
 
 def _obstacle(model: keras.Model, candidate: Any, arguments: tuple[Any, ...], workers: int) -> str | None:

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from trainshed.data.columns.blob import BLOB
+from trainshed.data.shards.schema import LABEL
 from trainshed.inference.export import (
     gives_probabilities,
     input_of,
@@ -36,7 +37,7 @@ from trainshed.store.records import StoredFile, write_record
 from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.pieces import load_arrays
 from trainshed.training.checkpoint.state import restore_model
-from trainshed.training.devices import configure_devices
+from trainshed.training.devices import configure_devices, stock_operations
 from trainshed.training.interfaces import Batch
 from trainshed.training.photographs.batches import open_batches
 from trainshed.worker.scoring import score_test_split
@@ -67,7 +68,7 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
         result = score_test_split(job, run, built, batches, reporter)
     model = None
     if check:
-        with reporter.during(Phase.SAVING):
+        with reporter.during(Phase.SAVING), stock_operations():
             model = _stage_model(built, run, lease, check, scratch)
     return result.model_copy(update={"files": features, "model": model})
 
@@ -126,7 +127,9 @@ def _real_rows(built: BuiltModel, scratch: Path) -> Batch:
     batch = next(iter(open_batches(prepared, split, built.run.recipe, 0, 1, scratch).scoring(0, 1)))
     # A language model gives a score for every word at every place.
     count = 2 if prepared.schema.sampling == "token_stream" else _CHECKED_ROWS
-    return {key: tf.constant(column[:count]) for key, column in batch.items()}
+    # oneDNN is very slow to convolve a single record.
+    rows = [0, 0] if len(batch[LABEL]) == 1 else slice(count)
+    return {key: tf.constant(column[rows]) for key, column in batch.items()}
 
 
 def _output_kinds(built: BuiltModel, model: keras.Model, inputs: Any) -> Sequence[bool]:

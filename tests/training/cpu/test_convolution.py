@@ -6,10 +6,13 @@ import tensorflow as tf
 from trainshed.training.cpu import speed_up_convolutions
 
 
-@pytest.mark.parametrize(("sides", "kernel", "stride"), [((1, 1), 3, 1), ((2, 7), 3, 2), ((3, 4), (4, 5), 3)])
-def test_a_tiny_feature_map_gives_the_outputs_and_gradients_of_keras(sides, kernel, stride):
+@pytest.mark.parametrize(
+    ("sides", "kernel", "stride"), [((1, 1), 3, 1), ((2, 7), 3, 2), ((3, 4), (4, 5), 3), ((4, 4), 3, 1)]
+)
+@pytest.mark.parametrize("records", [1, 2])
+def test_a_tiny_feature_map_or_batch_gives_the_outputs_and_gradients_of_keras(sides, kernel, stride, records):
     model = keras.Sequential([keras.Input((*sides, 2)), keras.layers.Conv2D(3, kernel, stride, "same")])
-    inputs = tf.constant(np.random.default_rng(0).normal(size=(2, *sides, 2)), tf.float32)
+    inputs = tf.constant(np.random.default_rng(0).normal(size=(records, *sides, 2)), tf.float32)
 
     def results():
         with tf.GradientTape() as tape:

@@ -16,6 +16,7 @@ from trainshed.caffe.graph import window_shapes
 from trainshed.caffe.graph.axes import axis_of
 from trainshed.caffe.graph.window_shapes import Window, window
 from trainshed.models.caffe.axis_order import Call, held_axis, reshape, stock
+from trainshed.training.cpu import never_alone
 from trainshed.training.interfaces import Tensor
 
 # Finite, so that it can be written into a model's JSON.
@@ -66,7 +67,7 @@ def _convolve(call: Call, x: Tensor, weights: list[Tensor], at: Window, depthwis
             layer = getattr(keras.layers, f"Conv{len(at.kernel)}D")(kernel.shape[-1], **options)
         y = stock(layer, x, weights)
     else:
-        y = (ops.depthwise_conv if depthwise else ops.conv)(x, kernel, **options)
+        y = never_alone(lambda given: (ops.depthwise_conv if depthwise else ops.conv)(given, kernel, **options), x)
         y = tf.nn.bias_add(y, weights[1]) if len(weights) > 1 else y
     return y if strides == at.stride else y[(slice(None), *(slice(None, None, step) for step in at.stride))]
 

@@ -1,13 +1,16 @@
-"""Keeps convolutions of very small feature maps off oneDNN's slowest path. The model stays a stock one.
+"""Keeps convolutions off oneDNN's reference code, which is up to 300 times slower. The model stays a stock one.
 
-Where a padded kernel is larger than its input, as late in a ResNet on small images, oneDNN has only its reference code
-for the kernel's gradient, which takes twenty times as long. Padding the input beforehand avoids that.
+With AVX2, TensorFlow falls back on it for a batch of one record, and for the kernel's gradient where a padded kernel is
+larger than its input, as late in a ResNet on small images.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.layers import Conv1D, Conv2D, Conv3D
 
 from trainshed.training.devices import uses_cpu_kernels
 from trainshed.training.inspection import all_layers
@@ -16,16 +19,26 @@ from trainshed.training.interfaces import Tensor
 
 def speed_up_convolutions(model: keras.Model) -> None:
     for layer in all_layers(model):
-        is_plain = type(layer) is keras.layers.Conv2D and layer.data_format == "channels_last" and layer.groups == 1
-        if is_plain and layer.padding == "same" and max(layer.dilation_rate) == 1:
+        if type(layer) in (Conv1D, Conv2D, Conv3D) and layer.data_format == "channels_last" and layer.groups == 1:
             layer.convolution_op = partial(_convolve, layer)
 
 
-def _convolve(layer: keras.layers.Conv2D, inputs: Tensor, kernel: Tensor) -> Tensor:
-    sides = list(zip(inputs.shape[1:3], layer.kernel_size, layer.strides, strict=True))
-    is_tiny = None not in tuple(inputs.shape[1:3]) and any(size < reach for size, reach, _ in sides)
-    if not (is_tiny and uses_cpu_kernels()):
-        return keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
+def never_alone(convolve: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """Gives a single record an empty one for company."""
+    if inputs.shape[0] not in (None, 1) or not uses_cpu_kernels():
+        return convolve(inputs)
+    rows = inputs.shape[0] or tf.shape(inputs)[0]
+    padded = tf.pad(inputs, [(0, tf.cast(rows == 1, tf.int32)), *[(0, 0)] * (len(inputs.shape) - 1)])
+    outputs = convolve(tf.ensure_shape(padded, (None, *inputs.shape[1:])))
+    return tf.ensure_shape(outputs[:rows], (inputs.shape[0], *outputs.shape[1:]))
+
+
+def _convolve(layer: Any, inputs: Tensor, kernel: Tensor) -> Tensor:
+    space = tuple(inputs.shape[1:-1])
+    sides = list(zip(space, layer.kernel_size, layer.strides, strict=True))
+    is_tiny = None not in space and any(size < reach for size, reach, _ in sides)
+    if not (is_tiny and layer.padding == "same" and max(layer.dilation_rate) == 1 and uses_cpu_kernels()):
+        return never_alone(lambda given: type(layer).convolution_op(layer, given, kernel), inputs)
     margins = [max((size - 1) // stride * stride + reach - size, 0) for size, reach, stride in sides]
     padded = tf.pad(inputs, [(0, 0), *((margin // 2, margin - margin // 2) for margin in margins), (0, 0)])
-    return keras.ops.conv(padded, kernel, layer.strides)
+    return never_alone(lambda given: keras.ops.conv(given, kernel, layer.strides), padded)
