@@ -80,12 +80,12 @@ def test_a_narrower_lrcn_gives_most_photographs_one_of_their_own_captions(tmp_pa
     net = narrower((CAFFE_ON_SPARK / "lrcn_cos.prototxt").read_text())
     (tmp_path / "lrcn_cos.prototxt").write_text(net)
     write_convnet(net, tmp_path / "convnet.caffemodel")
-    solver = (
-        (CAFFE_ON_SPARK / "lrcn_solver.prototxt").read_text().replace("base_lr: 0.01", 'type: "Adam" base_lr: 0.003')
-    )
-    (tmp_path / "solver.prototxt").write_text(
-        solver.replace("max_iter: 110000", "max_iter: 1200").replace("display: 1", "display: 100")
-    )
+    solver = (CAFFE_ON_SPARK / "lrcn_solver.prototxt").read_text()
+    # Random convolutions hardly tell the photographs apart, so they learn too.
+    changes = {"stage: 'freeze-convnet'": "", "base_lr: 0.01": 'type: "Adam" base_lr: 0.003'}
+    for old, new in (changes | {"max_iter: 110000": "max_iter: 2500", "display: 1": "display: 100"}).items():
+        solver = solver.replace(old, new)
+    (tmp_path / "solver.prototxt").write_text(solver)
     flags = "-train -conf solver.prototxt -weights convnet.caffemodel -resize -clusterSize 2"
     run_to_the_end("caffe", *flags.split(), f"--source={WRITTEN}=coco/dataframe", cwd=tmp_path)
     result_of(tmp_path)

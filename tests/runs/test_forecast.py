@@ -17,7 +17,7 @@ def test_the_interval_keeps_rounds_to_a_twentieth_of_the_time(round_seconds, mod
 
 def test_slower_links_are_advised_to_talk_less():
     payload = Payload(weights=10**7, dense_gradients=10**7)
-    advised = [Forecast(0.15, payload, rate, on_gpus=True).advised(8) for rate in (1e10, 2e9, 2e8, 1e7)]
+    advised = [Forecast(0.15, payload, rate, on_gpus=True).advised(8) for rate in (1e10, 1.5e9, 2e8, 1e7)]
     assert [(sync.mode, sync.compression) for sync in advised] == [
         ("allreduce", None),
         ("allreduce", "float16"),

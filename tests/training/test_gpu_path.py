@@ -76,7 +76,7 @@ def test_every_bundled_model_is_traced():
 def test_a_step_in_a_group_of_256_suits_gpus_and_nccl(spark, local_project, tmp_path, name):
     with local_project(**RECIPES[name](tmp_path)).job(spark, "traced") as job:
         pair, group = (traced_nodes(job, tmp_path, workers) for workers in (2, 256))
-    assert {node.op for node in group if not has_gpu_kernel(node)} <= ON_THE_HOST
+    assert [node for node in group if not has_gpu_kernel(node) and node.op not in ON_THE_HOST] == []
     assert {"float32"} <= collective_types(group) <= NCCL_TAKES
     exchanges = [node for node in group if node.op.startswith("Collective")]
     assert {node.attr["communication_hint"].s for node in exchanges} == {b"nccl"}

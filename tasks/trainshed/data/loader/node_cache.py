@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,13 +48,14 @@ class NodeCache:
                 stored.download(arriving := self._locks / f"{path.name}.part")
                 with _locked(self._locks / "all"):
                     self._make_room(size)
-                    arriving.rename(path)
+                    self.touch(arriving.rename(path))
         return path
 
     def touch(self, path: Path) -> bool:
         """Notes a use, and returns whether the file is still there."""
         try:
-            os.utime(path)
+            # The kernel's own clock for files is too coarse to order them.
+            os.utime(path, ns=(time.time_ns(), time.time_ns()))
         except FileNotFoundError:
             return False
         return True

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from trainshed.training.buckets import AllReduce
+from trainshed.training.interfaces import Tensor
 
 
 def merged(rows: tf.IndexedSlices) -> tf.IndexedSlices:
@@ -15,6 +16,11 @@ def merged(rows: tf.IndexedSlices) -> tf.IndexedSlices:
     )
 
 
+def _whole_numbers(all_reduce: AllReduce, numbers: Tensor) -> Tensor:
+    """TensorFlow's all-reduce ends in a split, for which a GPU has no int64 kernel. float64 holds them exactly."""
+    return tf.cast(all_reduce(tf.identity(tf.cast(numbers, tf.float64))), tf.int64)
+
+
 def as_blocks(
     all_reduce: AllReduce, rank: int, workers: int, tables: Sequence[tf.IndexedSlices], merge: bool
 ) -> list[tf.IndexedSlices]:
@@ -23,15 +29,14 @@ def as_blocks(
     With `merge`, a row that several use is there once, so a block is never larger than its table.
     """
     own = tf.stack([tf.size(table.indices, tf.int64) for table in tables])
-    counts = all_reduce(tf.identity(tf.one_hot(rank, workers, dtype=tf.int64)[:, None] * own))
+    counts = _whole_numbers(all_reduce, tf.one_hot(rank, workers, dtype=tf.int64)[:, None] * own)
     totals, starts = tf.reduce_sum(counts, 0), tf.reduce_sum(counts[:rank], 0)
     places = [starts[number] + tf.range(own[number]) for number in range(len(tables))]
     padded = [
         tf.scatter_nd(places[number][:, None], tf.cast(table.indices, tf.int64), totals[number][None])
         for number, table in enumerate(tables)
     ]
-    together, ends = all_reduce(tf.identity(tf.concat(padded, 0))), tf.cumsum(totals)
-    # A GPU has no kernel that splits int64.
+    together, ends = _whole_numbers(all_reduce, tf.concat(padded, 0)), tf.cumsum(totals)
     blocks, everyones = [], [together[ends[number] - totals[number] : ends[number]] for number in range(len(tables))]
     for table, indices, place in zip(tables, everyones, places, strict=True):
         if merge:
