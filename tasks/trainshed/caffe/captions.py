@@ -11,7 +11,7 @@ from trainshed.system.text_encoding import decode_file
 
 END, UNKNOWN, UNKNOWN_WORD = 0, 1, "UNK"
 """The id that starts and ends a sentence, and that of the vocabulary file's first line."""
-_WORD = re.compile(r"\w+|\W+", re.ASCII)
+_WORD = re.compile(r"\w+|\W+")
 
 
 def words_of(caption: str) -> list[str]:

@@ -9,6 +9,7 @@ from PIL import Image
 from tests.caffe.probes import FILL, dense, layer
 from tests.cli.compat.test_caffe_columns import cos_data
 from tests.support.commands import in_process, trainshed
+from trainshed.caffe.captions import words_of
 
 CAPTIONS = {"red": "A red wall.", "green": " Grass,  it's green", "blue": "A clear blue sky. "}
 
@@ -42,6 +43,10 @@ def test_the_dataframe_is_caffe_on_sparks(tmp_path):
     in_process("convert-captions", "captions.json", ".", "again", "--length=6", "--vocab=out/vocab.txt", cwd=tmp_path)
     assert pq.read_table(tmp_path / "again/dataframe") == pq.read_table(tmp_path / "out/dataframe")
     assert "never overwritten" in in_process("convert-captions", "captions.json", ".", "out", cwd=tmp_path, status=2)
+
+
+def test_words_in_any_alphabet_stay_whole():
+    assert words_of("Два пса at a Café.") == ["два", "пса", "at", "a", "café"]
 
 
 @pytest.mark.parametrize(
