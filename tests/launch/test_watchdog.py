@@ -38,7 +38,7 @@ def training(marker, phase=Phase.TRAINING):
         (100, [training(8, Phase.WAITING), training(8, Phase.SCORING), training(8, Phase.WAITING)], "is stuck scoring"),
         (300, [training(8, Phase.SAVING), training(9), training(9)], "rank 0 (process 100 on host0) is stuck saving"),
         (
-            99,
+            100,
             [Beat(phase=Phase.JOINING)] * 2 + [Beat(phase=Phase.LOADING)],
             "rank 2 (process 102 on host2) is stuck load",
         ),
@@ -53,8 +53,8 @@ def test_a_worker_that_waits_silently_for_the_others_to_start_is_not_blamed():
     dog = watchdog()
     for rank in (0, 1):
         dog.note(rank, Beat(phase=Phase.JOINING), 1)
-    assert dog.verdict(99) is None
-    assert "Worker rank 2" in dog.verdict(101).message
+    assert dog.verdict(100.9) is None
+    assert "Worker rank 2" in dog.verdict(101.1).message
 
 
 def test_a_task_that_spark_never_started_is_named():

@@ -186,7 +186,7 @@ def test_a_worker_shows_that_it_waits_before_any_all_reduce_can_block_it(spark, 
                 open_ends += [*operation.control_inputs, *(tensor.op for tensor in operation.inputs)]
         return found
 
-    def all_reduce_alone(_, tensors):
+    def all_reduce_alone(_, tensors, *how):
         marker = tf.compat.v1.get_default_graph().capture(steppers[0].marker.handle).op
         writes = [op for op in earlier(tensor.op for tensor in tensors) if op.type == "AssignVariableOp"]
         marked_first.append(any(write.inputs[0].op is marker for write in writes))
