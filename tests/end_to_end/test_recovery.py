@@ -98,9 +98,8 @@ def test_a_stopped_a_stuck_and_an_unstarted_worker_are_named_and_replaced(projec
         command.wait_for(lambda: "is stuck training" in command.output, "the verdict")
         project.calm()
         output = command.finish().output
-    assert (
-        f"45 s (recovery.startup_seconds). Worker rank 1 (process {unstarted} on 127.0.0.1) is stuck loading" in output
-    )
+    assert "did not start within 45 s of their last progress" in output
+    assert f"(recovery.startup_seconds). Worker rank 1 (process {unstarted} on 127.0.0.1) is stuck loading" in output
     assert f"Worker rank 0 (process {stopped} on 127.0.0.1) has sent no heartbeat for 6 s" in output
     verdicts = [line for line in output.splitlines() if "is stuck training" in line]
     assert f"6 s (see recovery.stall_seconds). Worker rank 1 (process {stuck} on 127.0.0.1)" in verdicts[0]

@@ -84,17 +84,17 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
 def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, scratch: Path) -> ExportedModel:
     """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
     model, prepared, folder = built.parts.publish(), built.prepared, scratch / "model"
-    rows, recipe = _real_rows(built, scratch), built.run.recipe
+    rows = _real_rows(built, scratch)
     inputs, scored = inputs_from(rows, prepared.schema, input_of(model)), built.scored_outputs
     are_probabilities = tuple(_output_kinds(built, model, inputs))
-    raw = RawSignature(prepared, recipe, are_probabilities)
+    raw = RawSignature(prepared, run.recipe, are_probabilities)
     save_model(model, folder, raw.add_to)
     check.compare(folder, model, inputs, lambda: scored(rows) if scored else model(inputs))
     if run.recipe.export.onnx:
         save_onnx(model, folder, inputs)
     built.parts.export(Location(str(folder)), None)
     save_schema(prepared, folder)
-    serving = Serving(recipe=recipe, gives_probabilities=are_probabilities, raw=raw.inputs, limits=raw.limits)
+    serving = Serving(recipe=run.recipe, gives_probabilities=are_probabilities, raw=raw.inputs, limits=raw.limits)
     write_record(Location(str(folder / SERVING)), serving)
     save_mlflow_files(folder, prepared.schema, serving, raw.outputs)
     if any(":" in each.type for each in prepared.schema.inputs) and (code := built.run.code()):
