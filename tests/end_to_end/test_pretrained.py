@@ -98,7 +98,7 @@ def test_lora_on_two_workers_resumes_and_predicts_without_its_source_and_loads_w
     np.testing.assert_allclose(json.loads(printed), [rows["probabilities"].tolist()] * 2, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_three_encoders_in_half_precision_start_from_an_earlier_models_adapters(tmp_path):
     recipe = text_recipe(tmp_path, tune="lora", learning_rate=0.03)
     photos = sorted(make_image_folder(tmp_path / "photos", *pictures(64, (6, 6, 1))).glob("*/*.png"))
@@ -126,7 +126,7 @@ def test_the_model_check_builds_an_encoder_from_a_folder(tmp_path, monkeypatch):
     assert "it took a step" in check_model(load_recipe(project.recipe), use_network=False)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_example_tells_questions_apart_by_their_meaning_after_a_few_steps(tmp_path):
     train = ["I lost my card,card", "my card was stolen,card", "what is the exchange rate?,rate", "euro to dollar,rate"]
     test = ["someone took my wallet,card", "how much is a pound in yen?,rate"]

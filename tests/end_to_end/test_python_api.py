@@ -12,7 +12,7 @@ from trainshed.api import Training
 from trainshed.errors import InputError
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_callers_session_trains_and_gets_features_that_mllib_takes(spark, tmp_path):
     project = Project(tmp_path, **image_recipe(tmp_path, test_records=101, steps=40))
     training = Training(SparkSession(spark), project.recipe, store=project.store.uri, run_id="api")

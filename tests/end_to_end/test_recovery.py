@@ -53,7 +53,7 @@ def test_each_worker_draws_its_own_dropout_masks(undisturbed):
     ("kind", "on_s3", "victims"),
     [
         ("images", False, ["chief in mid-upload", "other worker"]),
-        pytest.param("images", False, ["other worker", "command"], marks=pytest.mark.slow),
+        pytest.param("images", False, ["other worker", "command"], marks=pytest.mark.extended),
         pytest.param("text", True, ["chief", "driver in mid-upload", "JVM"], marks=pytest.mark.slow),
     ],
 )

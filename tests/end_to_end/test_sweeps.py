@@ -9,6 +9,7 @@ from trainshed.runs.metrics_log import read_metrics
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.extended
 def test_the_dag_publishes_the_best_of_four_rates_when_one_diverges(tmp_path):
     recipe = image_recipe(tmp_path, clip_norm=None, weight_decay=0.01)
     recipe["data"]["validation"] = recipe["data"]["test"]
