@@ -33,7 +33,8 @@ def assert_like_one_worker(project, run_id):
 
 @pytest.mark.parametrize(("workers", "shared_memory"), [(2, True), (3, False)])
 def test_more_workers_reach_the_same_weights_and_count_each_test_sample_once(project, workers, shared_memory):
-    project.run(f"on-{workers}", {"sync.shared_memory": shared_memory}, workers=workers)
+    # Without snapshots a call may take several steps, each of which uses another number of the embedding's rows.
+    project.run(f"on-{workers}", {"sync.shared_memory": shared_memory, "snapshots.every_steps": None}, workers=workers)
     assert_like_one_worker(project, f"on-{workers}")
     result = project.result(f"on-{workers}")
     text = project.recipe.parent / "test.txt"

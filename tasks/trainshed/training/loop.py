@@ -144,7 +144,7 @@ class Loop:
             with self._reporter.during(Phase.READING), self._timer.timing("data_wait"):
                 steps, batches = prefetcher.take(self.step, longest)
             flags = self._take_block(steps, batches, began)
-            longest = max(1, int(flags.block_steps))
+            longest = 1 if self._collectives.sizes_vary else max(1, int(flags.block_steps))
             if self._planner.ends_round(self.step):
                 stop = flags.stop
                 self._end_round(flags.save, stop)

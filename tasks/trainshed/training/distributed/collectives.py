@@ -62,6 +62,9 @@ class Collectives:
             # Dense bytes, sparse bytes and seconds. The shared-memory all-reduce counts its own, in Python.
             self._graph_totals = tf.Variable([0.0] * 3, dtype=tf.float64)
         self._on_gpu = job.gpu == "required"
+        self.sizes_vary = False
+        """Whether a traced all-reduce sends another number of rows at each step. TensorFlow holds a collective to one
+        shape for a whole call of a function, so such a call can take only one step."""
         self._all_reduce_now = tf.function(lambda values: self.run(self.all_reduce, values), autograph=False)
         self._all_gather_now = tf.function(lambda values: self.run(self._all_gather, values), autograph=False)
         self._shared_memory = None
@@ -132,6 +135,7 @@ class Collectives:
         # Collectives run in the order in which they were traced, and embeddings end the backward pass.
         send([index for index in range(len(tensors)) if index not in sparse])
         if sparse:
+            self.sizes_vary |= merge_rows or any(tensors[index].indices.shape[0] is None for index in sparse)
             blocks = as_blocks(add_up, self.rank, self.size, [tensors[index] for index in sparse], merge_rows)
             for index, block in zip(sparse, blocks, strict=True):
                 sums[index] = block.values
