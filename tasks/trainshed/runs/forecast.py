@@ -61,7 +61,8 @@ class Forecast:
         size = ring_bytes(sent, 0, workers) / (2 if sync.compression else 1)
         # A ring leaves each host once, whatever it holds.
         wire = size / (self.bits_per_second / 8 * _GOODPUT) if workers > self.workers_per_host else 0
-        if sync.mode == "allreduce" and self.overlaps and sent:
+        # CPU workers send with the cores that compute, and were measured to hide nothing.
+        if sync.mode == "allreduce" and self.on_gpus and self.overlaps and sent:
             wire -= min(_OVERLAP * self.compute_seconds, wire * max(dense - BUCKET_BYTES, 0) / sent)
         # GPUs all-reduce through NCCL, which is taken to keep up with the wire.
         software = 0 if self.on_gpus else size / _GRPC_BYTES_PER_SECOND
