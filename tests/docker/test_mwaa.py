@@ -25,8 +25,9 @@ def test_each_floor_admits_mwaas_pin():
 
 @pytest.mark.extended
 def test_pip_resolves_it_for_mwaas_python(tmp_path):
-    for_mwaa = ["--python-version=3.12", "--only-binary=:all:", f"--target={tmp_path}", f"--constraint={CONSTRAINTS}"]
-    pip = [sys.executable, "-m", "pip", "install", "--dry-run", "--ignore-installed", *for_mwaa, *WANTED]
+    for_mwaa = ["--python-version=3.12", "--only-binary=:all:", f"--constraint={CONSTRAINTS}"]
+    # `install --dry-run` would hold each package to this Python, whichever it is told.
+    pip = [sys.executable, "-m", "pip", "download", f"--dest={tmp_path}", *for_mwaa, *WANTED]
     resolved = subprocess.run(pip, capture_output=True, text=True)
     assert resolved.returncode == 0, resolved.stderr
-    assert f" apache-airflow-{VERSION} " in resolved.stdout
+    assert list(tmp_path.glob(f"apache_airflow-{VERSION}-*.whl"))
