@@ -86,10 +86,11 @@ class EmrService:
                 judge_cluster_call(self.account, role, operation, name, self._cluster(name).request.get("Tags", []))
 
     def add_existing(self, cluster_id: str, job_flow: Document) -> Cluster:
-        """Adds a cluster like `job_flow` that someone else has made, without trainshed's name, tags or timers."""
+        """Adds a cluster like `job_flow` that someone else has made, without trainshed's name, tags, timers or log folder."""
         actions = [each for each in job_flow["BootstrapActions"] if not each["Name"].endswith(": lifetime")]
         theirs = {key: value for key, value in job_flow.items() if key != "AutoTerminationPolicy"}
-        theirs |= {"Name": "shared", "Tags": [], "BootstrapActions": actions}
+        logs = f"{job_flow['LogUri'].rpartition('/runs/')[0]}/shared-cluster/"
+        theirs |= {"Name": "shared", "Tags": [], "BootstrapActions": actions, "LogUri": logs}
         self.clusters.append(Cluster(theirs, self.nodes, self.faults, self.pace, cluster_id=cluster_id))
         return self.clusters[-1]
 
