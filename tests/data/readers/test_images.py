@@ -56,6 +56,8 @@ def test_a_jpeg_datum_is_bgr_and_turns_grey_by_its_true_colours():
     bgr, *_ = decode_datum(Datum(data=encoded(RED, "JPEG"), encoded=True).SerializeToString())
     np.testing.assert_allclose(bgr[0, 0].astype(int), (10, 30, 200), atol=3)
     assert abs(int(recolored(bgr, "bgr", "grey")[0, 0, 0]) - 79) <= 2
+    # Exactly 154.5, which floats round either way.
+    assert recolored(np.uint8([[[106, 176, 171]]]), "rgb", "grey").item() == 155
 
 
 @given(

@@ -11,7 +11,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
 NEARLY_WHITE = 240
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# In thousandths: with floats, a grey that lies halfway would round by the order of the sum.
+LUMA = np.array([299, 587, 114], np.int32)
 
 Pixels = NDArray[Any]
 
@@ -107,4 +108,4 @@ def recolored(pixels: Pixels, found: str, wanted: str) -> Pixels:
     if wanted != "grey":
         return pixels[..., ::-1]
     grey = (pixels @ (LUMA if found == "rgb" else LUMA[::-1]))[..., None]
-    return (np.round(grey) if pixels.dtype == np.uint8 else grey).astype(pixels.dtype)
+    return ((grey + 500) // 1000 if pixels.dtype == np.uint8 else grey / 1000).astype(pixels.dtype)

@@ -78,9 +78,9 @@ def pixels_of(file: Tensor, field: Field) -> Tensor:
         if field.encoded:
             as_stored = tf.cond(is_jpeg & (orientation < 2), lambda: file, lambda: tf.io.encode_png(decoded(), 0))
             return model_pixels(as_stored, field)
-        pixels = tf.cast(_scaled(decoded(), height, width, bool(field.fitted.get("cropped"))), tf.float32)
+        pixels = tf.cast(_scaled(decoded(), height, width, bool(field.fitted.get("cropped"))), tf.int32)
         if channels == 1:
-            pixels = tf.round(tf.reduce_sum(pixels * LUMA, -1, keepdims=True))
+            pixels = (tf.reduce_sum(pixels * LUMA, -1, keepdims=True) + 500) // 1000
         return tf.cast(pixels[..., ::-1] if field.fitted["color"] == "bgr" else pixels, tf.uint8)
 
     pixels = tf.cond(file != "", present, lambda: tf.zeros((height, width, channels), tf.uint8))
