@@ -86,7 +86,7 @@ class EmrService:
                 judge_cluster_call(self.account, role, operation, name, self._cluster(name).request.get("Tags", []))
 
     def add_existing(self, cluster_id: str, job_flow: Document) -> Cluster:
-        """Adds a cluster like `job_flow` that someone else has made, without trainshed's name, tags, timers or log folder."""
+        """Adds a cluster like `job_flow` that someone else has made, with its own name and logs and no timers."""
         actions = [each for each in job_flow["BootstrapActions"] if not each["Name"].endswith(": lifetime")]
         theirs = {key: value for key, value in job_flow.items() if key != "AutoTerminationPolicy"}
         logs = f"{job_flow['LogUri'].rpartition('/runs/')[0]}/shared-cluster/"
