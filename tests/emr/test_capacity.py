@@ -9,6 +9,7 @@ from trainshed.emr.quotas import most_vcpus, vcpus_of
 from trainshed.errors import TrainshedError
 from trainshed.rehearsal.fake_cluster import Finished
 from trainshed.rehearsal.fake_instances import vcpus_held
+from trainshed.runs.run import Outcome
 
 
 @pytest.fixture
@@ -25,6 +26,19 @@ def test_a_step_that_fails_before_its_spot_node_is_reported_lost_is_no_fault_of_
     lost = next(node for node in first.instances if node["Status"]["State"] == "TERMINATED")
     assert "Spot Instance was reclaimed" in cause
     assert first.steps[0].status["Timeline"]["EndDateTime"] < lost["Status"]["Timeline"]["EndDateTime"]
+
+
+def test_nor_is_it_if_yarn_has_stopped_the_driver_by_then(world):
+    def stopped_once(*arguments):
+        world.nodes.run_step = run_step
+        finished = run_step(*arguments)
+        world.run.record("train", Outcome(exit_status=1, error="The run was stopped while it waited for a Spot node."))
+        return finished
+
+    world.plan("lost-node", target="gpu-spot", profile={"poll_seconds": 0.1}, idle_minutes=9999)
+    run_step, world.nodes.run_step = world.nodes.run_step, stopped_once
+    [cause] = world.losses_in("train")
+    assert "Spot Instance was reclaimed" in cause
 
 
 def test_a_replacement_waits_for_the_quota_that_the_old_cluster_holds(world):

@@ -133,8 +133,10 @@ class Lifecycle:
             raise self._clusters.lose(cluster, step, cause)
         # When YARN ends the application, the driver sees only that Spark is gone.
         explained = recorded is not None and not str(recorded).startswith("Spark failed")
+        # Or it gets YARN's signal first, and cannot tell who stopped it.
+        was_stopped = str(recorded).startswith(("The run was stopped", "The sweep was stopped"))
         # A step fails at once when its nodes go, and EMR's account of the nodes follows later.
-        may_be_spot = failed and not explained and (profile.spot or profile.cluster_id)
+        may_be_spot = failed and (was_stopped or not explained) and (profile.spot or profile.cluster_id)
         deadline = watch.deadline
         if watch.awaits is None:
             deadline = time.time() + profile.poll_seconds * (_POLLS_FOR_A_SPOT_LOSS if may_be_spot else 1)
