@@ -117,6 +117,7 @@ def test_the_starter_project_and_the_selftest(tmp_path, scratch):
 
 
 @pytest.mark.acceptance
+@pytest.mark.timeout(1800)
 def test_six_spot_losses_on_real_yarn_lose_no_training(tmp_path, scratch):
     # Snapshots are rare, so only the notice can have saved the steps between them.
     settings = ["--set=snapshots.every_steps=500", "--set=train.log_every=10", "--set=train.validate_every=4000"]
