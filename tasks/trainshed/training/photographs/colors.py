@@ -4,9 +4,10 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.data.columns.augment import ColorJitter
+from trainshed.data.readers.image_decoding import LUMA
 from trainshed.training.interfaces import Tensor
 
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_LUMA = (LUMA[:, None] / 1000).astype(np.float32)
 _SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
