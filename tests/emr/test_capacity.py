@@ -28,7 +28,7 @@ def test_a_step_that_fails_before_its_spot_node_is_reported_lost_is_no_fault_of_
     assert first.steps[0].status["Timeline"]["EndDateTime"] < lost["Status"]["Timeline"]["EndDateTime"]
 
 
-def test_nor_is_it_if_yarn_has_stopped_the_driver_by_then(world):
+def test_a_spot_loss_is_recognised_though_yarn_stopped_the_driver_first(world):
     def stopped_once(*arguments):
         world.nodes.run_step = run_step
         finished = run_step(*arguments)
