@@ -1,8 +1,8 @@
-"""Records tiny stores with the installed trainshed: `python -m tests.released.record FOLDER`.
+"""Records tiny stores with the installed trainshed: `python -m tests.released.record FOLDER [CASE...]`.
 
 Run it in a checkout of the release. Each case becomes a folder with the user's files, the bucket as the run left it,
-and what that release answered when it was asked to predict and to resume. The stores lie on a moto server, because
-a run records its addresses and an s3:// one is the same on every machine.
+and what that release answered when it was asked to predict and to resume. A run records its addresses, so they must be
+the same on every machine: the stores lie on a moto server, and the user's files in /project, which must be writable.
 """
 
 import json
@@ -16,11 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import boto3
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 from moto.server import ThreadedMotoServer
 
 import tests.conftest  # noqa: F401 - sets the dummy credentials
 from tests.support.data import make_image_folder, make_lmdb, make_text, pictures, sentences
+from tests.support.encoders import WORDS, text_model
+from tests.support.photographs import class_folders, mixed_sizes
 from tests.support.projects import table_recipe
 
 STEPS, RESUMED_STEPS = 6, 12
@@ -49,6 +54,40 @@ layer { name: "conv" type: "Convolution" bottom: "data" top: "conv"
 layer { name: "score" type: "InnerProduct" bottom: "conv" top: "score"
   inner_product_param { num_output: 4 weight_filler { type: "xavier" } } }
 layer { name: "loss" type: "SoftmaxWithLoss" bottom: "score" bottom: "label" top: "loss" }
+"""
+COS_NET = """layer { name: "data" type: "CoSData" top: "data" top: "label" cos_data_param {
+  source: "INPUTS/rows.parquet" batch_size: 4
+  top { name: "data" type: RAW_IMAGE channels: 1 height: 8 width: 8 transform_param { scale: 0.00390625 } }
+  top { name: "label" type: INT sample_num_axes: 0 } } }
+""" + NET[NET.index('layer { name: "conv"') :]
+SMALL_PIECES = """import os
+
+import keras
+
+if "RECORDING" in os.environ:
+    import trainshed.training.checkpoint.pieces
+
+    trainshed.training.checkpoint.pieces.PIECE_BYTES = 1024
+
+
+def build(spec):
+    return keras.Sequential([keras.Input(spec.input.shape), keras.layers.Flatten(), keras.layers.Dense(4)])
+"""
+SCRIPT = """import json
+import os
+import sys
+from pathlib import Path
+
+from trainshed import prepared_dataset
+
+saved, model = Path(os.environ["TRAINSHED_CHECKPOINT_DIR"], "state.json"), Path(os.environ["TRAINSHED_MODEL_DIR"])
+step, total = json.loads(saved.read_text()) if saved.exists() else (0, 0.0)
+print(f"Training from step {step} to {sys.argv[2]}")
+for batch in prepared_dataset("train", 8, first_step=step).take(int(sys.argv[2]) - step):
+    step, total = step + 1, total + float(batch["x"].numpy().sum() + batch["price"].numpy().sum())
+saved.write_text(json.dumps([step, total]))
+(model / "total.txt").write_text(str(total))
+(model / "metrics.json").write_text(json.dumps({"total": total}))
 """
 
 
@@ -108,9 +147,96 @@ def sweep(project, inputs, uri):
     return source, recipe | {"sweep": {"values": {"train.learning_rate": [0.001, 0.05]}}}
 
 
+def columns(project, inputs, uri):
+    """A CSV file as a German spreadsheet saves it, with a column of most types and three labels."""
+    chance = np.random.default_rng(0)
+    for split, count in (("train", 80), ("test", 12)):
+        lines = ["id;price;rooms;day;member;engine;country;code;note;tags;point;dear;rent;kinds"]
+        for n in range(count):
+            price, day = chance.integers(1000, 900_000) / 100, chance.integers(1, (29, 13, 100))
+            cells = [f"{split}{n}", f"{price:,.2f}".translate(str.maketrans(",.", ".,")), "" if n % 7 == 3 else n % 5]
+            cells += ["{}/{}/{:02d}".format(*day), n % 3 == 0, chance.choice(["2.0", "V6", " EV "])]
+            cells += [chance.choice(["NA", "New\u00a0York", "CH", ""]), chance.choice(["NA", "7.0", "True", "x"])]
+            cells += [" ".join(chance.choice(WORDS[:6], 4)), "|".join(chance.choice(list("abc"), 2)), f"[{n % 4}, 2.5]"]
+            lines.append(";".join(map(str, [*cells, int(price > 4000), round(price), "a|b" if n % 2 else "b"])))
+        make_text(inputs / f"{split}.csv", lines)
+    types = {"code": {"type": "id", "buckets": 7}, "note": "text", "tags": "sequence"}
+    types |= dict.fromkeys(["price", "rooms", "day", "member", "engine", "country", "point"], "auto")
+    data = {"inputs": types, "label": {"dear": "auto", "rent": "number", "kinds": "classes"}, "holdout": 0.2}
+    return f"{uri}/test.csv", {
+        "data": {"train": f"{uri}/train.csv", "test": f"{uri}/test.csv", **data},
+        "model": {"args": {"units": [4]}},
+        "train": TRAIN,
+    }
+
+
+def photographs(project, inputs, uri):
+    class_folders(inputs / "train", mixed_sizes(12))
+    class_folders(inputs / "test", mixed_sizes(16)[12:])
+    image = {"type": "image", "size": 8, "augment": ["resized_crop", "flip"]}
+    return f"{uri}/test", {
+        "data": {"train": f"{uri}/train", "test": f"{uri}/test", "holdout": 0.25, "inputs": {"image": image}},
+        "model": {"args": {"units": [4]}},
+        "train": TRAIN,
+    }
+
+
+def encoder(project, inputs, uri):
+    """Parquet holds the ids padded, as Hive's CHAR columns do."""
+    text_model(inputs / "tiny")
+    chance = np.random.default_rng(0)
+    for split, count in (("train", 24), ("test", 6)):
+        texts = [" ".join(chance.choice(WORDS[:6], 4)) for _ in range(count)]
+        shops = chance.choice(["a  ", "7.0", "True", "NA"], count)
+        table = {"review": texts, "shop": shops, "liked": ["good" in text for text in texts]}
+        pq.write_table(pa.table(table), inputs / f"{split}.parquet")
+    types = {"review": {"type": "text", "encoder": f"{uri}/tiny"}, "shop": {"type": "id", "buckets": 11}}
+    return f"{uri}/test.parquet", {
+        "data": {"train": f"{uri}/train.parquet", "test": f"{uri}/test.parquet", "label": "liked", "inputs": types},
+        "model": {"args": {"units": [4]}},
+        "train": TRAIN,
+    }
+
+
+def script(project, inputs, uri):
+    (project / "train.py").write_text(SCRIPT)
+    table_recipe(inputs)
+    data = {"train": f"{uri}/train.parquet", "label": "price", "exclude": ["dear"]}
+    return None, {"data": data, "train": {"script": "train.py", "args": {"steps": STEPS}}}
+
+
+def promoted(project, inputs, uri):
+    """The gate declines it, and `promote` makes it the latest."""
+    source, recipe = table(project, inputs, uri)
+    return source, recipe | {"data": recipe["data"] | {"holdout": 0.2}, "gate": {"threshold": 0}}
+
+
+def pieces(project, inputs, uri):
+    for split, count, seed in (("train", 24, 0), ("test", 4, 1)):
+        make_lmdb(inputs / split, *pictures(count, (9, 7, 3), seed=seed))
+    (project / "own.py").write_text(SMALL_PIECES)
+    return f"{uri}/test", {
+        "data": {"train": f"{uri}/train", "test": f"{uri}/test"},
+        "transform": {"resize": 6, "scale": 1 / 256},
+        "model": {"builder": "own:build"},
+        "train": TRAIN | ADAM,
+    }
+
+
+def cosdata(project, inputs, uri):
+    pixels, labels = pictures(16)
+    pq.write_table(pa.table({"data": [each.tobytes() for each in pixels], "label": labels}), inputs / "rows.parquet")
+    (project / "solver.prototxt").write_text(SOLVER)
+    (project / "net.prototxt").write_text(COS_NET.replace("INPUTS", uri))
+    return f"{uri}/rows.parquet", None
+
+
+CASES = (images, text, table, caffe, averaging, sweep, columns, photographs, encoder, script, promoted, pieces, cosdata)
+
+
 def record(case, folder):
     bucket = boto3.Session().resource("s3").create_bucket(Bucket=f"released-{case.__name__}")
-    uri, project = f"s3://{bucket.name}", Path(tempfile.gettempdir()) / "released" / case.__name__
+    uri, project = f"s3://{bucket.name}", Path("/project") / case.__name__
 
     def trainshed(*arguments):
         subprocess.run([sys.executable, "-m", "trainshed", *arguments, f"--store={uri}/store"], cwd=project, check=True)
@@ -128,13 +254,17 @@ def record(case, folder):
         (project / recipe_file).write_text(yaml.safe_dump({"name": case.__name__} | recipe, sort_keys=False))
     shutil.copytree(project, folder / "project")
     trainshed("run", recipe_file, "--run-id=first")
-    # No folder of the recording machine is kept: Spark's log names many, and `model.folder` one.
+    if case is promoted:
+        trainshed("promote", "first")
+    # Spark's log names many folders of the recording machine.
     for key in (file.key for file in bucket.objects.all() if "/logs/spark-" not in file.key):
         (folder / "bucket" / key).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "bucket" / key).write_bytes(read(key).replace(bytes(project), b"/project"))
+        (folder / "bucket" / key).write_bytes(read(key))
 
-    trainshed("predict", "first", source, "--workers=1", "--output=predicted")
-    trainshed("run", recipe_file, "--run-id=first", f"--set=train.steps={RESUMED_STEPS}")
+    if source:
+        trainshed("predict", "first", source, "--workers=1", "--output=predicted")
+    steps = "train.steps" if source else "train.args.steps"
+    trainshed("run", recipe_file, "--run-id=first", f"--set={steps}={RESUMED_STEPS}")
     answers = {
         "recipe": recipe_file,
         "predict_input": source,
@@ -144,6 +274,13 @@ def record(case, folder):
     }
     (folder / "answers.json").write_text(json.dumps(answers) + "\n")
     shutil.rmtree(project)
+
+
+def share_wheels(folder):
+    """Every model holds the same wheel, so one copy is kept."""
+    for wheel in [file for file in folder.glob("*/**/*.whl") if not file.is_symlink()]:
+        wheel.replace(folder / wheel.name)
+        wheel.symlink_to(os.path.relpath(folder / wheel.name, wheel.parent))
 
 
 def record_airflow(folder):
@@ -161,7 +298,9 @@ if __name__ == "__main__":
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    cases = (images, text, table, caffe, averaging, sweep)
+    os.environ["RECORDING"] = "1"
+    cases = [case for case in CASES if case.__name__ in sys.argv[2:] or not sys.argv[2:]]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(record, cases, [Path(sys.argv[1]).absolute() / case.__name__ for case in cases]))
+    share_wheels(Path(sys.argv[1]))
     record_airflow(Path(sys.argv[1]))
