@@ -36,7 +36,7 @@ def deliveries(prepared_uri):
     from trainshed.data.shards.prepared import Prepared
     from trainshed.launch.protocol import Job
     from trainshed.training.devices import configure_devices
-    from trainshed.training.photographs.batches import open_batches
+    from trainshed.training.images.batches import open_batches
     from trainshed.training.prefetcher import Prefetcher
     from trainshed.training.step_planner import StepPlanner
 

@@ -7,7 +7,7 @@ import pytest
 
 from trainshed.bundled import bundled_names, bundled_path
 from trainshed.cli.progress_bars import progress_bars
-from trainshed.config.bare_words import as_wanted
+from trainshed.config.bare_words import coerce_scalar
 from trainshed.config.yaml_io import read_yaml
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import load_recipe
@@ -19,7 +19,7 @@ from trainshed.system.progress import progress_line
 def test_the_schema_accepts_every_shipped_recipe_and_no_misspelt_key():
     files = [bundled_path("recipes") / f"{name}.yaml" for name in bundled_names("recipes")]
     for file in (*files, bundled_path("starter") / "recipe.yaml", *bundled_path("examples").glob("*/recipe.yaml")):
-        jsonschema.validate(document := as_wanted(read_yaml(file)), recipe_schema())
+        jsonschema.validate(document := coerce_scalar(read_yaml(file)), recipe_schema())
     document["train"] |= {"loss": "huber", "metrics": ["mae", {"name": "a:b"}]}
     jsonschema.validate(document | {"transform": {"crop": 5}}, recipe_schema())
     with pytest.raises(jsonschema.ValidationError, match="stepz"):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.config.bare_words import as_wanted
+from trainshed.config.bare_words import coerce_scalar
 from trainshed.config.target import load_target
 from trainshed.config.yaml_io import dump_yaml, parse_overrides, parse_yaml
 from trainshed.errors import InputError
@@ -87,4 +87,4 @@ scalars = st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text("
 
 @given(st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text("01no", max_size=3), inner)))
 def test_what_is_stored_reads_back(value):
-    assert as_wanted(parse_yaml(dump_yaml({"a": value}), "stored")) == {"a": value}
+    assert coerce_scalar(parse_yaml(dump_yaml({"a": value}), "stored")) == {"a": value}

@@ -2,7 +2,7 @@ import pydantic
 import pytest
 
 from trainshed.bundled import bundled_names
-from trainshed.config.bare_words import as_wanted
+from trainshed.config.bare_words import coerce_scalar
 from trainshed.config.target import load_target
 from trainshed.config.yaml_io import dump_yaml, parse_overrides, parse_yaml
 from trainshed.errors import InputError
@@ -119,4 +119,4 @@ def test_mistakes_are_named(load, content, assignment, message):
 
 def test_frozen_settings_read_back_unchanged():
     document = {"run": "1e5", "day": "2026-01-31", "rate": 1e-5, "word": "no", "path": "/a b/é [1]"}
-    assert as_wanted(parse_yaml(dump_yaml(document), "test")) == document
+    assert coerce_scalar(parse_yaml(dump_yaml(document), "test")) == document

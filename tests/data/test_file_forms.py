@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.caffe import probes
 from tests.support.data import make_idx, make_lmdb, pictures
 from trainshed.caffe.graph.solver import read_solver
-from trainshed.config.bare_words import as_wanted
+from trainshed.config.bare_words import coerce_scalar
 from trainshed.config.data import Data, Text
 from trainshed.config.yaml_io import read_yaml
 from trainshed.data.catalog import catalog_inputs
@@ -72,7 +72,7 @@ KINDS = {
     "vocabulary": ("the 9\ncafé 2\n", lambda path: from_file(file_at(path), Text(), None)[2:], ["the", "café"]),
     "label list": ("café.jpg 1\nb.PNG 0\n", labels, [("café.jpg", 1), ("b.PNG", 0)]),
     "prototxt": ('net: "café.prototxt"\nbase_lr: 0.5\nlr_policy: "fixed"\n', solver, (["café.prototxt"], 0.5)),
-    "YAML": ("name: café\nrate: 1e-3\n", lambda path: as_wanted(read_yaml(path)), {"name": "café", "rate": 0.001}),
+    "YAML": ("name: café\nrate: 1e-3\n", lambda path: coerce_scalar(read_yaml(path)), {"name": "café", "rate": 0.001}),
 }
 
 

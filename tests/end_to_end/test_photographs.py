@@ -11,7 +11,7 @@ from tests.support.photographs import class_folders, fitted_by_pillow, saved, sc
 from trainshed.data.shards.schema import MIXED_WITH, OWN_SHARE
 from trainshed.project.recipe_file import load_recipe
 from trainshed.stages.model_check import SKIP_VARIABLE, check_model
-from trainshed.training.photographs.batches import open_batches
+from trainshed.training.images.batches import open_batches
 
 AUGMENT = [{"resized_crop": {"area": [0.6, 1]}}, "flip", "color_jitter", {"rand_augment": {"magnitude": 3}}, "mixup"]
 

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from tests.support.commands import Project, in_process
 from tests.support.data import make_image_folder, pictures
-from tests.support.encoders import VOCABULARY, reviews, text_model, vit
+from tests.support.pretrained import VOCABULARY, reviews, text_model, vit
 from trainshed.bundled import bundled_path
 from trainshed.errors import InputError
 from trainshed.project.recipe_file import load_recipe

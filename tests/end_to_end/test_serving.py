@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import encoders
+from tests.support import pretrained
 from tests.support.commands import Command, Project
 from tests.support.data import make_text, sentences
 from tests.support.photographs import class_folders, mixed_sizes, saved, scene
@@ -223,7 +223,7 @@ def test_what_a_form_cannot_hold_is_said_with_what_to_give_instead(tmp_path):
     from tokenizers import Tokenizer, Truncation
 
     (tmp_path / "served_code.py").write_text(OWN_CODE)
-    encoders.text_model(tmp_path / "bert")
+    pretrained.text_model(tmp_path / "bert")
     rows = [{"x": float(n), "name": "n" * (n % 5 + 1), "review": REVIEWS[n % 4]} for n in range(40)]
     review = {"type": "text", "tokenizer": tmp_path / "bert/tokenizer.json", "max_length": 6}
     data = {

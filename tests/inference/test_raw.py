@@ -18,7 +18,7 @@ from trainshed.data.columns.registry import column_type
 from trainshed.data.shards.schema import Field
 from trainshed.data.tables.spellings import converted
 from trainshed.inference.raw.columns import ENCODERS, RawColumn
-from trainshed.training.photographs.decoder import Decoder
+from trainshed.training.images.decoder import Decoder
 
 
 class Both:

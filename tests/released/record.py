@@ -24,8 +24,8 @@ from moto.server import ThreadedMotoServer
 
 import tests.conftest  # noqa: F401 - sets the dummy credentials
 from tests.support.data import make_image_folder, make_lmdb, make_text, pictures, sentences
-from tests.support.encoders import WORDS, text_model
 from tests.support.photographs import class_folders, mixed_sizes
+from tests.support.pretrained import WORDS, text_model
 from tests.support.projects import table_recipe
 
 STEPS, RESUMED_STEPS = 6, 12

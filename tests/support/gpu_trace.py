@@ -9,7 +9,7 @@ from tensorflow.python.framework import kernels
 from trainshed.training.build import build_model
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.distributed.sync import synchronisation
-from trainshed.training.photographs.batches import open_batches
+from trainshed.training.images.batches import open_batches
 from trainshed.training.step import ControlFlags, Stepper
 
 

@@ -34,12 +34,12 @@ def kinds_in(annotation: Any) -> frozenset[type]:
     return frozenset({BaseModel}) if is_section else _ANYTHING & {annotation}
 
 
-def as_wanted(given: Any, kinds: frozenset[type] = _ANYTHING) -> Any:
+def coerce_scalar(given: Any, kinds: frozenset[type] = _ANYTHING) -> Any:
     """Raises ValueError for a number that could mean two things. What is left of a `BareWord` is text."""
     if isinstance(given, dict):
-        return {key: as_wanted(each, kinds) for key, each in given.items()}
+        return {key: coerce_scalar(each, kinds) for key, each in given.items()}
     if isinstance(given, list):
-        return [as_wanted(each, kinds) for each in given]
+        return [coerce_scalar(each, kinds) for each in given]
     value, takes_numbers = given.value if isinstance(given, BareWord) else given, kinds & {int, float}
     if isinstance(value, bool):
         if takes_numbers and not kinds & {bool, str, BaseModel}:

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from trainshed.config.bare_words import as_wanted, refuse_thousands
+from trainshed.config.bare_words import coerce_scalar, refuse_thousands
 from trainshed.config.settings import Settings
-from trainshed.config.values import Count, Names, Positive, Spelt, Word
+from trainshed.config.values import Count, Names, Positive, ScalarText, Word
 
 SPLITS = ("train", "validation", "test")
 
@@ -52,7 +52,7 @@ class Csv(Settings):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quoted: bool | None = None
     names: Names | None = None
-    missing: Annotated[tuple[Spelt, ...], BeforeValidator(_as_cells, str | float | tuple[str | float, ...])] = ()
+    missing: Annotated[tuple[ScalarText, ...], BeforeValidator(_as_cells, str | float | tuple[str | float, ...])] = ()
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day_first", "month_first"] | None = None
 
@@ -82,14 +82,16 @@ class Typed(Settings):
     @model_validator(mode="before")
     @classmethod
     def _with_bare_options_read(cls, document: Any) -> Any:
-        return as_wanted(document)
+        return coerce_scalar(document)
 
 
 def _as_typed(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
 
 
-TypedColumns = Annotated[dict[Spelt, Annotated[Typed, BeforeValidator(_as_typed, str | Typed)]], Field(min_length=1)]
+TypedColumns = Annotated[
+    dict[ScalarText, Annotated[Typed, BeforeValidator(_as_typed, str | Typed)]], Field(min_length=1)
+]
 
 
 def _known_encoding(name: str) -> str:
@@ -117,9 +119,9 @@ class Data(Settings):
     prepare: str | None = None
     inputs: TypedColumns | Literal["auto"] | None = None
     exclude: Names | None = None
-    id: Spelt | None = None
-    weight: Spelt | None = None
-    label: Spelt | TypedColumns | None = None
+    id: ScalarText | None = None
+    weight: ScalarText | None = None
+    label: ScalarText | TypedColumns | None = None
     features: Names | None = None
     task: Literal["auto", "classification", "regression"] = "auto"
     cache_gib: PositiveFloat | None = None

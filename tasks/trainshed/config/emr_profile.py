@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from trainshed.config.settings import Settings, suggestion
-from trainshed.config.values import Spelt
+from trainshed.config.values import ScalarText
 
 # Earlier releases have no Python 3.11.
 _RELEASE = r"^emr-(7\.[1-9]\d*|spark-8\.\d+)\.\d+$"
@@ -62,13 +62,13 @@ class Configuration(Settings):
     """An entry of EMR's `Configurations`, spelled as in AWS's documentation so that examples can be pasted."""
 
     Classification: str
-    Properties: dict[str, Spelt] = Field(default_factory=dict)
+    Properties: dict[str, ScalarText] = Field(default_factory=dict)
     Configurations: tuple["Configuration", ...] = ()
 
 
 class BootstrapAction(Settings):
     path: str
-    args: tuple[Spelt, ...] = ()
+    args: tuple[ScalarText, ...] = ()
 
 
 class SecurityGroups(Settings):
@@ -98,7 +98,7 @@ class EmrProfile(Settings):
     key_name: str | None = None
     service_role: str = SERVICE_ROLE
     instance_profile: str = "trainshed-emr-node"
-    tags: dict[str, Spelt] = Field(default_factory=dict)
+    tags: dict[str, ScalarText] = Field(default_factory=dict)
     configurations: tuple[Configuration, ...] = ()
     bootstrap: tuple[BootstrapAction, ...] = ()
     wheelhouse: Annotated[str, Field(pattern=r"^s3://.+")] | None = None

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, JsonValue, NonNegativeFloat
 
 from trainshed.config.metric_names import Mode
 from trainshed.config.settings import Settings
-from trainshed.config.values import Spelt, as_list
+from trainshed.config.values import ScalarText, as_list
 
 
 class Named(Settings):
@@ -48,4 +48,4 @@ _Metric = Annotated[Metric, BeforeValidator(_as_named, str | Metric)]
 _Listed = str | tuple[_Metric, ...]
 Metrics = Annotated[tuple[_Metric, ...], BeforeValidator(_as_metrics, _Listed | dict[str, _Listed])]
 
-ClassWeight = Literal["balanced"] | dict[Spelt, NonNegativeFloat]
+ClassWeight = Literal["balanced"] | dict[ScalarText, NonNegativeFloat]

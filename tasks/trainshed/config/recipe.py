@@ -19,7 +19,7 @@ from trainshed.config.metrics import ClassWeight, Function, Metrics, Named
 from trainshed.config.script import Arguments, honoured_part, unhonoured_keys, unhonoured_options
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
-from trainshed.config.values import Count, HeightWidth, Names, Positive, Spelt
+from trainshed.config.values import Count, HeightWidth, Names, Positive, ScalarText
 
 MOST_STEPS = 10**9
 # What the default model trains with, unless the recipe names an optimizer.
@@ -95,8 +95,8 @@ class Train(Settings):
     patience: Positive | None = None
     monitor: str = "loss"
     init_from: str | None = None
-    loss: Function | dict[Spelt, Function] | None = None
-    class_weight: ClassWeight | dict[Spelt, ClassWeight] | None = None
+    loss: Function | dict[ScalarText, Function] | None = None
+    class_weight: ClassWeight | dict[ScalarText, ClassWeight] | None = None
     metrics: Metrics = ()
     sampled_softmax: Positive | None = None
     callbacks: Callbacks = ()

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, StrictBool
 
 from trainshed.config.bare_words import BareWord
-from trainshed.config.values import Spelt
+from trainshed.config.values import ScalarText
 
 _Word = str | float | bool
 _Words = tuple[_Word, ...]
-_Listed = tuple[Spelt, ...]
-_Flags = dict[Spelt, StrictBool | Spelt | _Listed | None]
+_Listed = tuple[ScalarText, ...]
+_Flags = dict[ScalarText, StrictBool | ScalarText | _Listed | None]
 
 # What is honoured is listed, and not what is refused, so that a key added later is refused until a script can use it.
 _ALWAYS = (

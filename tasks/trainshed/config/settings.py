@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from trainshed.config.bare_words import as_wanted, kinds_in
+from trainshed.config.bare_words import coerce_scalar, kinds_in
 from trainshed.errors import InputError
 
 
@@ -20,7 +20,7 @@ class Settings(BaseModel):
     @classmethod
     def _with_bare_words_read(cls, value: Any, about: ValidationInfo) -> Any:
         annotation: Any = cls.model_fields[str(about.field_name)].annotation
-        return as_wanted(value, kinds_in(annotation))
+        return coerce_scalar(value, kinds_in(annotation))
 
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)

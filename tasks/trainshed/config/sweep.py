@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from trainshed.config.encoders import is_tuning_key
+from trainshed.config.pretrained import is_tuning_key
 from trainshed.config.settings import Settings
 
 MOST_TRIALS = 1000

@@ -11,7 +11,7 @@ from trainshed.bundled import bundled_path
 from trainshed.config.emr_profile import EmrProfile
 from trainshed.config.secret_check import refuse_secrets
 from trainshed.config.settings import Settings, suggestion, validate
-from trainshed.config.values import Spelt
+from trainshed.config.values import ScalarText
 from trainshed.config.yaml_io import read_yaml
 from trainshed.errors import InputError
 from trainshed.store import absolute_uri
@@ -27,7 +27,7 @@ class Target(Settings):
     kind: Literal["local", "yarn", "emr"]
     gpus: bool = False
     """Each worker must find a GPU, or the run fails at once."""
-    spark: dict[str, Spelt] = Field(default_factory=dict)
+    spark: dict[str, ScalarText] = Field(default_factory=dict)
     emr: EmrProfile | None = None
 
     @property

@@ -20,8 +20,8 @@ def _as_text(value: Any) -> Any:
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1)]
 Word = Annotated[str, Field(pattern=r"^\S+$")]
-Spelt = Annotated[str, BeforeValidator(_as_text)]
+ScalarText = Annotated[str, BeforeValidator(_as_text)]
 """Text that may also be given as a number or a boolean, such as a class's name or one of Spark's settings."""
-_Names = Annotated[tuple[Annotated[Spelt, Field(min_length=1)], ...], Field(min_length=1)]
+_Names = Annotated[tuple[Annotated[ScalarText, Field(min_length=1)], ...], Field(min_length=1)]
 Names = Annotated[_Names, BeforeValidator(as_list, str | _Names)]
 HeightWidth = Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair, Positive | tuple[Positive, Positive])]

@@ -7,9 +7,9 @@ import numpy as np
 from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog
 from trainshed.data.columns.packed import too_fine_for_float32
-from trainshed.data.encoders.columns import as_fingerprinted
-from trainshed.data.encoders.planning import places_of
 from trainshed.data.formats import Source
+from trainshed.data.pretrained.columns import as_fingerprinted
+from trainshed.data.pretrained.planning import places_of
 from trainshed.data.readers.lmdb import KeyRange
 from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.prepared import Prepared, prepared_folder

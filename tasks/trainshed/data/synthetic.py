@@ -11,10 +11,10 @@ from trainshed.config.data import Data, Query
 from trainshed.config.recipe import Recipe
 from trainshed.data.bundled_datasets import write_bundled_dataset
 from trainshed.data.catalog import kind_of
-from trainshed.data.encoders.planning import as_checked, why_out_of_reach
 from trainshed.data.formats import Source, find_source
 from trainshed.data.images.parts import ImagePiece
 from trainshed.data.images.storage import Storage
+from trainshed.data.pretrained.planning import as_checked, why_out_of_reach
 from trainshed.data.readers.idx import IdxPair
 from trainshed.data.readers.image_encoding import stored_file
 from trainshed.data.readers.image_folders import ImageFiles

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainshed.bundled import bundled_path
 from trainshed.config.emr_profile import EmrProfile
-from trainshed.config.encoders import encoder_columns
+from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 from trainshed.spark.submit import DRIVER_SCRIPT
@@ -51,7 +51,7 @@ class NodeFiles:
     @classmethod
     def gather(cls, recipe: Recipe, profile: EmrProfile) -> "NodeFiles":
         files = {path.name: path.read_bytes() for path in bundled_path("bootstrap").iterdir() if path.is_file()}
-        extras = ["train", *["pretrained"] * bool(encoder_columns(recipe.data)), *["onnx"] * recipe.export.onnx]
+        extras = ["train", *["pretrained"] * bool(pretrained_columns(recipe.data)), *["onnx"] * recipe.export.onnx]
         files[DRIVER_SCRIPT.name] = DRIVER_SCRIPT.read_bytes()
         files["extras.txt"] = f"{','.join(extras)}\n".encode()
         files["recipe-requirements.txt"] = "".join(

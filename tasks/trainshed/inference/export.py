@@ -18,7 +18,7 @@ from trainshed.data.shards.schema import SCHEMA, Schema, class_lines
 from trainshed.inference.keras_file import save_keras_file
 from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Batch
-from trainshed.training.tasks.logits import are_probabilities
+from trainshed.training.parts.logits import are_probabilities
 
 
 def by_label(outputs: Any, schema: Schema) -> list[Any]:

@@ -25,7 +25,7 @@ from trainshed.runs.run import Run
 from trainshed.runs.serving import CODE, SERVING, Serving, serving_of
 from trainshed.store import Location
 from trainshed.store.records import read_record
-from trainshed.training.photographs.batches import CentralViews
+from trainshed.training.images.batches import CentralViews
 
 TEXT = "text"
 """The one column of a language model's rows."""

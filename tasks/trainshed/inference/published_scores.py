@@ -15,8 +15,8 @@ from trainshed.inference.export import by_label
 from trainshed.inference.predictions import Predictor, as_rows, class_probabilities
 from trainshed.training.interfaces import Batch, Scores, Tensor
 from trainshed.training.metrics.selection import accumulators_for
-from trainshed.training.tasks.heads import HEADS
-from trainshed.training.tasks.sample_weights import product, targets_of
+from trainshed.training.parts.heads import HEADS
+from trainshed.training.parts.sample_weights import product, targets_of
 
 
 def _names(label: Field) -> list[str]:

@@ -29,8 +29,8 @@ def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -
             # Encoders differ widely in the scale of their vectors.
             blocks.append(layers.LayerNormalization(name=f"scaled_{names[name]}")(spec.encoder(name)(inputs[name])))
         elif column.type != "mask":
-            encode = _ENCODERS.get(column.type) or (_indices if column.size else _numbers)
-            blocks.append(encode(inputs[name], column, names[name], inputs.get(f"{name}:mask")))
+            tower = _TOWERS.get(column.type) or (_indices if column.size else _numbers)
+            blocks.append(tower(inputs[name], column, names[name], inputs.get(f"{name}:mask")))
     joined = layers.Concatenate(name="inputs_joined")(blocks) if len(blocks) > 1 else blocks[0]
     hidden = joined = layers.Dropout(dropout)(joined)
     for number, width in enumerate([units] if isinstance(units, int) else units, start=1):
@@ -103,7 +103,7 @@ def _image(pixels: Tensor, column: Column, name: str, mask: Tensor) -> Tensor:
     return layers.Flatten()(features)
 
 
-_ENCODERS: dict[str, Callable[[Tensor, Column, str, Tensor], Tensor]] = {
+_TOWERS: dict[str, Callable[[Tensor, Column, str, Tensor], Tensor]] = {
     "text": _text,
     "sequence": _sequence,
     "image": _image,

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trainshed.config.code_refs import PICKLED_FILE, check_code, data_code_digest, pack_code
-from trainshed.config.encoders import encoder_columns
 from trainshed.config.overrides import trial_recipes
+from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.data.columns.registry import check_types
-from trainshed.data.encoders.planning import check_encoders, plan_encoders
+from trainshed.data.pretrained.planning import check_pretrained, plan_pretrained
 from trainshed.data.reuse import fingerprint_for
 from trainshed.errors import InputError
 from trainshed.runs.attempts import next_number, set_aside_outputs
@@ -55,7 +55,7 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
 
 
 def _refuse_untrained(recipe: Recipe) -> None:
-    is_pretrained = any(options.pretrained for options in encoder_columns(recipe.data).values())
+    is_pretrained = any(options.pretrained for options in pretrained_columns(recipe.data).values())
     # A builder may load its weights from `model.files`, as a Caffe net does.
     has_weights = recipe.train.init_from or recipe.model.files.keys() - {PICKLED_FILE} or is_pretrained
     if recipe.train.steps == 0 and not has_weights:
@@ -81,7 +81,7 @@ def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
     if recipe.features and not recipe.data.test:
         raise InputError("Features are extracted from the test data. Set data.test.")
     check_code(recipe, fresh_nodes=target.kind == "emr")
-    check_encoders(recipe, target)
+    check_pretrained(recipe, target)
     every = recipe.snapshots.every_steps
     if every and train.steps is not None and every > train.steps:
         log.warning(
@@ -112,7 +112,7 @@ class Plan:
             fingerprint = ""
         else:
             fingerprint = fingerprint_for(self.catalog, self.recipe, data_code, self.folder.parent.parent)
-        encoders = plan_encoders(self.recipe, self.folder.parent.parent, earlier)
+        encoders = plan_pretrained(self.recipe, self.folder.parent.parent, earlier)
         shared: dict[str, Any] = {"number": number, "data_code": data_code, "fingerprint": fingerprint}
         shared["encoders"] = encoders
         if earlier and earlier.has_snapshots():

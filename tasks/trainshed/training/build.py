@@ -26,22 +26,22 @@ from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.batch_norm import fuse_batch_norms
 from trainshed.training.cpu import speed_up_convolutions, speed_up_lstms
-from trainshed.training.encoders.offered import Encoders
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.hooks.parts import check_model, uses_hooks, with_hooks
 from trainshed.training.hooks.several_workers import check_shareable
 from trainshed.training.interfaces import Batch, Parts
 from trainshed.training.metrics.selection import accumulators_for
+from trainshed.training.parts.activations import layer_outputs
+from trainshed.training.parts.heads import HEADS
+from trainshed.training.parts.optimizer import KerasUpdate, optimizer_for
+from trainshed.training.parts.preprocessing import Preprocessing
+from trainshed.training.parts.probe import ModelProbe, made_up_batch
+from trainshed.training.parts.published_model import Published
+from trainshed.training.parts.sampled_softmax import SampledSoftmax
+from trainshed.training.parts.supervised import Supervised
+from trainshed.training.parts.wiring import Wiring
+from trainshed.training.pretrained.offered import PretrainedNetworks
 from trainshed.training.step_state import StepState, step_state
-from trainshed.training.tasks.activations import layer_outputs
-from trainshed.training.tasks.heads import HEADS
-from trainshed.training.tasks.optimizer import KerasUpdate, optimizer_for
-from trainshed.training.tasks.preprocessing import Preprocessing
-from trainshed.training.tasks.published_model import Published
-from trainshed.training.tasks.sampled_softmax import SampledSoftmax
-from trainshed.training.tasks.supervised import Supervised
-from trainshed.training.tasks.trial import Trial, made_up_batch
-from trainshed.training.tasks.wiring import Wiring
 from trainshed.training.warm_start.copying import start_from
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class BuiltModel:
     prepared: Prepared
     model: keras.Model
     parts: Parts
-    trial: Trial | None
+    probe: ModelProbe | None
     """None if the model has replaced the feed or the objective, which may then take any batch."""
     loss: CompiledLoss | None
     scored_outputs: Callable[[Batch], Any] | None
@@ -64,10 +64,10 @@ class BuiltModel:
 
     def step_state(self, workers: int) -> StepState:
         """Also refuses a model that this many workers would train otherwise than one."""
-        state, train = step_state(self.model, self.parts, self.trial), self.run.recipe.train
-        if workers > 1 and self.trial and self.loss:
+        state, train = step_state(self.model, self.parts, self.probe), self.run.recipe.train
+        if workers > 1 and self.probe and self.loss:
             weighted = bool(self.prepared.schema.weight or train.class_weight)
-            check_shareable(self.model, self.parts, self.loss, self.trial, weighted)
+            check_shareable(self.model, self.parts, self.loss, self.probe, weighted)
         return state
 
 
@@ -76,7 +76,7 @@ def build_model(job: Job) -> BuiltModel:
     run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
     unpack_code(run.code(), Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
-    return _built(run, prepared, files, Encoders(run, prepared.schema, Path(job.scratch)), job.rank)
+    return _built(run, prepared, files, PretrainedNetworks(run, prepared.schema, Path(job.scratch)), job.rank)
 
 
 def _target(label: Field, sequence_length: int) -> Column:
@@ -105,7 +105,7 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
     )
 
 
-def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Encoders, rank: int) -> BuiltModel:
+def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: PretrainedNetworks, rank: int) -> BuiltModel:
     recipe, manifest, schema, train = run.recipe, prepared.manifest, prepared.schema, run.recipe.train
     feed = Preprocessing(recipe, prepared)
     spec = replace(_spec(recipe, prepared, feed, files), encoders=encoders.by_input)
@@ -124,15 +124,15 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Encode
     speed_up_convolutions(model)
     fuse_batch_norms(model)
     update = KerasUpdate(optimizer_for(model, train), model.trainable_variables, train)
-    trial = Trial(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)
+    probe = ModelProbe(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)
     heads = [HEADS[label.type](label, train, manifest) for label in schema.labels]
-    loss = CompiledLoss(model, wiring, trial, heads, schema, train) if uses_hooks(model) else None
+    loss = CompiledLoss(model, wiring, probe, heads, schema, train) if uses_hooks(model) else None
     published = Published(model, wiring, feed, schema, lambda: not loss or bool(loss.heads))
     defaults = Parts(
         feed=feed,
         objective=SampledSoftmax(model, spec, recipe)
         if train.sampled_softmax
-        else Supervised(model, wiring, trial, heads, schema, train, loss),
+        else Supervised(model, wiring, probe, heads, schema, train, loss),
         update=update,
         publish=published.model,
         start=partial(start_from, model, wiring, recipe, prepared),
@@ -141,15 +141,15 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Encode
         accumulators=[accumulators_for(metrics_of(train, manifest, each), each.column) for each in schema.labels],
     )
     if loss:
-        defaults = with_hooks(defaults, model, loss, heads, trial, recipe)
+        defaults = with_hooks(defaults, model, loss, heads, probe, recipe)
     parts = model.training_parts(recipe, spec, defaults) if hasattr(model, "training_parts") else defaults
     if parts.objective is not defaults.objective or parts.update is not defaults.update:
         parts = replace(parts, train_step=None, update=update if parts.update is parts.train_step else parts.update)
     is_default = parts.feed is feed and parts.objective is defaults.objective
     if is_default and not train.sampled_softmax:
-        trial.run()
+        probe.run()
     scored = partial(published.expected, parts.feed) if parts.publish is defaults.publish else None
-    return BuiltModel(run, prepared, model, parts, trial if is_default else None, loss, scored)
+    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored)
 
 
 def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:

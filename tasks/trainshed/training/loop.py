@@ -30,8 +30,8 @@ from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.distributed.sync import synchronisation
 from trainshed.training.distributed.sync_interval import measured_interval
 from trainshed.training.evaluator import Evaluator
+from trainshed.training.images.batches import open_batches
 from trainshed.training.monitoring.step_timer import TIMINGS, StepTimer
-from trainshed.training.photographs.batches import open_batches
 from trainshed.training.prefetcher import Prefetcher
 from trainshed.training.step import ControlFlags, Stepper, StepResults
 from trainshed.training.step_planner import StepPlanner

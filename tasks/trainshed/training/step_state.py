@@ -10,7 +10,7 @@ import tensorflow as tf
 from trainshed.training.hooks.own_steps import OwnTrainStep
 from trainshed.training.inspection import all_layers, identity_of, is_float, is_seed, used_by, written_by
 from trainshed.training.interfaces import Parts, Variable, signature_of
-from trainshed.training.tasks.trial import Trial
+from trainshed.training.parts.probe import ModelProbe
 
 _UNSEEDED = ("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "RandomShuffle")
 
@@ -25,15 +25,15 @@ class StepState:
     """The state of each of Keras's seed generators, which is set at each step."""
 
 
-def step_state(model: keras.Model, parts: Parts, trial: Trial | None) -> StepState:
+def step_state(model: keras.Model, parts: Parts, probe: ModelProbe | None) -> StepState:
     """Without a trial, as for parts of the user's own, it takes whatever the step might change."""
     frozen = {id(weight) for layer in all_layers(model) if not layer.trainable for weight in layer.weights}
     statistics = [weight for weight in model.non_trainable_weights if is_float(weight) and id(weight) not in frozen]
     seeds = [variable for variable in model.variables if is_seed(variable)]
     if isinstance(parts.train_step, OwnTrainStep):
         traced, statistics = parts.train_step.traced, list(filter(is_float, parts.train_step.other_state))
-    elif trial:
-        traced = _traced_objective(parts, trial)
+    elif probe:
+        traced = _traced_objective(parts, probe)
         written = set(map(identity_of, written_by(traced)))
         statistics = [weight for weight in statistics if identity_of(weight) in written]
     else:
@@ -45,8 +45,8 @@ def step_state(model: keras.Model, parts: Parts, trial: Trial | None) -> StepSta
     return StepState(statistics, seeds + [v for v in used_by(traced) if is_seed(v) and identity_of(v) not in owned])
 
 
-def _traced_objective(parts: Parts, trial: Trial) -> Any:
+def _traced_objective(parts: Parts, probe: ModelProbe) -> Any:
     def loss(batch: Any) -> Any:
-        return parts.objective(batch | {"number": tf.constant(0, tf.int64)}, trial.state(batch), True).means["loss"]
+        return parts.objective(batch | {"number": tf.constant(0, tf.int64)}, probe.state(batch), True).means["loss"]
 
-    return tf.function(loss, autograph=False).get_concrete_function(signature_of(trial.batch))
+    return tf.function(loss, autograph=False).get_concrete_function(signature_of(probe.batch))

@@ -38,8 +38,8 @@ from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.pieces import load_arrays
 from trainshed.training.checkpoint.state import restore_model
 from trainshed.training.devices import configure_devices, stock_operations
+from trainshed.training.images.batches import open_batches
 from trainshed.training.interfaces import Batch
-from trainshed.training.photographs.batches import open_batches
 from trainshed.worker.scoring import score_test_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
@@ -116,7 +116,7 @@ def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, 
         gives_probabilities=are_probabilities,
         limits=raw.limits,
         has_default_loss=bool(
-            built.trial and not (built.loss or built.run.recipe.train.loss or prepared.schema.weight)
+            built.probe and not (built.loss or built.run.recipe.train.loss or prepared.schema.weight)
         ),
     )
 

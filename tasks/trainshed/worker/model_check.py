@@ -34,8 +34,8 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     from trainshed.training.distributed.collectives import Collectives
     from trainshed.training.distributed.sync import AllReduce
     from trainshed.training.evaluator import Evaluator
+    from trainshed.training.images.batches import open_batches
     from trainshed.training.interfaces import merges_rows
-    from trainshed.training.photographs.batches import open_batches
     from trainshed.training.step import ControlFlags, Stepper
 
     where = {"run_uri": run.folder.uri, "prepared_uri": prepared.folder.uri, "scratch": str(scratch)}

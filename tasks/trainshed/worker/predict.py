@@ -24,7 +24,7 @@ from trainshed.store import Location
 from trainshed.store.lease import Lease
 from trainshed.training.build import build_model
 from trainshed.training.devices import configure_devices
-from trainshed.training.photographs.batches import open_batches
+from trainshed.training.images.batches import open_batches
 from trainshed.worker.evaluate import restore_trained
 
 _SENTENCES_AT_ONCE = 2000

@@ -14,7 +14,7 @@ from trainshed.runs.serving import serving_of
 from trainshed.store import Location
 from trainshed.training.devices import configure_devices
 from trainshed.training.evaluator import Evaluator
-from trainshed.training.photographs.batches import open_batches
+from trainshed.training.images.batches import open_batches
 from trainshed.worker.scoring import added_up
 
 

@@ -12,7 +12,7 @@ from tests.support.data import make_lmdb, pictures
 from trainshed.config.data import Csv
 from trainshed.data.files.discovery import find_files
 from trainshed.data.readers.lmdb import key_ranges
-from trainshed.data.readers.rows import Reading
+from trainshed.data.readers.rows import ReadOptions
 from trainshed.data.tables.parts import READERS
 from trainshed.errors import InputError
 
@@ -24,7 +24,7 @@ rows = st.lists(
 
 
 def read(kind, path, piece_bytes):
-    reading = Reading(None, (), Csv(), piece_bytes)
+    reading = ReadOptions(None, (), Csv(), piece_bytes)
     pieces = READERS[kind](find_files("data", [str(path)])[0], reading, path.parent)
     return [row for piece in pieces for table in piece.batches(reading, path.parent) for row in table.to_pylist()]
 

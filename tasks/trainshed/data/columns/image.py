@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from trainshed.config.encoders import EncoderOptions
+from trainshed.config.pretrained import PretrainedOptions
 from trainshed.config.values import HeightWidth
 from trainshed.data.columns.augment import Augment
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
@@ -62,7 +62,7 @@ def _read(position: int, cell: bytes | str) -> tuple[Pixels, bytes]:
         raise BadValue(position, f"names {cell}, which {error}" if isinstance(cell, str) else str(error)) from None
 
 
-class Image(ColumnType, EncoderOptions):
+class Image(ColumnType, PretrainedOptions):
     reads = "paths"
 
     size: HeightWidth | None = None

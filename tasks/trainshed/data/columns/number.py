@@ -9,7 +9,7 @@ from pydantic import Field as Limits
 
 from trainshed.data.columns.column_type import Array, ColumnType, Encoder, Fit
 from trainshed.data.columns.lookup import FIRST, grown, key_lookup
-from trainshed.data.columns.statistics import Counts, Moments, Quantiles, Several, standardised
+from trainshed.data.columns.statistics import Counts, Moments, Quantiles, StatsTuple, standardised
 from trainshed.data.columns.values import as_floats
 from trainshed.data.shards.earlier_model import extended
 from trainshed.data.shards.schema import Field
@@ -30,7 +30,7 @@ class Number(ColumnType):
         fractions = np.count_nonzero(present != np.round(present))
         distinct, counts = np.unique(present[: 0 if fractions else None], return_counts=True)
         whole = Counts.of(pa.array(distinct), counts, 4 * _MOST_VALUES)
-        return Several((Moments.of(present), Quantiles.of(present), whole, fractions, len(numbers) - len(present)))
+        return StatsTuple((Moments.of(present), Quantiles.of(present), whole, fractions, len(numbers) - len(present)))
 
     def fit(self, statistics: Any) -> Fit:
         moments, quantiles, whole, fractions, missing = statistics.each

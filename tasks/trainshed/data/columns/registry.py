@@ -13,9 +13,9 @@ from trainshed.data.columns.column_type import ColumnType
 from trainshed.data.columns.datetime import Datetime
 from trainshed.data.columns.image import Image
 from trainshed.data.columns.number import Number
-from trainshed.data.columns.own import Own
 from trainshed.data.columns.sequence import Sequence
 from trainshed.data.columns.text import Text
+from trainshed.data.columns.user_type import UserColumnType
 from trainshed.data.columns.vector import Vector
 from trainshed.errors import InputError
 
@@ -57,12 +57,12 @@ def _listed(key: str) -> Types:
     return INPUT_TYPES if key == "data.inputs" else LABEL_TYPES
 
 
-def _own(key: str, typed: Typed) -> Own:
+def _own(key: str, typed: Typed) -> UserColumnType:
     kind = find_function(key, typed.type)
     if not inspect.isclass(kind) or not hasattr(kind, "encode"):
         raise InputError(f"{key}: '{typed.type}' is no column type. Name a class with a method encode(values, state).")
     try:
-        return Own(name=typed.type, instance=kind(**typed.options))
+        return UserColumnType(name=typed.type, instance=kind(**typed.options))
     except TypeError as error:
         raise InputError(f"{key}: {error}. The keys beside 'type' are the arguments of {typed.type}.") from None
 

@@ -7,7 +7,7 @@ from pydantic import Field as Limits
 
 from trainshed.data.columns.column_type import Array, Encoder, Fit
 from trainshed.data.columns.lookup import Indexed
-from trainshed.data.columns.statistics import Quantiles, Several
+from trainshed.data.columns.statistics import Quantiles, StatsTuple
 from trainshed.data.columns.values import padded, present_items
 from trainshed.data.shards.schema import Field
 from trainshed.spec import Column
@@ -33,7 +33,7 @@ class Sequence(Indexed):
 
     def observe(self, values: pa.Array) -> Any:
         lengths, items = present_items(values, self.separator)
-        return Several((self.counted(items), Quantiles.of(lengths[lengths > 0])))
+        return StatsTuple((self.counted(items), Quantiles.of(lengths[lengths > 0])))
 
     def fit(self, statistics: Any) -> Fit:
         counts, lengths = statistics.each

@@ -111,10 +111,10 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Several:
+class StatsTuple:
     """Several statistics that add up side by side."""
 
     each: tuple[Any, ...]
 
-    def __add__(self, other: "Several") -> "Several":
-        return Several(tuple(ours + theirs for ours, theirs in zip(self.each, other.each, strict=True)))
+    def __add__(self, other: "StatsTuple") -> "StatsTuple":
+        return StatsTuple(tuple(ours + theirs for ours, theirs in zip(self.each, other.each, strict=True)))

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import model_validator
 
-from trainshed.config.encoders import HUB, EncoderOptions
+from trainshed.config.pretrained import HUB, PretrainedOptions
 from trainshed.config.values import Positive
 from trainshed.data.columns.column_type import Array, BadValue, Encoder, Fit
 from trainshed.data.columns.lookup import Indexed
 from trainshed.data.columns.sequence import Length, fitting_length, with_mask
-from trainshed.data.columns.statistics import Quantiles, Several
+from trainshed.data.columns.statistics import Quantiles, StatsTuple
 from trainshed.data.columns.values import Texts, as_texts, padded, present_items
-from trainshed.data.encoders.description import TextModel, describe
+from trainshed.data.pretrained.description import TextModel, describe
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.spec import Column
@@ -52,7 +52,7 @@ def _compiled(content: bytes) -> Any:
     return tokenizers.Tokenizer.from_str(content.decode()).compile()
 
 
-class Text(Indexed, EncoderOptions):
+class Text(Indexed, PretrainedOptions):
     """By the time that it observes and fits, its pretrained encoder is a folder."""
 
     vocab_size: Positive = 50_000
@@ -63,7 +63,7 @@ class Text(Indexed, EncoderOptions):
 
     @model_validator(mode="after")
     def _has_one_vocabulary(self) -> Self:
-        others = self.model_fields_set - {"max_length", *EncoderOptions.model_fields}
+        others = self.model_fields_set - {"max_length", *PretrainedOptions.model_fields}
         if self.source and others:
             raise ValueError(f"an encoder brings its own tokenizer. Remove '{min(others)}'.")
         if self.tokenizer and (others := others - {"tokenizer"}):
@@ -95,10 +95,10 @@ class Text(Indexed, EncoderOptions):
     def observe(self, values: pa.Array) -> Any:
         if self.subwords is None:
             lengths, words = self._words(values)
-            return Several((self.counted(words), Quantiles.of(lengths[lengths > 0])))
+            return StatsTuple((self.counted(words), Quantiles.of(lengths[lengths > 0])))
         texts = [] if self.max_length else _rows(values).drop_null().to_pylist()
         pieces = _compiled(self._tokenizer_file(self.subwords)).encode_batch(texts, padding=None, truncation=None)
-        return Several((0, Quantiles.of(np.array([len(each.ids) for each in pieces]))))
+        return StatsTuple((0, Quantiles.of(np.array([len(each.ids) for each in pieces]))))
 
     def fit(self, statistics: Any) -> Fit:
         counts, lengths = statistics.each

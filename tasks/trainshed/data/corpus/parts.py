@@ -73,7 +73,7 @@ def count_words(part: Part, counted_sentences: NDArray[np.bool_]) -> pa.Table:
 
 
 @dataclass(frozen=True)
-class Encoder:
+class TokenMapper:
     """Converts a part's words to token ids, and adds each sentence's start and end tokens."""
 
     vocabulary_uri: str

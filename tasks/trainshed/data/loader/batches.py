@@ -29,7 +29,7 @@ class Batches(Protocol):
     """One worker's view of a prepared split, as batches for training and scoring. `open_batches` returns one.
 
     Batches are arrays by the keys of the schema. A stream of tokens also has `weight`, 0 where nothing is scored.
-    Encoded images are bytes here; the `open_batches` of `training.photographs` gives their pixels.
+    Encoded images are bytes here; the `open_batches` of `training.images` gives their pixels.
 
     Example:
         batches = open_batches(prepared, "train", recipe, rank=0, workers=1, scratch=scratch)

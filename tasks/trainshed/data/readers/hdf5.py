@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.ranges import open_by_range
-from trainshed.data.readers.rows import Reading, RowPiece
+from trainshed.data.readers.rows import ReadOptions, RowPiece
 from trainshed.errors import InputError
 from trainshed.system.extras import require_extra
 
@@ -48,13 +48,13 @@ def _column(values: Any) -> pa.Array:
 class Hdf5Rows(RowPiece):
     rows: slice
 
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         with _datasets(self.file) as datasets:
             names = reading.chosen(self.file, list(datasets))
             yield pa.table({name: _column(datasets[name][self.rows]) for name in names})
 
 
-def hdf5_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+def hdf5_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
     with _datasets(file) as datasets:
         chosen = {name: datasets[name] for name in reading.chosen(file, list(datasets))}
         lengths = {name: len(dataset) for name, dataset in chosen.items()}

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.readers.lines import LineRange, line_ranges
-from trainshed.data.readers.rows import LINE, Reading, RowPiece, table_of
+from trainshed.data.readers.rows import LINE, ReadOptions, RowPiece, table_of
 from trainshed.errors import InputError
 
 
@@ -18,7 +18,7 @@ from trainshed.errors import InputError
 class JsonLines(RowPiece):
     lines: LineRange
 
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         first = self.lines.first_line
         for block in self.lines.text.blocks():
             lines = enumerate(block.split(b"\n"), start=first)
@@ -41,5 +41,5 @@ class JsonLines(RowPiece):
         )
 
 
-def jsonl_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+def jsonl_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
     return [JsonLines(file, lines.text.size, lines) for lines in line_ranges(file, reading.piece_bytes, quoted=False)]

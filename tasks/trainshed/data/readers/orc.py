@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.ranges import open_by_range
-from trainshed.data.readers.rows import Reading, RowPiece
+from trainshed.data.readers.rows import ReadOptions, RowPiece
 from trainshed.errors import InputError
 
 
@@ -30,13 +30,13 @@ def _open_orc(file: InputFile) -> Iterator[Any]:
 class Stripe(RowPiece):
     number: int
 
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         with _open_orc(self.file) as orc:
             stripe = pa.Table.from_batches([orc.read_stripe(self.number, reading.chosen(self.file, orc.schema.names))])
         rows = max(1, reading.piece_bytes * len(stripe) // max(1, stripe.nbytes))
         return (stripe.slice(first, rows) for first in range(0, len(stripe), rows))
 
 
-def orc_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+def orc_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
     with _open_orc(file) as orc:
         return [Stripe(file, file.size // orc.nstripes, number) for number in range(orc.nstripes)]

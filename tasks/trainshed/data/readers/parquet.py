@@ -13,7 +13,7 @@ from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.ranges import open_by_range
 from trainshed.data.readers.caffe_rows import picture_of
 from trainshed.data.readers.image_decoding import Picture
-from trainshed.data.readers.rows import Reading, RowPiece, grouped
+from trainshed.data.readers.rows import ReadOptions, RowPiece, grouped
 from trainshed.errors import InputError
 
 _REQUIRED = ("label", "data")
@@ -37,14 +37,14 @@ class ParquetRows(RowPiece):
     groups: range
     batch_rows: int
 
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         with open_parquet(self.file) as parquet:
             names = reading.chosen(self.file, parquet.schema_arrow.names)
             for batch in parquet.iter_batches(self.batch_rows, list(self.groups), names, use_threads=False):
                 yield pa.Table.from_batches([batch])
 
 
-def parquet_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+def parquet_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
     with open_parquet(file) as parquet:
         metadata = parquet.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]

@@ -27,7 +27,7 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What to read of a table."""
 
     columns: tuple[str, ...] | None
@@ -56,7 +56,7 @@ class RowPiece(ABC):
     size: int
 
     @abstractmethod
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         """Yields the rows in order, in tables of up to about `reading.piece_bytes`."""
 
 
@@ -69,7 +69,7 @@ def grouped(sizes: Sequence[int], most: int) -> Iterator[tuple[range, int]]:
             first, size = end, 0
 
 
-def table_of(records: Sequence[dict[str, Any]], reading: Reading, file: InputFile) -> pa.Table:
+def table_of(records: Sequence[dict[str, Any]], reading: ReadOptions, file: InputFile) -> pa.Table:
     """For formats without a schema. A column whose values are of several types becomes text."""
     columns = {}
     for name in reading.chosen(file, list(dict.fromkeys(name for record in records for name in record))):

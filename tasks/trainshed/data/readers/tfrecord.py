@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from trainshed.data.files.archives import decompressor, open_input
 from trainshed.data.files.discovery import InputFile
-from trainshed.data.readers.rows import Reading, RowPiece, table_of
+from trainshed.data.readers.rows import ReadOptions, RowPiece, table_of
 from trainshed.errors import InputError
 
 _HEADER = struct.Struct("<QI")
@@ -70,7 +70,7 @@ class Examples(RowPiece):
     first_row: int = 0
     rows: int | None = None
 
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         records, size = [], 0
         with self.file.location.open(self.start) if self.start else open_input(self.file) as stream:
             for count, data in enumerate(_records(self.file, stream, self.first_row), start=1):
@@ -99,7 +99,7 @@ class Examples(RowPiece):
             for name, each in sorted(values.items())
         }
 
-    def _table(self, records: list[dict[str, Any]], reading: Reading) -> pa.Table:
+    def _table(self, records: list[dict[str, Any]], reading: ReadOptions) -> pa.Table:
         table = table_of(records, reading, self.file)
         return pa.table({name: _plain(table[name].combine_chunks()) for name in table.column_names})
 
@@ -114,7 +114,7 @@ def _plain(lists: pa.Array) -> pa.Array:
     return pc.list_element(lists, 0) if pc.max(pc.list_value_length(lists)).as_py() == 1 else lists
 
 
-def tfrecord_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+def tfrecord_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
     with file.location.open() as stream:
         head = stream.read(_HEADER.size)
     if file.size <= reading.piece_bytes or (decompressor(head) and not is_record_header(head)):

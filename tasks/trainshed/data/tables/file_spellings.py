@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trainshed.data.columns.values import is_text, value_type
-from trainshed.data.tables.parts import Parts, TablePart
+from trainshed.data.tables.parts import PartsBySplit, TablePart
 from trainshed.data.tables.spellings import SPELLINGS, Evidence, evidence_of
 from trainshed.data.tables.workspace import Undecided, Workspace
 
@@ -21,7 +21,7 @@ def _holds_text(part: TablePart, name: str) -> bool:
     return is_text(value_type(part.schema.field(found))) if found else part.has(name)
 
 
-def gather_evidence(work: Workspace, parts: Parts, kinds: Mapping[str, str]) -> dict[str, ByColumn]:
+def gather_evidence(work: Workspace, parts: PartsBySplit, kinds: Mapping[str, str]) -> dict[str, ByColumn]:
     """`kinds` says whether a column should hold `numbers` or `dates`. Returns the evidence of each origin."""
 
     def inspect(part: TablePart) -> ByColumn:
@@ -45,8 +45,12 @@ def _shown_by(evidence: Sequence[Evidence], kind: str) -> str | None:
 
 
 def with_spellings(
-    work: Workspace, parts: Parts, kinds: Mapping[str, str], evidence: dict[str, ByColumn], trained: Mapping[str, str]
-) -> Parts:
+    work: Workspace,
+    parts: PartsBySplit,
+    kinds: Mapping[str, str],
+    evidence: dict[str, ByColumn],
+    trained: Mapping[str, str],
+) -> PartsBySplit:
     """A column that leaves it open follows its file's other columns, then other files, then the training files."""
 
     def spelling(origin: str, name: str) -> str:

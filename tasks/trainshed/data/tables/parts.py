@@ -19,14 +19,14 @@ from trainshed.data.readers.hdf5 import hdf5_pieces
 from trainshed.data.readers.jsonl import jsonl_pieces
 from trainshed.data.readers.orc import orc_pieces
 from trainshed.data.readers.parquet import parquet_pieces
-from trainshed.data.readers.rows import LINE, Reading, RowPiece, find_name, grouped
+from trainshed.data.readers.rows import LINE, ReadOptions, RowPiece, find_name, grouped
 from trainshed.data.readers.tfrecord import tfrecord_pieces
 from trainshed.data.shards.arrow_io import Part, read_table, write_table
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError
 from trainshed.store import Location
 
-READERS: dict[str, Callable[[InputFile, Reading, Path], list[RowPiece]]] = {
+READERS: dict[str, Callable[[InputFile, ReadOptions, Path], list[RowPiece]]] = {
     "csv": csv_pieces,
     "jsonl": jsonl_pieces,
     "parquet": parquet_pieces,
@@ -108,7 +108,7 @@ class TablePart(Part):
             raise InputError(f"{self.origin.name}, {where}: the column '{name}' {problem}.") from None
 
 
-Parts = dict[str, list[TablePart]]
+PartsBySplit = dict[str, list[TablePart]]
 """By split, in input order."""
 
 
@@ -174,7 +174,9 @@ def _with_partitions(table: pa.Table, file: InputFile) -> pa.Table:
     return table
 
 
-def read_parts(work: Workspace, sources: Mapping[str, Source], reading: Reading, sample: bool = False) -> Parts:
+def read_parts(
+    work: Workspace, sources: Mapping[str, Source], reading: ReadOptions, sample: bool = False
+) -> PartsBySplit:
     """With `sample`, only the first rows of each split are read."""
     scratch, task_scratch = work.scratch, work.task_scratch
     files = [(split, source.format, file) for split, source in sources.items() for file in source.files if file.size]

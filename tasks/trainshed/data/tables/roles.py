@@ -13,11 +13,11 @@ from trainshed.data.columns import values as arrow
 from trainshed.data.columns.column_type import ColumnType
 from trainshed.data.columns.registry import column_type
 from trainshed.data.notes import warn
-from trainshed.data.readers.rows import Reading, find_name
+from trainshed.data.readers.rows import ReadOptions, find_name
 from trainshed.data.shards.schema import IMAGE, ROW_WEIGHT, Field, Schema, input_key, label_key
-from trainshed.data.tables.inference import LeftOut, input_type, label_type, spelt_as
-from trainshed.data.tables.parts import Parts, TablePart
+from trainshed.data.tables.parts import PartsBySplit, TablePart
 from trainshed.data.tables.sample import column_names, sample_columns
+from trainshed.data.tables.type_inference import LeftOut, input_type, label_type, spelt_as
 from trainshed.data.tables.workspace import Undecided, Workspace
 from trainshed.errors import InputError
 
@@ -70,12 +70,12 @@ def stated_id(data: Data) -> str | None:
     return data.id or data.table.columns.get("id")
 
 
-def reading_of(data: Data, piece_bytes: int) -> Reading:
+def reading_of(data: Data, piece_bytes: int) -> ReadOptions:
     """Where the recipe lists the inputs, no other column is read."""
     listed = [*data.declared_inputs, *(data.features or ())]
     others = [*data.labels, *filter(None, [data.weight]), stated_id(data) or "id"]
     columns = (*listed, *others) if listed and not data.prepare else None
-    return Reading(columns, (*data.labels, *listed), data.csv, piece_bytes)
+    return ReadOptions(columns, (*data.labels, *listed), data.csv, piece_bytes)
 
 
 def _missing(key: str, part: TablePart, name: str) -> InputError:
@@ -86,7 +86,7 @@ def _missing(key: str, part: TablePart, name: str) -> InputError:
     return InputError(f"{key}: {part.origin.name} has no column '{name}'. {advice}")
 
 
-def require_columns(parts: Parts, roles: Roles) -> None:
+def require_columns(parts: PartsBySplit, roles: Roles) -> None:
     """A format that does not list its columns leaves out what is empty, but a label cannot be."""
     needed = {each.name: "data.label" for each in roles.labels} | {each.name: "data.inputs" for each in roles.inputs}
     needed |= {roles.weight.name: "data.weight"} if roles.weight else {}

@@ -7,7 +7,7 @@ from trainshed.data.shards.schema import Schema
 from trainshed.data.tables.encoding import Encoding
 from trainshed.data.tables.file_spellings import gather_evidence, shown_spellings, with_spellings
 from trainshed.data.tables.fitting import fit_schema
-from trainshed.data.tables.parts import Parts
+from trainshed.data.tables.parts import PartsBySplit
 from trainshed.data.tables.roles import Roles, TypedColumn, decide_roles, require_columns, stated_id
 from trainshed.data.tables.workspace import Workspace
 from trainshed.store import Location
@@ -17,15 +17,15 @@ from trainshed.store.records import StoredFile
 @dataclass(frozen=True)
 class ReadyTable:
     encoding: Encoding
-    parts: Parts
+    parts: PartsBySplit
     files: list[StoredFile]
 
     @classmethod
-    def of(cls, encoding: Encoding, parts: Parts, files: list[StoredFile], piece_bytes: int) -> "ReadyTable":
+    def of(cls, encoding: Encoding, parts: PartsBySplit, files: list[StoredFile], piece_bytes: int) -> "ReadyTable":
         return cls(encoding, {split: encoding.sized(some, piece_bytes) for split, some in parts.items()}, files)
 
 
-def fit_table(work: Workspace, parts: Parts, folder: Location) -> ReadyTable:
+def fit_table(work: Workspace, parts: PartsBySplit, folder: Location) -> ReadyTable:
     earlier = EarlierModel.of(work.recipe)
     roles = decide_roles(work, parts["train"], earlier.schema if earlier else None)
     require_columns(parts, roles)
@@ -35,7 +35,9 @@ def fit_table(work: Workspace, parts: Parts, folder: Location) -> ReadyTable:
     return ReadyTable.of(Encoding(schema, roles, folder), parts, files, work.piece_bytes)
 
 
-def as_trained(work: Workspace, parts: Parts, schema: Schema, folder: Location, labelled: bool = False) -> ReadyTable:
+def as_trained(
+    work: Workspace, parts: PartsBySplit, schema: Schema, folder: Location, labelled: bool = False
+) -> ReadyTable:
     """`folder` holds the trained model's vocabularies."""
     roles = Roles.for_prediction(schema, stated_id(work.recipe.data), next(iter(parts.values())))
     if labelled:

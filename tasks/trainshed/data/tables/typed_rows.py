@@ -8,10 +8,10 @@ import pyarrow as pa
 from trainshed.data.columns.values import decoded, is_list, is_text, value_type
 from trainshed.data.readers.rows import find_name
 from trainshed.data.tables.file_spellings import gather_evidence, with_spellings
-from trainshed.data.tables.inference import spelt_as
-from trainshed.data.tables.parts import Parts, TablePart
+from trainshed.data.tables.parts import PartsBySplit, TablePart
 from trainshed.data.tables.sample import column_names, sample_columns
 from trainshed.data.tables.spellings import converted
+from trainshed.data.tables.type_inference import spelt_as
 from trainshed.data.tables.workspace import Workspace
 
 
@@ -27,7 +27,7 @@ def _text_types(work: Workspace, parts: Sequence[TablePart]) -> dict[str, str]:
     return kinds
 
 
-def with_common_types(work: Workspace, parts: Parts) -> tuple[Parts, dict[str, pa.Schema]]:
+def with_common_types(work: Workspace, parts: PartsBySplit) -> tuple[PartsBySplit, dict[str, pa.Schema]]:
     """The first split decides which columns of text hold numbers or dates."""
     found = _text_types(work, next(iter(parts.values())))
     kinds = {name: kind for name, kind in found.items() if kind != "booleans"}

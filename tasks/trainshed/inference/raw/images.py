@@ -4,9 +4,9 @@ import tensorflow as tf
 
 from trainshed.data.readers.image_decoding import LUMA, NEARLY_WHITE
 from trainshed.data.shards.schema import Field
+from trainshed.training.images.decoder import model_pixels
+from trainshed.training.images.views import DCT_METHOD
 from trainshed.training.interfaces import Tensor
-from trainshed.training.photographs.decoder import model_pixels
-from trainshed.training.photographs.views import DCT_METHOD
 
 # EXIF's entry for the orientation, up to its value, in both byte orders.
 _ORIENTATION = (b"\x01\x12\0\x03\0\0\0\x01\0", b"\x12\x01\x03\0\x01\0\0\0")

@@ -22,7 +22,7 @@ from pyspark.sql.types import StructField, StructType
 
 from trainshed.config.user_code import find_function
 from trainshed.data.columns.values import is_mllib_vector
-from trainshed.data.tables.parts import Origin, Parts, TablePart, numbered, write_parts
+from trainshed.data.tables.parts import Origin, PartsBySplit, TablePart, numbered, write_parts
 from trainshed.data.tables.typed_rows import as_typed, with_common_types
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError, TrainshedError
@@ -98,7 +98,7 @@ def _prepared(frame: DataFrame, name: str, absent: Sequence[str]) -> DataFrame:
     return result
 
 
-def through_dataframes(work: Workspace, read: Parts, queries: Mapping[str, str], labelled: bool) -> Parts:
+def through_dataframes(work: Workspace, read: PartsBySplit, queries: Mapping[str, str], labelled: bool) -> PartsBySplit:
     """`read` holds the splits that are files. Returns the parts of all splits, after `data.prepare`."""
     data, frames, origins = work.recipe.data, {}, {}
     for split, query in queries.items():

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pyspark import SparkContext
 
 from trainshed.config.code_refs import data_code_digest, pack_code
-from trainshed.config.encoders import encoder_columns
+from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog, catalog_inputs
 from trainshed.data.describe import inferred_inputs, summary
 from trainshed.data.downloads import copy_into_store, needs_copy
-from trainshed.data.encoders.columns import as_prepared, with_sources
-from trainshed.data.encoders.planning import places_of
-from trainshed.data.encoders.stored import keep
 from trainshed.data.notes import Notes, taking_notes
+from trainshed.data.pretrained.columns import as_prepared, with_sources
+from trainshed.data.pretrained.planning import places_of
+from trainshed.data.pretrained.stored import keep
 from trainshed.data.reuse import fingerprint_for
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import DATA_PROFILE, Prepared, prepared_folder
@@ -111,7 +111,7 @@ def _prepare_data(
 def _stored_encoders(recipe: Recipe, store: Location, run: Run | None) -> dict[str, Location]:
     """Fetches those that the plan could not, or that were lost since."""
     places = run.attempt.encoders if run else places_of(recipe)
-    for name, options in encoder_columns(recipe.data).items():
+    for name, options in pretrained_columns(recipe.data).items():
         # A YARN container may have no home to write to.
         keep(options.source, store, places[name], own_cache=True)
     return {name: store / place for name, place in places.items()}

@@ -8,7 +8,7 @@ import pyarrow as pa
 from trainshed.data.catalog import Catalog
 from trainshed.data.columns.augment import without_augment
 from trainshed.data.formats import Source
-from trainshed.data.readers.rows import Reading
+from trainshed.data.readers.rows import ReadOptions
 from trainshed.data.shards.arrow_io import Part, read_table
 from trainshed.data.shards.placement import IN_ORDER, Placement
 from trainshed.data.shards.prepared import Manifest
@@ -16,7 +16,7 @@ from trainshed.data.shards.schema import Schema
 from trainshed.data.shards.writer import StatsBySplit
 from trainshed.data.tables.cells import HashedHoldout
 from trainshed.data.tables.fitting import hashed_holdout
-from trainshed.data.tables.parts import Parts, TablePart, read_parts
+from trainshed.data.tables.parts import PartsBySplit, TablePart, read_parts
 from trainshed.data.tables.roles import reading_of, stated_id
 from trainshed.data.tables.steps import ReadyTable, as_trained, fit_table
 from trainshed.data.tables.workspace import Workspace
@@ -31,7 +31,7 @@ def _workspace(job: PrepareJob) -> Workspace:
     return Workspace(without_augment(job.recipe), job.map, job.scratch, task_scratch, job.piece_bytes)
 
 
-def _parts(job: PrepareJob, sources: Mapping[str, Source], reading: Reading, labelled: bool) -> Parts:
+def _parts(job: PrepareJob, sources: Mapping[str, Source], reading: ReadOptions, labelled: bool) -> PartsBySplit:
     work, queries = _workspace(job), {split: source.query for split, source in sources.items() if source.query}
     parts = read_parts(work, {split: source for split, source in sources.items() if not source.query}, reading)
     job.refuse_empty(parts)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from trainshed.data.catalog import Catalog
 from trainshed.data.corpus import vocabulary
-from trainshed.data.corpus.parts import Encoder, count_words, write_text_parts
+from trainshed.data.corpus.parts import TokenMapper, count_words, write_text_parts
 from trainshed.data.formats import Source
 from trainshed.data.notes import warn
 from trainshed.data.readers.csv.pieces import CsvText, csv_text_pieces
@@ -42,10 +42,10 @@ def _text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[P
     return job.first_pass(pieces, lambda group, stem: write_text_parts(group, data.text, stem, size, task_scratch()))
 
 
-def _encoder_for(job: PrepareJob, words: Sequence[str]) -> Encoder:
+def _mapper_for(job: PrepareJob, words: Sequence[str]) -> TokenMapper:
     table = job.scratch / "vocabulary.arrow"
     write_table(pa.table({"word": pa.array(words, pa.string())}), table)
-    return Encoder(table.uri, job.recipe.data.text)
+    return TokenMapper(table.uri, job.recipe.data.text)
 
 
 def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
@@ -63,20 +63,20 @@ def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
 
     listing = "".join(f"{word}\n" for word in words).encode()
     (job.folder / VOCABULARY).write(listing)
-    encoder = _encoder_for(job, words)
+    mapper = _mapper_for(job, words)
     schema = text_schema(len(words), words.index(data.text.unknown))
-    stats = job.second_pass(parts, placement, lambda item: encoder.finish(item.part, item.first_row), schema)
+    stats = job.second_pass(parts, placement, lambda item: mapper.finish(item.part, item.first_row), schema)
     return job.manifest(schema, stats, [StoredFile.of(VOCABULARY, listing)])
 
 
 def encode_text(
     job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: Labelled | None = None
 ) -> StatsBySplit:
-    encoder = _encoder_for(job, vocabulary_in((model_folder / VOCABULARY).read()))
+    mapper = _mapper_for(job, vocabulary_in((model_folder / VOCABULARY).read()))
     parts, placement = _text_parts(job, {labelled.split if labelled else "test": source}), IN_ORDER
     if labelled and "train" in parts:
         placement = job.placement(parts["train"], scattered=labelled.recipe.data.order == "shuffled")
-    return job.second_pass(parts, placement, lambda item: encoder.finish(item.part, item.first_row), schema)
+    return job.second_pass(parts, placement, lambda item: mapper.finish(item.part, item.first_row), schema)
 
 
 def _grouped(pieces: Sequence[Piece], piece_bytes: int) -> list[list[Piece]]:

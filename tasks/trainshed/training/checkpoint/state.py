@@ -19,7 +19,7 @@ from trainshed.training.checkpoint.pieces import Arrays, in_pieces
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.inspection import is_float, refresh_caches
 from trainshed.training.interfaces import UpdateRule, Variable
-from trainshed.training.tasks.trial import restoring
+from trainshed.training.parts.probe import restoring
 
 _PLAIN = (str, int, float, bool, type(None))
 

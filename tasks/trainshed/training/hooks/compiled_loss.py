@@ -13,10 +13,10 @@ from trainshed.data.shards.schema import Schema
 from trainshed.errors import InputError
 from trainshed.training.inspection import overrides
 from trainshed.training.interfaces import Batch, Tensor
-from trainshed.training.tasks.heads import Head
-from trainshed.training.tasks.sample_weights import Target, product
-from trainshed.training.tasks.trial import Trial
-from trainshed.training.tasks.wiring import Wiring
+from trainshed.training.parts.heads import Head
+from trainshed.training.parts.probe import ModelProbe
+from trainshed.training.parts.sample_weights import Target, product
+from trainshed.training.parts.wiring import Wiring
 
 _TAKE_CLASS_NUMBERS = ("sparse", "circle", "ctc")
 
@@ -47,9 +47,9 @@ class CompiledLoss:
     """The `ModelLoss` of a model that uses any of Keras's hooks. It completes the model's `compile`."""
 
     def __init__(
-        self, model: keras.Model, wiring: Wiring, trial: Trial, heads: Sequence[Head], schema: Schema, train: Train
+        self, model: keras.Model, wiring: Wiring, probe: ModelProbe, heads: Sequence[Head], schema: Schema, train: Train
     ) -> None:
-        self._model, self._wiring, self._trial, self._schema, self._train = model, wiring, trial, schema, train
+        self._model, self._wiring, self._probe, self._schema, self._train = model, wiring, probe, schema, train
         self._all_heads = heads
         # Within a strategy Keras divides some terms of a loss by the number of workers, and a user's terms not.
         self._alone = tf.distribute.get_replica_context()
@@ -57,7 +57,7 @@ class CompiledLoss:
     @cached_property
     def _places(self) -> dict[int, int]:
         """By the place of an output, the number of the label that its loss gets."""
-        prediction = self._trial.prediction
+        prediction = self._probe.prediction
         if len(self._all_heads) == 1:
             return dict.fromkeys(range(len(keras.tree.flatten(prediction))), 0)
         try:
@@ -70,20 +70,20 @@ class CompiledLoss:
     @cached_property
     def _computes_own_loss(self) -> bool:
         model = self._model
-        only_adds = model.compiled and model.loss is None and not self._train.loss and self._trial.adds_own_losses
+        only_adds = model.compiled and model.loss is None and not self._train.loss and self._probe.adds_own_losses
         return only_adds or overrides(model, "compute_loss") or overrides(model, "train_step")
 
     @cached_property
     def heads(self) -> Sequence[Head]:
         if not self._computes_own_loss or self._train.loss or self._train.metrics:
             return self._all_heads
-        outputs = self._wiring.by_label(self._trial.prediction) if self._places else []
+        outputs = self._wiring.by_label(self._probe.prediction) if self._places else []
         suit = outputs and all(head.suits(output) for head, output in zip(self._all_heads, outputs, strict=True))
         return self._all_heads if suit else []
 
     def _for_each_output(self, given: Any) -> list[Any]:
         """Spreads an argument of `compile` over the outputs, as Keras does."""
-        prediction = self._trial.prediction
+        prediction = self._probe.prediction
         count = len(keras.tree.flatten(prediction))
         if isinstance(given, dict):
             return [given.get(name) for name in self._wiring.output_names(prediction)[:count]]
@@ -92,12 +92,12 @@ class CompiledLoss:
     @cached_property
     def losses(self) -> list[Any]:
         """Each output's loss, or None."""
-        model, prediction = self._model, self._trial.prediction
+        model, prediction = self._model, self._probe.prediction
         losses = self._for_each_output(model.loss)
         hooked = overrides(model, "compute_loss") or overrides(model, "train_step")
         is_open = model.loss is None and (hooked or not self._computes_own_loss)
         replaced = {
-            place: HeadLoss(head, self._trial.probabilities[place])
+            place: HeadLoss(head, self._probe.probabilities[place])
             for head, place in zip(self.heads, self._wiring.places(prediction) if self.heads else [], strict=True)
             if is_open or self._train.loss_of(head.label.name)
         }
@@ -119,7 +119,7 @@ class CompiledLoss:
 
     def data(self, batch: Batch, targets: Sequence[Target], training: bool) -> tuple[Any, Any, Any]:
         """Returns the inputs, the labels and the sample weights or None, as `fit` would be given them."""
-        prediction, x = self._trial.prediction, self._wiring.inputs(batch)
+        prediction, x = self._probe.prediction, self._wiring.inputs(batch)
         if not (self.heads or any(self.losses)):
             names = [head.label.name for head in self._all_heads]
             y = {name: target.values for name, target in zip(names, targets, strict=True)}
@@ -135,7 +135,7 @@ class CompiledLoss:
 
     def _target(self, place: int, targets: Sequence[Target], training: bool) -> Target:
         label, loss = self._places.get(place, 0), self.losses[place]
-        (values, weights), width = targets[label], keras.tree.flatten(self._trial.prediction)[place].shape[-1]
+        (values, weights), width = targets[label], keras.tree.flatten(self._probe.prediction)[place].shape[-1]
         if self._all_heads[label].label.type in ("class", "next_word") and width != 1 and _wants_one_hot(loss):
             values = tf.one_hot(values, width)
         if training and getattr(loss, "reduction", "") == "sum":

@@ -17,10 +17,10 @@ from trainshed.errors import InputError
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.inspection import all_layers, identity_of, is_seed, written_by
 from trainshed.training.interfaces import AllReduce, Batch, Objective, Scores, Tensor, Variable, signature_of
-from trainshed.training.tasks.heads import Head
-from trainshed.training.tasks.optimizer import KerasUpdate
-from trainshed.training.tasks.sample_weights import Target, product, targets_of
-from trainshed.training.tasks.trial import Trial
+from trainshed.training.parts.heads import Head
+from trainshed.training.parts.optimizer import KerasUpdate
+from trainshed.training.parts.probe import ModelProbe
+from trainshed.training.parts.sample_weights import Target, product, targets_of
 
 Apply = Callable[[Optimizer, list[Tensor], list[Variable]], None]
 
@@ -28,8 +28,8 @@ Apply = Callable[[Optimizer, list[Tensor], list[Variable]], None]
 class FitData:
     """Hands a batch to a model's own step as `fit` would: with its labels or, if the step takes none, without."""
 
-    def __init__(self, loss: CompiledLoss, heads: Sequence[Head], trial: Trial, method: str) -> None:
-        self._loss, self._heads, self._trial, self._method = loss, heads, trial, method
+    def __init__(self, loss: CompiledLoss, heads: Sequence[Head], probe: ModelProbe, method: str) -> None:
+        self._loss, self._heads, self._probe, self._method = loss, heads, probe, method
         self.takes_labels = True
 
     def of(self, batch: Batch, training: bool) -> Any:
@@ -49,7 +49,7 @@ class FitData:
             try:
                 # Keras warns of the first form where the step wants the second.
                 with warnings.catch_warnings(action="ignore"):
-                    return tf.function(step, autograph=False).get_concrete_function(signature_of(self._trial.batch))
+                    return tf.function(step, autograph=False).get_concrete_function(signature_of(self._probe.batch))
             except (InputError, TypeError, ValueError, AttributeError, KeyError) as error:
                 if isinstance(error, InputError) and self.takes_labels:
                     raise

@@ -12,9 +12,9 @@ from trainshed.training.hooks.model_metrics import ModelMetrics, own_metrics
 from trainshed.training.hooks.own_steps import FitData, OwnTestStep, OwnTrainStep
 from trainshed.training.inspection import all_layers, overrides
 from trainshed.training.interfaces import Parts
-from trainshed.training.tasks.heads import Head
-from trainshed.training.tasks.optimizer import KerasUpdate
-from trainshed.training.tasks.trial import Trial
+from trainshed.training.parts.heads import Head
+from trainshed.training.parts.optimizer import KerasUpdate
+from trainshed.training.parts.probe import ModelProbe
 
 _STEPS = ("train_step", "test_step")
 _HOOKS = ("compute_loss", "compute_metrics", *_STEPS)
@@ -44,7 +44,7 @@ def check_model(model: keras.Model) -> None:
 
 
 def with_hooks(
-    parts: Parts, model: keras.Model, loss: CompiledLoss, heads: Sequence[Head], trial: Trial, recipe: Recipe
+    parts: Parts, model: keras.Model, loss: CompiledLoss, heads: Sequence[Head], probe: ModelProbe, recipe: Recipe
 ) -> Parts:
     """Returns the parts for a model that `uses_hooks`."""
     train, update = recipe.train, parts.update
@@ -66,13 +66,13 @@ def with_hooks(
         if not model.compiled:
             keras.Model.compile(model, optimizer=update.optimizer, jit_compile=False, auto_scale_loss=False)
         model.optimizer = update.optimizer
-        step = OwnTrainStep(model, FitData(loss, heads, trial, "train_step"), train, update.rate_factor)
+        step = OwnTrainStep(model, FitData(loss, heads, probe, "train_step"), train, update.rate_factor)
         parts = replace(parts, update=step, train_step=step)
     if "test_step" in own_steps:
         parts = replace(
-            parts, objective=OwnTestStep(model, FitData(loss, heads, trial, "test_step"), parts.objective, loss)
+            parts, objective=OwnTestStep(model, FitData(loss, heads, probe, "test_step"), parts.objective, loss)
         )
-    elif own_steps and (recipe.data.test or recipe.data.validates) and not _has_a_loss(model, loss, trial):
+    elif own_steps and (recipe.data.test or recipe.data.validates) and not _has_a_loss(model, loss, probe):
         raise InputError(
             "The model has its own train_step, and nothing to score validation or test data with. "
             "Give it a test_step, or remove data.validation, data.holdout and data.test."
@@ -84,5 +84,5 @@ def with_hooks(
     )
 
 
-def _has_a_loss(model: keras.Model, loss: CompiledLoss, trial: Trial) -> bool:
-    return any(loss.losses) or overrides(model, "compute_loss") or trial.adds_own_losses
+def _has_a_loss(model: keras.Model, loss: CompiledLoss, probe: ModelProbe) -> bool:
+    return any(loss.losses) or overrides(model, "compute_loss") or probe.adds_own_losses

@@ -12,12 +12,12 @@ from trainshed.training.hooks.model_metrics import ModelMetrics
 from trainshed.training.hooks.own_steps import OwnTrainStep
 from trainshed.training.inspection import all_layers, written_by
 from trainshed.training.interfaces import Batch, Parts, signature_of
-from trainshed.training.tasks.trial import SUM_OVER_ROWS, Trial, restoring, twice
+from trainshed.training.parts.probe import SUM_OVER_ROWS, ModelProbe, restoring, twice
 
 _ONE_WORKER = "or train on one worker."
 
 
-def check_shareable(model: keras.Model, parts: Parts, loss: CompiledLoss, trial: Trial, weighted: bool) -> None:
+def check_shareable(model: keras.Model, parts: Parts, loss: CompiledLoss, probe: ModelProbe, weighted: bool) -> None:
     if weighted and any(getattr(each, "reduction", "") == "mean_with_sample_weight" for each in loss.losses):
         raise InputError(
             "The loss has reduction='mean_with_sample_weight', and each worker knows only its own rows' weights. "
@@ -31,16 +31,16 @@ def check_shareable(model: keras.Model, parts: Parts, loss: CompiledLoss, trial:
             )
         traced = step.traced
     else:
-        loss_of = tf.function(lambda batch: parts.objective(batch, trial.state(batch), True).means, autograph=False)
-        traced = loss_of.get_concrete_function(signature_of(trial.batch))
+        loss_of = tf.function(lambda batch: parts.objective(batch, probe.state(batch), True).means, autograph=False)
+        traced = loss_of.get_concrete_function(signature_of(probe.batch))
 
     def first_loss(batch: Batch) -> float:
         with restoring(written_by(traced)):
             return float(traced(batch)["loss"])
 
-    _check_mean(first_loss, trial.batch)
+    _check_mean(first_loss, probe.batch)
     if isinstance(parts.model_metrics, ModelMetrics):
-        _check_sums(parts, parts.model_metrics, trial)
+        _check_sums(parts, parts.model_metrics, probe)
 
 
 def _check_mean(loss_of: Callable[[Batch], float], batch: Batch) -> None:
@@ -52,12 +52,12 @@ def _check_mean(loss_of: Callable[[Batch], float], batch: Batch) -> None:
         )
 
 
-def _check_sums(parts: Parts, metrics: ModelMetrics, trial: Trial) -> None:
+def _check_sums(parts: Parts, metrics: ModelMetrics, probe: ModelProbe) -> None:
     """The same batch again must double each variable, unless the model is random."""
-    score = tf.function(lambda batch: parts.objective(batch, trial.state(batch), False).means["loss"], autograph=False)
-    score.get_concrete_function(trial.batch)
+    score = tf.function(lambda batch: parts.objective(batch, probe.state(batch), False).means["loss"], autograph=False)
+    score.get_concrete_function(probe.batch)
     metrics.reset()
-    first, once, second = float(score(trial.batch)), metrics.totals(), float(score(trial.batch))
+    first, once, second = float(score(probe.batch)), metrics.totals(), float(score(probe.batch))
     for variable, before, after in zip(metrics.variables, once, metrics.totals(), strict=True):
         if first == second and not np.allclose(2 * before, after, equal_nan=True):
             raise InputError(

@@ -13,7 +13,7 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Field
 from trainshed.training.inspection import own_weights
 from trainshed.training.interfaces import Array
-from trainshed.training.tasks.wiring import Wiring
+from trainshed.training.parts.wiring import Wiring
 from trainshed.training.warm_start.matching import weighted_layers
 
 

@@ -16,7 +16,7 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError
 from trainshed.training.inspection import own_weights, refresh_caches
 from trainshed.training.interfaces import Variable
-from trainshed.training.tasks.wiring import Wiring
+from trainshed.training.parts.wiring import Wiring
 from trainshed.training.warm_start.axes import Axis, changed_axes, fitted
 from trainshed.training.warm_start.loading import load_network
 from trainshed.training.warm_start.matching import matched_layers

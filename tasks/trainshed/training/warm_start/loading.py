@@ -10,7 +10,7 @@ import keras
 
 from trainshed.errors import InputError
 from trainshed.training.inspection import all_layers, custom_objects
-from trainshed.training.tasks.published_model import PUBLISHED
+from trainshed.training.parts.published_model import PUBLISHED
 
 
 def _sections(config: Any) -> Iterator[dict[str, Any]]:

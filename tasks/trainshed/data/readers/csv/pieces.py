@@ -14,7 +14,7 @@ from trainshed.config.data import Csv
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.readers.csv.layout import Layout, Row, read_layout
 from trainshed.data.readers.lines import LineRange, line_ranges
-from trainshed.data.readers.rows import LINE, Reading, RowPiece, plain_name
+from trainshed.data.readers.rows import LINE, ReadOptions, RowPiece, plain_name
 from trainshed.errors import InputError
 
 _TEXT_NAMES = ("text", "body", "comment", "content", "sentence")
@@ -26,7 +26,7 @@ class CsvRows(RowPiece):
     lines: LineRange
     layout: Layout
 
-    def batches(self, reading: Reading, scratch: Path) -> Iterator[pa.Table]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         names = [name or f"column{number}" for number, name in enumerate(self.layout.names)]
         chosen = reading.chosen(self.file, names)
         needed = max((number for number, name in enumerate(self.layout.names, start=1) if name), default=1)
@@ -34,7 +34,7 @@ class CsvRows(RowPiece):
             columns = {name: _values(cells[str(names.index(name))], reading.csv) for name in chosen}
             yield pa.table(columns | {LINE: cells[LINE]})
 
-    def cells(self, reading: Reading, scratch: Path, needed: int) -> Iterator[pa.Table]:
+    def cells(self, reading: ReadOptions, scratch: Path, needed: int) -> Iterator[pa.Table]:
         """Yields the rows that are not blank, each with `needed` fields or more."""
         splitter, named = self.layout.splitter, len(self.layout.names)
         for table in splitter.tables(self.lines.text.blocks(), self.lines.first_line, reading.piece_bytes, scratch):
@@ -75,12 +75,12 @@ def _values(cells: pa.ChunkedArray, settings: Csv) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, values)
 
 
-def _pieces(file: InputFile, layout: Layout, reading: Reading) -> list[CsvRows]:
+def _pieces(file: InputFile, layout: Layout, reading: ReadOptions) -> list[CsvRows]:
     ranges = line_ranges(file, reading.piece_bytes, layout.splitter.quoted)
     return [CsvRows(file, lines.text.size, lines, layout) for lines in ranges]
 
 
-def csv_pieces(file: InputFile, reading: Reading, scratch: Path) -> list[RowPiece]:
+def csv_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
     found = read_layout(file, reading.csv, reading.known, scratch)
     return [*_pieces(file, found[0], reading)] if found else []
 
@@ -91,7 +91,7 @@ class CsvText:
 
     rows: CsvRows
     column: int
-    reading: Reading
+    reading: ReadOptions
     doubt: str | None
     """A warning, if another column may be the one that was meant."""
 
@@ -106,7 +106,7 @@ class CsvText:
 
 def csv_text_pieces(file: InputFile, settings: Csv, piece_bytes: int, scratch: Path) -> list[CsvText]:
     known = (settings.column,) if isinstance(settings.column, str) else _TEXT_NAMES if settings.column is None else ()
-    reading = Reading(None, known, settings, piece_bytes)
+    reading = ReadOptions(None, known, settings, piece_bytes)
     if not (found := read_layout(file, settings, known, scratch)):
         return []
     column, doubt = _text_column(file, found[0].names, found[1], reading)
@@ -114,7 +114,7 @@ def csv_text_pieces(file: InputFile, settings: Csv, piece_bytes: int, scratch: P
 
 
 def _text_column(
-    file: InputFile, names: Sequence[str], rows: Sequence[Row], reading: Reading
+    file: InputFile, names: Sequence[str], rows: Sequence[Row], reading: ReadOptions
 ) -> tuple[int, str | None]:
     wanted, listed = reading.csv.column, ", ".join(repr(name[:40]) for name in names)
     if isinstance(wanted, int) and wanted < len(names):

@@ -1,0 +1,77 @@
+"""The options that put a pretrained encoder on a `text` or `image` column."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from trainshed.config.data import Data
+from trainshed.config.settings import Settings, validate
+from trainshed.config.values import Positive
+
+HUB = "hf://"
+TUNING_OPTIONS = ("tune", "lora_rank", "learning_rate", "pretrained")
+"""They matter only to training, so they leave the prepared data alone."""
+# The usual rates for fine-tuning with Adam. LoRA's few weights start from nothing and need a higher one.
+_USUAL_RATES = {"full": 5e-5, "lora": 5e-4}
+_USUAL_RANK = 8
+
+
+class PretrainedOptions(Settings):
+    """A base class of the column types that may have an encoder."""
+
+    encoder_source: Annotated[str, Field(min_length=1)] | None = Field(None, alias="encoder")
+    """A column type's own `encoder` is the method that makes arrays of its values."""
+    tune: Literal["full", "frozen", "lora"] = "full"
+    lora_rank: Positive | None = None
+    learning_rate: PositiveFloat | None = None
+    pretrained: bool = True
+
+    @property
+    def source(self) -> str:
+        return self.encoder_source or ""
+
+    @property
+    def rank(self) -> int:
+        return self.lora_rank or _USUAL_RANK
+
+    @property
+    def own_rate(self) -> float | None:
+        """None leaves it to the recipe: random weights have nothing to lose to a high rate."""
+        return self.learning_rate or (_USUAL_RATES.get(self.tune) if self.pretrained else None)
+
+    @model_validator(mode="after")
+    def _all_have_an_effect(self) -> Self:
+        if not self.source and (given := self.model_fields_set & set(TUNING_OPTIONS)):
+            raise ValueError(f"'{min(given)}' is for a pretrained encoder. Name one in 'encoder', or remove it.")
+        if self.lora_rank and self.tune != "lora":
+            raise ValueError("'lora_rank' needs 'tune: lora'. Set that, or remove the rank.")
+        if self.learning_rate and self.tune == "frozen":
+            raise ValueError("a frozen encoder does not learn. Remove 'learning_rate', or change 'tune'.")
+        return self
+
+
+def is_tuning_key(key: str) -> bool:
+    return key.startswith("data.inputs.") and key.removeprefix("data.inputs.").partition(".")[2] in TUNING_OPTIONS
+
+
+def pretrained_columns(data: Data) -> dict[str, PretrainedOptions]:
+    """Returns the options of each column that has an encoder."""
+    return {
+        name: validate(
+            PretrainedOptions,
+            {key: value for key, value in typed.options.items() if key in ("encoder", *TUNING_OPTIONS)},
+            f"data.inputs.{name} ({typed.type})",
+        )
+        for name, typed in data.declared_inputs.items()
+        if typed.type in ("text", "image") and typed.options.get("encoder")
+    }
+
+
+def without_tuning(data: Data, changes: Mapping[str, Mapping[str, Any]]) -> Data:
+    """Drops the tuning options of the columns in `changes`, and gives them the options there."""
+    inputs = dict(data.declared_inputs)
+    for name, options in changes.items():
+        kept = {key: value for key, value in inputs[name].model_dump().items() if key not in TUNING_OPTIONS}
+        inputs[name] = type(inputs[name]).model_validate(kept | dict(options))
+    return data.model_copy(update={"inputs": inputs}) if changes else data

@@ -1,0 +1,106 @@
+"""Keeps one copy of each pretrained model in the store, at `<store>/encoders/<key>/`."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from trainshed.config.pretrained import HUB
+from trainshed.data.pretrained.description import CONFIG, SMALL_FILES, WEIGHTS, describe
+from trainshed.data.pretrained.hub import download
+from trainshed.errors import InputError, TrainshedError
+from trainshed.store import Location
+from trainshed.store.records import (
+    MANIFEST,
+    Damaged,
+    StoredFile,
+    Versioned,
+    digest_of,
+    read_record,
+    verify,
+    write_record,
+)
+
+log = logging.getLogger(__name__)
+
+
+class StoredEncoder(Versioned):
+    format: int = 1
+    source: str
+    files: list[StoredFile]
+
+
+def check_folder(folder: Location, origin: str) -> None:
+    describe(folder, origin)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(
+            f"{origin} has no {WEIGHTS}. Save the model as one safetensors file into a folder, and name that."
+        )
+
+
+def place_of(source: str) -> str:
+    """Returns where a model's copy belongs, relative to the store.
+
+    A model on the hub is known by its name, so that the hub is asked only once. A folder is known by what it holds.
+    """
+    if source.startswith(HUB):
+        return f"encoders/{digest_of(source)[:32]}"
+    check_folder(folder := Location(source), f"The encoder {source}")
+    found = {name: info for name in (*SMALL_FILES, WEIGHTS) if (info := (folder / name).stat())}
+    # A remote file's version spares downloading it for every run.
+    versions = {name: info if folder.scheme else (folder / name).sha256() for name, info in found.items()}
+    return f"encoders/{digest_of({name: str(version) for name, version in versions.items()})[:32]}"
+
+
+def _complete(copy: Location) -> StoredEncoder | None:
+    try:
+        stored = read_record(copy / MANIFEST, StoredEncoder)
+    except Damaged:
+        return None
+    sizes = {copy.relative(file): file.size for file in copy.walk()}
+    return stored if stored and all(sizes.get(file.name) == file.size for file in stored.files) else None
+
+
+def keep(source: str, store: Location, place: str, own_cache: bool = False) -> None:
+    """Copies a model to its place unless it is there. With `own_cache`, nothing is written to the user's home."""
+    copy, origin = store / place, f"The encoder {source}"
+    if _complete(copy):
+        return
+    if place_of(source) != place:
+        raise InputError(f"{origin} is not the one that the run began with, whose copy was lost. Use a new run id.")
+    log.info("Fetching the encoder %s into %s", source, copy)
+    with tempfile.TemporaryDirectory(prefix="trainshed-encoder-") as name:
+        scratch = Path(name)
+        if source.startswith(HUB):
+            folder, cache = Location(name), scratch / "cache" if own_cache else None
+            download(source, SMALL_FILES, scratch, cache)
+            if not (folder / CONFIG).is_file():
+                raise InputError(f"The hub has no {CONFIG} for {source}. Correct the name.")
+            # A model of the wrong kind is refused before its weights are downloaded.
+            describe(folder, origin)
+            download(source, [WEIGHTS], scratch, cache)
+            check_folder(folder, origin)
+        else:
+            folder = Location(source)
+        present = [name for name in (*SMALL_FILES, WEIGHTS) if (folder / name).is_file()]
+        files = [_uploaded((folder / name).local_copy(scratch), copy, name) for name in present]
+    write_record(copy / MANIFEST, StoredEncoder(source=source, files=files))
+
+
+def _uploaded(file: Path, copy: Location, name: str) -> StoredFile:
+    (copy / name).upload(file.resolve())
+    return StoredFile(name=name, size=file.stat().st_size, sha256=Location(str(file)).sha256())
+
+
+def verified_folder(copy: Location, scratch: Path) -> Path:
+    """Returns a stored model as a folder on this machine."""
+    remedy = "Run again with the same run id: the encoder is fetched again."
+    if (stored := _complete(copy)) is None:
+        raise TrainshedError(f"The encoder at {copy} is incomplete. {remedy}")
+    folder = copy.local_folder(scratch)
+    for file in stored.files:
+        try:
+            verify(Location(str(folder / file.name)), file)
+        except Damaged:
+            (copy / MANIFEST).delete()
+            raise TrainshedError(f"{copy / file.name} does not match its checksum. {remedy}") from None
+    return folder
