@@ -4,9 +4,10 @@ import pytest
 from sklearn import dummy, metrics
 
 from tests.support.data import make_text
-from tests.support.preparing import prepare
+from tests.support.preparing import prepare, recipe_of
 from trainshed.data.baseline import baseline_scores
 from trainshed.runs.baseline import no_better_than
+from trainshed.stages.evaluate import auc_errors
 
 
 def test_the_scores_are_those_of_scikit_learns_dummies(spark, tmp_path):
@@ -52,3 +53,35 @@ def test_a_unigram_model_scores_words_and_ends_but_no_starts(spark, tmp_path):
 )
 def test_luck_and_rounding_do_not_beat_it(scores, is_better):
     assert (no_better_than({"loss": 0.69315, "accuracy": 0.5}, scores | {"samples": 100}, "test") is None) == is_better
+
+
+@pytest.mark.parametrize(
+    ("label", "metric", "scored", "error"),
+    [
+        ({"fraud": "class"}, "auc", 10_000, 0.0290),
+        ({"fraud": "class"}, "auc", 2000, 0.0649),
+        ({"kind": "class"}, "auc", 10_000, (0.0290 + 2 * 0.00577) / 3),
+        ({"kind": "class"}, {"name": "auc", "args": {"positive": "rare"}}, 10_000, 0.0290),
+        ({"tags": "classes"}, "auc", 10_000, (0.0290 + 0.00577) / 2),
+    ],
+)
+def test_a_random_scorer_seldom_beats_its_auc_however_rare_a_class(spark, tmp_path, label, metric, scored, error):
+    chance, place = np.random.default_rng(0), np.arange(10_000)
+    rare, even = place % 100 == 0, place % 2 == 0
+    rows = pd.DataFrame({"x": chance.random(10_000), "fraud": rare})
+    rows["kind"] = np.where(rare, "rare", np.where(place < 5000, "early", "late"))
+    rows["tags"] = [np.array(["p", "q"])[row].tolist() for row in np.stack([rare, even], axis=1)]
+    rows.to_parquet(tmp_path / "rows.parquet")
+    keys = {"data.train": tmp_path / "rows.parquet", "data.test": tmp_path / "rows.parquet", "data.label": label}
+    keys |= {"data.inputs": {"x": "number"}, "train.metrics": [metric]}
+    errors = auc_errors(prepare(spark, tmp_path, keys), "test", recipe_of(keys).train, {"samples": scored, "auc": 0.5})
+    assert list(errors.values()) == pytest.approx([error], rel=0.01)
+
+    def beats(auc):
+        return no_better_than({"auc": 0.5} | errors, {"samples": scored, "auc": auc}, "test") is None
+
+    truths = {"fraud": rare[:, None], "kind": pd.get_dummies(rows.kind).to_numpy(), "tags": np.stack([rare, even], 1)}
+    truth = (truths[next(iter(label))] if metric == "auc" else rare[:, None])[:scored]
+    guesses = [metrics.roc_auc_score(truth, chance.random(truth.shape)) for _ in range(200)]
+    assert np.mean([beats(auc) for auc in guesses]) <= 0.05
+    assert beats(0.65)

@@ -10,6 +10,8 @@ from sklearn import metrics
 
 from tests.support.commands import Project, in_process
 from tests.support.projects import table_recipe
+from trainshed.runs.run import Run
+from trainshed.runs.stage_results import EvaluateResult
 
 NAMES = ["auc", "pr_auc", "f1", "precision", "recall", "TruePositives"]
 
@@ -45,6 +47,9 @@ def test_scores_are_scikit_learns_on_the_predictions_and_the_same_on_any_workers
     ]
     assert [result["test"][name] for name in NAMES] == pytest.approx([*expected, sum(truth & (scores > 0.5))], abs=1e-3)
     assert 0.8 < result["test"]["auc"] < 0.999
+    assert result["baseline"].keys() == {"loss", "accuracy", "auc"}
+    evaluated = Run.open(project.folder("three")).result_of(EvaluateResult)
+    assert evaluated.baselines["test"]["auc:standard_error"] == pytest.approx(0.058, abs=0.002)
     report = (project.folder("three") / "report.html").read().decode()
     assert report.partition('id="plots"')[2].count("<polyline") == 2
 

@@ -12,7 +12,7 @@ from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
 from trainshed.runs.attempts import undo_attempt
-from trainshed.runs.baseline import no_better_than
+from trainshed.runs.baseline import no_better_than, trivial_scores
 from trainshed.runs.promotion import gate_failure, is_other_model, move_latest, publishing_lease, read_latest
 from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials, succeeded_result
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
@@ -187,7 +187,7 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
         sync_every=trained.sync_every if trained else None,
         validation=trained.validation if trained else None,
         test=evaluated.test if evaluated else None,
-        baseline=baseline,
+        baseline=trivial_scores(baseline) if baseline else None,
         latest=comparison.theirs if comparison else None,
         drifted=[column.name for column in evaluated.drift if column.drifted] if evaluated else [],
         warnings=warnings,

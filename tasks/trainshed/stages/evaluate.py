@@ -5,13 +5,20 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+import numpy as np
+
+from trainshed.config.recipe import Train
 from trainshed.data.baseline import baseline_scores
 from trainshed.data.distributions import DISTRIBUTIONS, Distributions, distributions_of, drift_between
+from trainshed.data.scores import class_index
+from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError, TrainshedError
+from trainshed.runs.baseline import ERROR_SUFFIX, auc_standard_error
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.result import FEATURES_MANIFEST, PART_NAMES, FeaturesManifest
 from trainshed.runs.run import Run
+from trainshed.runs.scores import COUNT
 from trainshed.runs.stage_results import (
     ColumnDrift,
     Comparison,
@@ -105,4 +112,27 @@ def _baselines(run: Run, prepared: Prepared, test: Scores | None, model: Exporte
             trivial = baseline_scores(prepared, split, run.recipe.data.text.start)
             comparable = [name for name in found if model.has_default_loss or name.rpartition("/")[2] != "loss"]
             baselines[split] = {name: trivial[name] for name in comparable if name in trivial}
+            baselines[split] |= auc_errors(prepared, split, run.trained_by().recipe.train, found)
     return {split: each for split, each in baselines.items() if each}
+
+
+def auc_errors(prepared: Prepared, split: str, train: Train, scores: Scores) -> dict[str, float]:
+    """Returns the standard error under chance of each AUC among a split's scores, from its class counts."""
+    stored, errors = prepared.manifest.splits[split], {}
+    for label in prepared.schema.labels:
+        if label.type not in ("class", "classes") or (name := prepared.schema.score_name(label, "auc")) not in scores:
+            continue
+        counts = Counter(stored.class_counts.get(label.key, {}))
+        if label.type == "classes":
+            # A row holds its classes' indices plus one, and then zeros.
+            for shard in stored.shards:
+                indices = column_array(read_table(prepared.folder / shard.name), label.key)
+                counts.update(dict(enumerate(np.bincount(indices)[1:].tolist())))
+        ranked = list(counts)
+        for metric in train.metrics:
+            if metric.name == "auc" and metric.label in (None, label.name) and "positive" in metric.args:
+                ranked = [class_index(label.column, metric.args["positive"], "train.metrics 'auc'")]
+        # With `train.validation_batches`, only some of the rows are scored.
+        positives = [counts[index] * scores[COUNT] / stored.rows for index in ranked]
+        errors[name + ERROR_SUFFIX] = auc_standard_error(positives, scores[COUNT])
+    return errors
