@@ -110,10 +110,11 @@ class WorkerResult(Record):
     """One worker's share of a stage's result. After training it is empty: the snapshots hold that."""
 
     test: Scores | None = None
-    """The scores of the whole test split. Only the first worker has these, and `charts`."""
+    """The scores of the whole test split. Only the first worker has these, and the next two."""
+    samples_read: int = 0
+    charts: Charts = Charts()
     latest_test: Scores | None = None
     """After rescoring, those of the latest model."""
-    charts: Charts = Charts()
     true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
     files: list[StoredFile] = Field(default_factory=list)

@@ -53,8 +53,8 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
     if split := prepared.manifest.splits.get("test"):
         # Start tokens are not scored.
         expected = split.tokens - split.rows * bool(run.recipe.data.text.start) if split.tokens else split.rows
-        if (scored := test["samples"] if test else 0) != expected:
-            raise TrainshedError(f"The workers scored {scored} of the {expected} test samples.")
+        if results[0].samples_read != expected:
+            raise TrainshedError(f"The workers scored {results[0].samples_read} of the {expected} test samples.")
     context.lease.check()
     _commit_features(run, FeaturesManifest(step=step, files=[file for result in results for file in result.files]))
     confusion: Counter[tuple[int, int]] = Counter()

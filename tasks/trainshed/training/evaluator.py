@@ -20,6 +20,8 @@ from trainshed.training.interfaces import Accumulator, Array, Batch, Feed, Objec
 from trainshed.training.metrics.classification import Ranking
 from trainshed.training.prefetcher import on_device, one_ahead
 
+_READ = ":read"
+
 
 class ScoringParts(Protocol):
     """Those of a model's `Parts` that score it."""
@@ -78,7 +80,8 @@ class Evaluator:
 
     def scores(self, totals: Sequence[Array]) -> dict[str, float]:
         """Returns the number of samples and each score. After a loss that is not finite, only the means."""
-        scores = means_of(dict(zip(self._names, totals[0].tolist(), strict=True)), self._schema.unit)
+        sums = {name: total for name, total in zip(self._names, totals[0].tolist(), strict=True) if name != _READ}
+        scores = means_of(sums, self._schema.unit)
         if math.isfinite(scores["loss"]):
             states = self._states(totals)
             for accumulator, state in states[len(self._labels) :]:
@@ -87,6 +90,10 @@ class Evaluator:
                 results = accumulator.results(state).items()
                 scores |= {self._schema.score_name(self._schema.labels[label], name): each for name, each in results}
         return scores
+
+    def samples_read(self, totals: Sequence[Array]) -> int:
+        """Returns how many rows or tokens the model was given. Its scores may be over fewer, as under a mask."""
+        return round(float(totals[0][self._names.index(_READ)]))
 
     def charts(self, totals: Sequence[Array]) -> Charts:
         rankings = (each.charts(state) for each, state in self._states(totals) if isinstance(each, Ranking))
@@ -116,7 +123,8 @@ class Evaluator:
             if predictions is not None:
                 self.confusion.update(zip(batch["label"].numpy().tolist(), predictions.numpy().tolist(), strict=True))
             if outputs:
-                self._accumulate(outputs, seen=round(sums[COUNT]))
+                self._accumulate(outputs, seen=round(sums[_READ]))
+            sums.update({_READ: np.count_nonzero(batch["weight"]) if "weight" in batch else len(batch["label"])})
             sums.update({COUNT: float(count)} | {name: float(mean) * float(count) for name, mean in means.items()})
             self._reporter.note_progress()
         return dict(sums)

@@ -45,7 +45,8 @@ def score_test_split(job: Job, run: Run, built: BuiltModel, batches: Batches, re
         raise TrainshedError(f"the test loss of step {job.snapshot} is not finite. Lower train.learning_rate.")
     if undefined := [name for name, score in scores.items() if not math.isfinite(score)]:
         raise InputError(f"The metric '{undefined[0]}' is not finite on the test data. Correct it, or remove it.")
-    return result.model_copy(update={"test": scores, "charts": evaluator.charts(totals)})
+    whole = {"test": scores, "samples_read": evaluator.samples_read(totals), "charts": evaluator.charts(totals)}
+    return result.model_copy(update=whole)
 
 
 def added_up(totals: list[Array], job: Job, run: Run, name: str, reporter: Reporter) -> list[Array]:
