@@ -10,7 +10,9 @@ from trainshed.orchestration.run_handle import Superseded
 from trainshed.orchestration.trigger_form import Form, data_in_event, dated_paths, dates_of, in_the_forms_words
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.promotion import Latest, move_latest
+from trainshed.runs.result import RESULT, Result
 from trainshed.store import Location
+from trainshed.store.records import write_record
 
 
 @pytest.fixture
@@ -118,7 +120,8 @@ def test_a_warm_start_takes_the_last_published_model(pipeline):
     first = plan(pipeline, 1).open_run()
     assert first.recipe.train.init_from is None
     (first.folder / "model" / "model.keras").write(b"weights")
-    move_latest(first.store, first.recipe.name, Latest(run_id=first.id, model="", weights_sha256="", scores={}))
+    write_record(first.folder / RESULT, Result(status="succeeded", exit_status=0, workers=2, weights_sha256="a"))
+    move_latest(first.store, first.recipe.name, Latest(run_id=first.id, model="", weights_sha256="a", scores={}))
     assert plan(pipeline, 2).open_run().recipe.train.init_from == f"{first.folder}/model/model.keras"
     assert plan(pipeline, 1).open_run().recipe.train.init_from is None
     assert plan(replace(pipeline, run_id="by-hand"), 2).open_run().recipe.train.init_from is None

@@ -93,10 +93,19 @@ def test_latest_keeps_its_model_when_the_run_goes_on_and_promote_rolls_back(fini
 def test_a_pointer_without_a_version_holds_until_its_run_goes_on(finish):
     run, _ = finish("a", 0.9, {"gate": {"threshold": 9}})
     (run.folder / "versions").delete()
-    assert named_run("latest:recipe", run.store.uri).folder == run.folder
+    listed = in_process("models", "recipe", "--store", run.store).splitlines()[1].split()[0]
+    # What a copy that was cut short leaves.
+    (Location(read_latest(run.store, "recipe").model) / "model.keras").write(b"0.")
+    for name in ("latest:recipe", listed):
+        assert named_run(name, run.store.uri).folder == run.folder
+    assert Location(latest_model(run.store, "recipe")).read() == b"0.9"
     finish("a", 0.2, {})
     with pytest.raises(InputError, match="has been resumed since"):
         named_run("latest:recipe", run.store.uri)
+    with pytest.raises(InputError, match="has been resumed since"):
+        latest_model(run.store, "recipe")
+    with pytest.raises(InputError, match="has no model"):
+        named_run(listed, run.store.uri)
 
 
 def test_a_collector_that_has_lost_its_turn_leaves_latest_alone(finish, monkeypatch):

@@ -6,7 +6,7 @@ from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.run import Run, run_folder
-from trainshed.runs.versions import run_of, version_folder
+from trainshed.runs.versions import find_version, run_of
 from trainshed.store import Location
 
 
@@ -19,9 +19,9 @@ def named_run(name: str, store: str | Path) -> Run:
         return run_of(root, latest)
     if "@" in name and "/" not in name:
         run_id, _, digits = name.partition("@")
-        if not ((version := version_folder(run_folder(root, run_id), digits)) / "run.yaml").is_file():
+        if (version := find_version(root, run_id, digits)) is None:
             raise InputError(f"{root} has no model {name}. `trainshed models RECIPE` lists them.")
-        return Run.open(version)
+        return version
     folder = Location.parse(name) if "/" in name or name == "." else run_folder(root, name)
     if folder.name == "model" and (folder.parent / "run.yaml").is_file():
         folder = folder.parent

@@ -2,11 +2,11 @@
 
 from trainshed.errors import InputError
 from trainshed.runs.promotion import Latest
-from trainshed.runs.result import RESULT, ModelManifest, Result, read_result
+from trainshed.runs.result import RESULT, ModelManifest, Result
 from trainshed.runs.run import CLUSTER_STAGES, VERSIONS, Run, run_folder
 from trainshed.runs.stage_results import EvaluateResult, TrainResult
 from trainshed.store import Location
-from trainshed.store.records import MANIFEST, verify, write_record
+from trainshed.store.records import MANIFEST, read_record, verify, write_record
 
 HASH_DIGITS = 12
 
@@ -49,15 +49,23 @@ def keep_version(run: Run, result: Result, others: list[str]) -> None:
     version.save()
 
 
-def run_of(store: Location, latest: Latest) -> Run:
-    """Returns the version that a pointer names or, where an earlier release kept none, its run."""
-    folder = run_folder(store, latest.run_id)
-    if ((version := version_folder(folder, latest.weights_sha256)) / "run.yaml").is_file():
+def find_version(store: Location, run_id: str, weights_sha256: str) -> Run | None:
+    """Returns the run's model with this hash, or None if it is gone.
+
+    Release 0.1.0 kept no versions. The run itself then stands in, for as long as it has those weights.
+    """
+    folder = run_folder(store, run_id)
+    if ((version := version_folder(folder, weights_sha256)) / "run.yaml").is_file():
         return Run.open(version)
-    result = read_result(run := Run.open(folder))
-    if result is None or result.weights_sha256 != latest.weights_sha256:
+    result = read_record(folder / RESULT, Result)
+    return Run.open(folder) if result and version_folder(folder, result.weights_sha256 or "-") == version else None
+
+
+def run_of(store: Location, latest: Latest) -> Run:
+    """Returns the model that a pointer names, or raises InputError if it is gone."""
+    if (run := find_version(store, latest.run_id, latest.weights_sha256)) is None:
         raise InputError(
-            f"The latest model of '{run.recipe.name}' came from the run '{run.id}', which has been resumed since. "
+            f"The latest model came from the run '{latest.run_id}', which has been resumed since, or removed. "
             "Name a run by its id, or choose one with `trainshed promote`."
         )
     return run

@@ -4,18 +4,15 @@ from trainshed.config.overrides import LATEST
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 from trainshed.runs.promotion import read_latest
-from trainshed.runs.run import Run, run_folder
-from trainshed.runs.versions import version_folder
+from trainshed.runs.run import Run
+from trainshed.runs.versions import run_of
 from trainshed.store import Location
 
 
 def latest_model(store: Location, recipe_name: str) -> str | None:
     if (latest := read_latest(store, recipe_name)) is None:
         return None
-    folder = run_folder(store, latest.run_id)
-    version = version_folder(folder, latest.weights_sha256)
-    # An earlier release kept no versions.
-    return ((version if version.children() else folder) / "model" / "model.keras").uri
+    return (run_of(store, latest).model_folder / "model.keras").uri
 
 
 def starting_from(recipe: Recipe, uri: str | None) -> Recipe:
