@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from trainshed.errors import InputError, LeaseError
 from trainshed.runs.snapshots import EarlyStoppingState, Progress, Snapshots, steps_to_remove
+from trainshed.store import Location
 from trainshed.store.lease import Lease, hold_lease
 
 
@@ -63,3 +65,12 @@ def test_a_later_format_is_refused_rather_than_skipped(store, commit):
     manifest.write(json.dumps(commit(1).model_dump() | {"format": 99}).encode())
     with pytest.raises(InputError, match="Upgrade trainshed"):
         Snapshots(store).newest_verified()
+
+
+def test_the_early_stopping_state_of_every_release_is_read():
+    manifests = list(Path(__file__).parents[1].glob("released/*/*/bucket/store/runs/first/snapshots/*/manifest.json"))
+    assert manifests
+    for file in manifests:
+        stored = json.loads(file.read_text())["standing"]
+        read = Snapshots(Location(str(file.parents[2]))).read(int(file.parent.name)).early_stopping
+        assert (read.best_step, read.best_cost) == (stored["best_step"], stored["best_loss"])

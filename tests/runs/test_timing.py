@@ -1,7 +1,12 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.support.preparing import recipe_of
 from trainshed.runs.timing import ACTIVITIES, LaunchTime, Payload, Timeline, time_use
+from trainshed.store import Location
+from trainshed.store.records import read_record
 
 RECIPE = recipe_of({"data.train": "x"})
 
@@ -33,3 +38,11 @@ def test_the_bottleneck_is_named_with_the_setting_that_helps(workers, bottleneck
     assert (use.bottleneck, use.straggler) == (bottleneck, straggler)
     assert setting in use.advice
     assert [(worker.total, worker.steps, worker.bytes_sent) for worker in use.workers] == [(20, 20, 10)] * len(workers)
+
+
+def test_the_timelines_of_every_release_are_read():
+    files = list(Path(__file__).parents[1].glob("released/*/*/bucket/store/runs/first/attempts/*/time/*.json"))
+    assert files
+    for file in files:
+        stored = json.loads(file.read_text())["workers"][0]["laps"]
+        assert len(read_record(Location(str(file)), LaunchTime).workers[0].intervals) == len(stored)

@@ -32,7 +32,7 @@ def outputs_of(run: Run, result: Result, moves_latest: bool) -> dict[str, Any]:
 
 
 def log_outputs(log: Any, outputs: Mapping[str, Any]) -> None:
-    """A `collect` of an earlier release has handed on only the status."""
+    """Logs the outputs of a training run or of a prediction, which has no scores."""
     for key in ("validation", "test", "baseline", "latest"):
         if outputs.get(key):
             log.info("%s: %s", key.title(), describe(outputs[key]))

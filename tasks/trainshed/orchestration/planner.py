@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class _Planned(Versioned):
-    """Which DAG run opened an attempt. Format 1 does not say."""
+    """Records which DAG run opened an attempt."""
 
     format: int = 2
     dag_run: str | None = None
@@ -147,25 +147,22 @@ def _handle_of(run: Run, account: "Account | None") -> RunHandle:
     return RunHandle(run_uri=run.folder.uri, attempt=run.attempt.number, planned=datetime.now(UTC), emr=access)
 
 
-def _is_planned(earlier: Run, dag_run_id: str, form: Form, recipe: Recipe, target: Target) -> bool:
-    """Returns whether this DAG run opened the newest attempt, with these settings."""
+def _opened_attempt(dag_run_id: str, form: Form, run: Run) -> bool:
+    """Returns whether this DAG run opened the run's newest attempt."""
+    planned = read_record(run.attempt_folder / _DAG_RUN, _Planned)
+    if planned and planned.dag_run is None:
+        # Format 1 does not say, but a run's id derives from the DAG run that began it.
+        return form.resume is None and run.attempt.number == 1
+    return planned is not None and planned.dag_run == dag_run_id
+
+
+def _has_settings(run: Run, recipe: Recipe, target: Target, workers: int) -> bool:
     from trainshed.stages.resume_check import with_earlier_optimizer
 
-    planned = read_record(earlier.attempt_folder / _DAG_RUN, _Planned)
-    if planned is None:
-        return False
-    # A run's id derives from the DAG run that began it.
-    began_it = planned.dag_run is None and form.resume is None and earlier.attempt.number == 1
     # Where the batch is given for each worker, the frozen recipe holds their total.
     derived = {"train": {"batch_size"}} if recipe.train.worker_batch_size else None
-    same = earlier.recipe.model_dump(exclude=derived) == with_earlier_optimizer(recipe, earlier).model_dump(
-        exclude=derived
-    )
-    return (
-        (began_it or planned.dag_run == dag_run_id)
-        and same
-        and (earlier.target, earlier.workers) == (target, form.workers)
-    )
+    frozen, wanted = (each.model_dump(exclude=derived) for each in (run.recipe, with_earlier_optimizer(recipe, run)))
+    return (frozen, run.target, run.workers) == (wanted, target, workers)
 
 
 def plan_dag_run(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], dag_run_id: str) -> RunHandle:
@@ -190,7 +187,7 @@ def _planned_run(
         target = _checked_on_emr(account, recipe, target, form.workers, run_folder(pipeline.store, run_id))
 
     # Clearing one stage also clears `plan`, its setup. A new attempt would know nothing of the stages before it.
-    if earlier and _is_planned(earlier, dag_run_id, form, recipe, target):
+    if earlier and _opened_attempt(dag_run_id, form, earlier) and _has_settings(earlier, recipe, target, form.workers):
         run = earlier
     else:
         if target.kind == "emr":

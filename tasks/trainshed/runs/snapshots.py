@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trainshed.store import Location
 from trainshed.store.lease import Lease
@@ -23,7 +23,7 @@ class EarlyStoppingState(Record):
     """The validation history that early stopping and `lr_schedule.on_rise` need."""
 
     best_step: int | None = None
-    best_cost: float | None = Field(default=None, alias="best_loss")
+    best_cost: float | None = None
     """The best value of `train.monitor`, negated if higher is better."""
     validations_since_best: int = 0
     last_loss: float | None = None
@@ -50,7 +50,7 @@ class Progress(Record):
     data: str
     """The fingerprint of the prepared data."""
     layers: list[dict[str, Any]]
-    early_stopping: EarlyStoppingState = Field(default=EarlyStoppingState(), alias="standing")
+    early_stopping: EarlyStoppingState = EarlyStoppingState()
     samples_per_second: float | None = None
     sync_every: int | None = None
     streams: int | None = None
@@ -60,12 +60,21 @@ class Progress(Record):
 class Snapshot(Progress, Versioned):
     """A snapshot's manifest: the training progress, and the files that hold the arrays."""
 
-    format: int = 2
+    format: int = 3
     state: StoredFile
     pieces: list[StoredFile] = Field(default_factory=list)
     """What comes before `state`, if the arrays are too large for one file."""
     by_rank: list[StoredFile] = Field(default_factory=list)
-    """Each worker's own optimizer state, after local steps. Format 1 has it in `state`."""
+    """Each worker's own optimizer state, after local steps."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """Renames the keys of formats 1 and 2. `load_arrays` upgrades their arrays."""
+        match stored:
+            case {"standing": {"best_loss": cost, **state}, **rest}:
+                return rest | {"early_stopping": state | {"best_cost": cost}}
+        return stored
 
     @property
     def files(self) -> list[StoredFile]:

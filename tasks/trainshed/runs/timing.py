@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from statistics import fmean, median
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import model_validator
 
 from trainshed.config.recipe import Recipe
 from trainshed.store.records import Record, Versioned
@@ -50,14 +50,20 @@ class Payload(Record):
 class Timeline(WorkerTime):
     """One worker's time in one launch, interval by interval."""
 
-    intervals: list[Interval] = Field(alias="laps")
+    intervals: list[Interval]
     payload: Payload
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """Renames the key `laps`, which a `LaunchTime` of format 1 has."""
+        return stored | {"intervals": stored["laps"]} if isinstance(stored, dict) and "laps" in stored else stored
 
 
 class LaunchTime(Versioned):
     """The timelines of all workers in one launch."""
 
-    format: int = 1
+    format: int = 2
     workers: list[Timeline]
 
 

@@ -58,5 +58,12 @@ def load_arrays(snapshots: Snapshots, snapshot: Snapshot, scratch: Path, rank: i
     for file in (*snapshot.pieces, snapshot.state, *own):
         with np.load(snapshots.fetch(snapshot, scratch, file), allow_pickle=False) as archive:
             for key, array in archive.items():
-                parts.setdefault(key.partition("@")[0], []).append(array)
-    return {name: np.concatenate(rows) if len(rows := parts.pop(name)) > 1 else rows[0] for name in list(parts)}
+                name, rows = _upgraded(key.partition("@")[0], array, rank or 0)
+                parts.setdefault(name, []).append(rows)
+    return {name: np.concatenate(cut) if len(cut := parts.pop(name)) > 1 else cut[0] for name in list(parts)}
+
+
+def _upgraded(name: str, array: NDArray[Any], rank: int) -> tuple[str, NDArray[Any]]:
+    """Takes this rank's row of the optimizer states that format 1 stacked in one array."""
+    group, _, number = name.partition("/")
+    return (f"update/{number}", array[rank % len(array)]) if group == "update_by_rank" else (name, array)

@@ -150,14 +150,8 @@ class TrainingState:
 
     def restore(self, data: str, snapshot: Snapshot, arrays: Arrays) -> None:
         restore_model(self.model, data, snapshot, arrays, averaged=False)
-        own = {}
-        for name, array in arrays.items():
-            group, number = name.split("/")
-            if group == "update_by_rank":
-                # As format 1 has it.
-                own[f"update/{number}"] = array[self.collectives.rank % len(array)]
-            else:
-                own[name] = array[self.rows.start : self.rows.stop] if group == "carried" else array
+        rows = slice(self.rows.start, self.rows.stop)
+        own = {name: array[rows] if name.startswith("carried/") else array for name, array in arrays.items()}
         for group, variables in (("update", self.update), ("sync", self.sync), ("carried", self.carried)):
             _assign(group, variables, own, snapshot)
 
