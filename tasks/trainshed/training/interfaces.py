@@ -143,8 +143,10 @@ class Accumulator(Protocol):
 class UpdateRule(Protocol):
     """The optimizer: updates the model's trainable variables from their gradients.
 
+    Subclass it, to get the defaults of the members that most rules do not need.
+
     Example:
-        class PlainSgd:
+        class PlainSgd(UpdateRule):
             variables = ()
 
             def __init__(self, model):
@@ -152,9 +154,6 @@ class UpdateRule(Protocol):
 
             def learning_rate(self, step):
                 return tf.constant(0.01)
-
-            def scale_loss(self, loss):
-                return loss
 
             def apply(self, gradients, step):
                 for weight, gradient in zip(self.weights, gradients):
@@ -169,15 +168,50 @@ class UpdateRule(Protocol):
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         """Returns the loss, scaled if float16 needs it."""
+        return loss
 
     def apply(self, gradients: Sequence[Tensor], step: Tensor) -> None:
         """Updates the weights once.
 
         Args:
-            gradients: Dense, one for each of the model's trainable variables. They are already averaged over the
-                workers and the accumulated batches, and not yet clipped.
+            gradients: One for each of the model's trainable variables, dense unless it `takes_sparse_gradients`. They
+                are already averaged over the workers and the accumulated batches, and not yet clipped.
             step: The step's number (int64, from 0).
         """
+
+    @property
+    def takes_sparse_gradients(self) -> bool:
+        """Whether `apply` takes an embedding's gradient as rows and an unused weight's as None, as Keras does."""
+        return False
+
+    @property
+    def merges_rows(self) -> bool:
+        """Whether repeated rows of an embedding's gradient may be summed before `apply` gets them."""
+        return not self.takes_sparse_gradients
+
+    @property
+    def row_weights(self) -> Sequence[Variable]:
+        """The embeddings that are updated by rows, whose gradients must stay sparse."""
+        return ()
+
+    @property
+    def row_variables(self) -> Sequence[Variable]:
+        """Those embeddings and their moments. Snapshots read them by rows, since reading one whole copies it."""
+        return ()
+
+    @property
+    def can_be_compiled(self) -> bool:
+        """Whether XLA may compile `apply`."""
+        return False
+
+    @property
+    def has_averages(self) -> bool:
+        """Whether it holds moving averages of the weights, which are then what is validated and published."""
+        return False
+
+    def write_averages(self) -> None:
+        """Overwrites the weights with their moving averages, as `fit` does when it ends."""
+        return
 
 
 @dataclass(frozen=True)
@@ -226,11 +260,5 @@ def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec((None, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
 
 
-def takes_sparse_gradients(update: UpdateRule) -> bool:
-    """Whether it takes, as Keras's optimizers do, an embedding's gradient as rows and an unused weight's as None."""
-    return getattr(update, "takes_gradients_as_they_are", False)
-
-
 def merges_rows(update: UpdateRule) -> bool:
-    """Whether repeated rows of an embedding's gradient may be added up before the update gets them."""
-    return getattr(update, "merges_rows", not takes_sparse_gradients(update))
+    return update.merges_rows

@@ -18,15 +18,7 @@ from trainshed.training.cpu import scaled
 from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives, bytes_in
 from trainshed.training.distributed.sync import Synchronisation
-from trainshed.training.interfaces import (
-    Batch,
-    Parts,
-    Tensor,
-    Variable,
-    merges_rows,
-    signature_of,
-    takes_sparse_gradients,
-)
+from trainshed.training.interfaces import Batch, Parts, Tensor, Variable, signature_of
 from trainshed.training.step_state import StepState
 from trainshed.training.xla import compiled, under_xla
 
@@ -157,7 +149,7 @@ class Stepper:
         if self._parts.train_step:
             return tf.stack([*self._own_step(step, batches[0]), 0.0])
         gradients, sums = self._collectives.run(self._combined_gradients, step, batches)
-        if not takes_sparse_gradients(update := self._parts.update):
+        if not (update := self._parts.update).takes_sparse_gradients:
             gradients = list(map(_dense, gradients, self._weights))
         (compiled(update.apply) if self._compiles_update(gradients) else update.apply)(gradients, step)
         # A sum is non-finite whenever one of its terms is, and costs one pass.
@@ -170,9 +162,9 @@ class Stepper:
     def _compiles_update(self, gradients: Sequence[Tensor]) -> bool:
         """XLA makes one pass of the many that Keras takes over each weight. It needs the same shapes at every step."""
         has_rows = any(isinstance(each, tf.IndexedSlices) for each in gradients)
-        if not getattr(self._parts.update, "can_be_compiled", False) or self._recipe.train.jit is False:
+        if not self._parts.update.can_be_compiled or self._recipe.train.jit is False:
             return False
-        if has_rows and (merges_rows(self._parts.update) or self._row_counts_vary):
+        if has_rows and (self._parts.update.merges_rows or self._row_counts_vary):
             return False
         return on_gpu() or sum(math.prod(weight.shape) for weight in self._weights) >= _WEIGHTS_WORTH_COMPILING
 
@@ -204,8 +196,8 @@ class Stepper:
         self._row_counts_vary = any(
             isinstance(it, tf.IndexedSlices) and it.indices.shape[0] is None for it in gradients
         )
-        if merges_rows(update := self._parts.update):
-            by_rows = set(map(id, getattr(update, "row_weights", ())))
+        if self._parts.update.merges_rows:
+            by_rows = set(map(id, self._parts.update.row_weights))
             gradients = [
                 each
                 if each is None or id(table) in by_rows or math.prod(table.shape) > _SMALL_TABLE

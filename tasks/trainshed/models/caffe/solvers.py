@@ -9,10 +9,10 @@ import tensorflow as tf
 from trainshed.caffe.graph.solver import Solver
 from trainshed.caffe.graph.weight_matching import HISTORY_SLOTS
 from trainshed.caffe.graph.wiring import Weight
-from trainshed.training.interfaces import Tensor, Variable
+from trainshed.training.interfaces import Tensor, UpdateRule, Variable
 
 
-class SolverUpdate:
+class SolverUpdate(UpdateRule):
     """The `UpdateRule` of a Caffe solver.
 
     It clips, adds the decay, and then applies the solver's rule. Momentum's history includes the learning rate.
@@ -37,9 +37,6 @@ class SolverUpdate:
     @property
     def variables(self) -> Sequence[Variable]:
         return [variable for slot in self.history for variable in slot.values()]
-
-    def scale_loss(self, loss: Tensor) -> Tensor:
-        return loss
 
     def rate_drops(self, step: Tensor) -> Tensor:
         """Returns how often a step or multistep policy has lowered the rate by this step."""

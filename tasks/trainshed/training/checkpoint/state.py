@@ -117,13 +117,12 @@ class TrainingState:
     @contextmanager
     def averaged(self) -> Iterator[bool]:
         """Puts the weights' moving averages in their place, if there are any. All workers enter it together."""
-        rule: Any = self.rule
-        if not getattr(rule, "has_averages", False):
+        if not self.rule.has_averages:
             yield False
             return
         weights = self.model.trainable_weights
         with restoring(weights):
-            rule.write_averages()
+            self.rule.write_averages()
             if self.update_is_local:
                 for weight, total in zip(weights, self.collectives.all_reduce_now(weights), strict=True):
                     weight.assign(total / self.collectives.size)
@@ -146,7 +145,7 @@ class TrainingState:
             "carried": carried,
         }
         named = {f"{group}/{n}": value for group, values in groups.items() for n, value in enumerate(values)}
-        return in_pieces(named, getattr(self.rule, "row_variables", ()))
+        return in_pieces(named, self.rule.row_variables)
 
     def restore(self, data: str, snapshot: Snapshot, arrays: Arrays) -> None:
         restore_model(self.model, data, snapshot, arrays, averaged=False)

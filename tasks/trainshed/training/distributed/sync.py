@@ -10,7 +10,7 @@ from trainshed.config.recipe import Sync
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.distributed.sparse_rows import merged
 from trainshed.training.inspection import is_float
-from trainshed.training.interfaces import Tensor, UpdateRule, Variable, merges_rows
+from trainshed.training.interfaces import Tensor, UpdateRule, Variable
 
 
 class Synchronisation(Protocol):
@@ -103,7 +103,7 @@ class LocalSteps:
         share: float,
     ) -> None:
         self._collectives, self._settings, self._share = collectives, settings, share
-        self._merge_rows = merges_rows(update)
+        self._merge_rows = update.merges_rows
         self.update_state_is_local = settings.optimizer_state == "local"
         self._weights = list(model.trainable_variables)
         # Scalars, such as the step count, are the same on all workers already.
@@ -149,7 +149,7 @@ def synchronisation(
     share: float,
 ) -> Synchronisation:
     return (
-        AllReduce(collectives, settings, merges_rows(update))
+        AllReduce(collectives, settings, update.merges_rows)
         if settings.mode == "allreduce"
         else LocalSteps(collectives, settings, model, update, statistics, share)
     )

@@ -16,7 +16,16 @@ from trainshed.data.shards.schema import MIXED_WITH
 from trainshed.errors import InputError
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.inspection import all_layers, identity_of, is_seed, written_by
-from trainshed.training.interfaces import AllReduce, Batch, Objective, Scores, Tensor, Variable, signature_of
+from trainshed.training.interfaces import (
+    AllReduce,
+    Batch,
+    Objective,
+    Scores,
+    Tensor,
+    UpdateRule,
+    Variable,
+    signature_of,
+)
 from trainshed.training.parts.heads import Head
 from trainshed.training.parts.optimizer import KerasUpdate
 from trainshed.training.parts.probe import ModelProbe
@@ -109,7 +118,7 @@ def _optimizers_shared(model: keras.Model, apply: Apply) -> Iterator[None]:
             owner[name] = value
 
 
-class OwnTrainStep:
+class OwnTrainStep(UpdateRule):
     """The `TrainStep` of a model that has its own, and the `UpdateRule` that stands for all of its optimizers."""
 
     def __init__(self, model: keras.Model, data: FitData, train: Train, rate_factor: Variable) -> None:

@@ -12,7 +12,7 @@ from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 from trainshed.training.distributed.sparse_rows import merged
 from trainshed.training.inspection import all_layers
-from trainshed.training.interfaces import Tensor, Variable
+from trainshed.training.interfaces import Tensor, UpdateRule, Variable
 from trainshed.training.parts.rate_schedule import rate_at
 from trainshed.training.parts.row_update import RowWise, tables_read_by_row
 
@@ -105,7 +105,7 @@ def _with_decay(gradient: Tensor, weight: Variable, factor: Tensor) -> Tensor:
     return factor * weight if gradient is None else gradient + factor * weight
 
 
-class KerasUpdate:
+class KerasUpdate(UpdateRule):
     """The `UpdateRule` that wraps a Keras optimizer."""
 
     def __init__(
@@ -114,13 +114,15 @@ class KerasUpdate:
         self.optimizer, self.weights, self._settings = optimizer, list(weights), settings
         self.rate_factor = tf.Variable(1.0) if rate_factor is None else rate_factor
         self._base_rates: dict[Optimizer, float | None] = {}
-        # As under `fit`: None for a weight that is not used, and an embedding's as one row for each use. A sample of
-        # words repeats the commonest so often that Adam, which squares each row on its own, would overshoot.
-        self.takes_gradients_as_they_are = not settings.sampled_softmax or settings.embedding_update == "rows"
+
+    @property
+    def takes_sparse_gradients(self) -> bool:
+        # A sample of words repeats the commonest so often that Adam, which squares each row alone, would overshoot.
+        return not self._settings.sampled_softmax or self._settings.embedding_update == "rows"
 
     @property
     def merges_rows(self) -> bool:
-        """Where the update could not tell, or has been asked not to follow `fit`."""
+        # Summing them first changes nothing for plain SGD, and the other settings depart from `fit` anyway.
         settings = self._settings
         is_linear = all(
             type(part) is keras.optimizers.SGD and not (part.clipnorm or part.clipvalue or part.global_clipnorm)
@@ -131,18 +133,16 @@ class KerasUpdate:
 
     @property
     def row_weights(self) -> list[Variable]:
-        """The embeddings that are updated by rows."""
         return [weight for part in self._parts if isinstance(part, RowWise) for weight in part.tables]
 
     @property
     def row_variables(self) -> list[Variable]:
-        """Those embeddings and their moments. Reading one whole copies it."""
         moments = [each for part in self._parts if isinstance(part, RowWise) for each in part.variables if each.shape]
         return [*self.row_weights, *moments]
 
     @property
     def can_be_compiled(self) -> bool:
-        """A user's optimizer may hold anything, and XLA compiles anew for each number of rows."""
+        # A user's optimizer may hold anything, and XLA compiles anew for each number of rows.
         return all(type(part).__module__.startswith("keras.") for part in self._parts)
 
     @property
@@ -218,5 +218,4 @@ class KerasUpdate:
         return any(part.use_ema and int(part.iterations.numpy()) for part in self._parts)
 
     def write_averages(self) -> None:
-        """Overwrites the weights with their moving averages, as `fit` does when it ends."""
         self.optimizer.finalize_variable_values(self.weights)
