@@ -25,7 +25,7 @@ def vocabulary_of(captions: Iterable[str], size: int) -> list[str]:
 
 
 def read_vocabulary(place: Location) -> list[str]:
-    """Takes a file, or the folder in which Spark has saved one."""
+    """Reads a caption vocabulary from a file, or from the folder in which Spark has saved one."""
     file = place if place.is_file() else place / "part-00000"
     if not file.is_file():
         raise InputError(f"{place} is no vocabulary. Name the vocab.txt that `trainshed convert-captions` wrote.")

@@ -31,7 +31,7 @@ class Caption(NamedTuple):
 
 
 def read_captions(file: Location, images: Location) -> list[Caption]:
-    """Returns them shuffled: Caffe reads in order, and one photograph's captions would share a batch."""
+    """Reads COCO's captions, shuffled: Caffe reads in order, and one image's captions would share a batch."""
     if not file.is_file():
         raise InputError(f"{file} does not exist. Check the path.")
     try:

@@ -81,7 +81,7 @@ class SolverRecipe:
     def _with_columns(
         self, document: dict[str, Any], overrides: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each image column has a size of its own, so `transform.resize` only says whether images are resized."""
+        """Adds the typed columns. Each has its own size, so `transform.resize` only says whether to resize."""
         if not data_layer(self.solver.test(0)).reads_columns:
             raise data_layer(self.solver.test(0)).layer.error("is of another kind than in training. Use one kind.")
         train, test = self.wirings

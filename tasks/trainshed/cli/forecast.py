@@ -28,7 +28,7 @@ def _cost(target: Target, workers: int, seconds: float) -> str:
 
 
 def _sustained_bandwidth(target: Target) -> str:
-    """A ring is as slow as its slowest link, and a fleet may hold any of its types."""
+    """Returns the lowest bandwidth among the target's instance types: a ring is as slow as its slowest link."""
     rates = [target.emr.hardware[kind].gbit for kind in target.emr.instance_types] if target.emr else []
     return f"{min(filter(None, rates), default=10):g}gbit"
 

@@ -13,7 +13,7 @@ from trainshed.system.worker_environment import worker_environment
 
 
 def run_with_model(module: str, purpose: str, *arguments: object) -> None:
-    """A module that refuses its input says why in its last line, and exits with the status of an InputError."""
+    """Runs a worker module. If it exits with an InputError's status, raises its last line as that error."""
     require_extra("train", purpose)
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
         child = subprocess.run(

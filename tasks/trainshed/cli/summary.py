@@ -21,7 +21,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
-    """Raises after the table, if a check has failed."""
+    """Prints the findings as a table, and then raises if a check has failed."""
     print_table([[finding.state, finding.subject, finding.text] for finding in findings])
     if failed := [finding.subject for finding in findings if finding.state == "FAILED"]:
         raise TrainshedError(f"These checks failed: {', '.join(failed)}.")

@@ -35,7 +35,7 @@ def kinds_in(annotation: Any) -> frozenset[type]:
 
 
 def coerce_scalar(given: Any, kinds: frozenset[type] = _ANYTHING) -> Any:
-    """Raises ValueError for a number that could mean two things. What is left of a `BareWord` is text."""
+    """Reads bare words as the `kinds` that their key takes, or as text. An ambiguous number raises ValueError."""
     if isinstance(given, dict):
         return {key: coerce_scalar(each, kinds) for key, each in given.items()}
     if isinstance(given, list):

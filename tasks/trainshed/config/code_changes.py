@@ -23,7 +23,7 @@ class _Statement(NamedTuple):
 
 
 def changed_files(before: tuple[Recipe, bytes | None], after: tuple[Recipe, bytes | None]) -> list[str]:
-    """Takes each attempt's recipe and its archive of code."""
+    """Returns the files whose training code differs between two attempts, each a recipe and its code archive."""
     named = [(key, name) for recipe, _ in (before, after) for key, name in training_code(recipe)]
     observers = {module_and_function(key, name)[1] for key, name in named if key in _OBSERVERS}
     old, new = (_what_trains(recipe, code, observers) for recipe, code in (before, after))
@@ -31,7 +31,7 @@ def changed_files(before: tuple[Recipe, bytes | None], after: tuple[Recipe, byte
 
 
 def _what_trains(recipe: Recipe, code: bytes | None, observers: set[str]) -> dict[str, list[str]]:
-    """All of the code counts, since names can be looked up in many ways, but for what only the observers use."""
+    """Returns by file all statements but those that only the observers use, as names can be looked up in many ways."""
     roots = [module_and_function(key, name) for key, name in training_code(recipe) if key not in _OBSERVERS]
     with tempfile.TemporaryDirectory() as folder:
         extract_code(code, Path(folder))

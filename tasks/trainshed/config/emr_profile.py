@@ -113,7 +113,7 @@ class EmrProfile(Settings):
 
     @property
     def finds_subnets(self) -> bool:
-        """The template's role works only in tagged subnets, and those of a default VPC have no tags."""
+        """Whether to look subnets up by tag. The template's role needs the tag, which a default VPC's lack."""
         return not self.subnets and not self.cluster_id and self.service_role == SERVICE_ROLE
 
     @property

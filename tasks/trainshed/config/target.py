@@ -18,7 +18,7 @@ from trainshed.store import absolute_uri
 
 TARGETS_VARIABLE = "TRAINSHED_TARGETS"
 WORKER_SIZES = ("spark.executor.cores", "spark.executor.memoryOverhead")
-"""On EMR these are one worker's, though an executor holds all the workers of its node."""
+"""The Spark settings that on EMR size one worker, though an executor holds all the workers of its node."""
 _BUILT_IN = ("local", "yarn")
 
 

@@ -30,7 +30,7 @@ _SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
 
 
 def _asked(subject: str, remedy: str, ask: Callable[[], str]) -> Finding:
-    """`remedy` is for a refusal by AWS. Other errors bring their own."""
+    """Runs a check and returns its finding. `remedy` is for a refusal by AWS; other errors bring their own."""
     try:
         return Finding(subject, "ok", ask())
     except Refused as error:

@@ -20,7 +20,7 @@ def selftest_recipe() -> Recipe:
 
 
 def fewest_workers(target: Target) -> int:
-    """Two, so that there is a collective to try, or all the GPUs of one node."""
+    """Returns the self-test's worker count: two, so that there is a collective to try, or all GPUs of one node."""
     return max(2, lay_out(target, 1).workers_per_node if target.emr else 1)
 
 

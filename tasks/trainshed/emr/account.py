@@ -18,7 +18,7 @@ class NoCredentials(InputError):
 
 class Account:
     def __init__(self, identity: Identity, poll_seconds: float, planned_for: str | None = None) -> None:
-        """With `planned_for`, refuses any other account than the one of that id."""
+        """Checks the identity's Region and credentials and, with `planned_for`, that the account has that id."""
         self.identity, self._poll_seconds = identity, poll_seconds
         if not identity.session.region_name:
             raise NoRegion("No AWS Region is set. Set emr.region in the profile, or AWS_DEFAULT_REGION.")

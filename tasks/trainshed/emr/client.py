@@ -56,7 +56,7 @@ class Api:
     """A client of one service that retries throttled and transient failures with backoff."""
 
     def __init__(self, client: Any, poll_seconds: float) -> None:
-        """`client` is a boto3 client made with CLIENT_CONFIG. No pause between tries exceeds `poll_seconds`."""
+        """Wraps a boto3 client made with CLIENT_CONFIG. No pause between tries exceeds `poll_seconds`."""
         self._client, self._poll_seconds = client, poll_seconds
 
     @property

@@ -88,7 +88,7 @@ def cluster_configurations(target: Target, queries: bool) -> list[Document]:
 
 
 def spot_worker_configurations(target: Target) -> list[Document]:
-    """Repeats the cluster's part of each classification, so that it holds whether EMR merges the two or not."""
+    """Returns the Spot workers' classifications. They repeat the cluster's, in case EMR does not merge the two."""
     names = {entry.Classification for entry in _ON_GPU_NODES} if target.gpus else set()
     entries = [*_of_every_node(target), *_ON_GPU_NODES, *target.profile.configurations]
     return _merged(entry for entry in entries if entry.Classification in names)

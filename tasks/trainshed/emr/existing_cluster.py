@@ -16,7 +16,7 @@ from trainshed.runs.run import Run
 
 @dataclass(frozen=True)
 class ExistingCluster:
-    """The counterpart of `OwnClusters`."""
+    """Finds, watches and cancels a run's steps on a shared cluster, with the interface of `OwnClusters`."""
 
     emr: Emr
     run: Run

@@ -69,7 +69,7 @@ class Lifecycle:
         return watch.model_copy(update={"step_id": step["Id"], "log_sizes": sizes})
 
     def conclude(self, watch: Watch) -> Watch | None:
-        """Returns None if the step succeeded or the cluster is ready, or what to wait for next. Otherwise raises."""
+        """Judges a finished wait: returns None on success, or what to wait for next. Raises on failure."""
         if watch.awaits == "termination":
             if state_of(self.emr.cluster(watch.cluster_id)) == "TERMINATING":
                 raise Unavailable(watch.overdue)

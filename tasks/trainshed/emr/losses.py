@@ -27,7 +27,7 @@ class Losses:
         self._file("began-at", step_id).write((self._read("began-at", cluster_id) or "").encode())
 
     def give_up(self, name: str, cause: str) -> None:
-        """Without this marker, EMR's report would look like a user's termination, which must end the run."""
+        """Records why a cluster or step was given up. Else it looks like a user's termination, which ends a run."""
         self._file("given-up", name).write(cause.encode())
 
     def cause_of(self, name: str) -> str | None:

@@ -71,11 +71,11 @@ class OwnClusters:
         return cluster
 
     def step_of(self, cluster: Document, stage: str) -> Document | None:
-        """A cluster runs each stage once, so whatever became of that step is the stage's result."""
+        """Returns the stage's step, if it was added. A cluster runs each stage once, so that step's end is final."""
         return next((step for step in self.emr.steps(cluster["Id"]) if step["Name"] == stage), None)
 
     def watch(self, cluster: Document, limit: tuple[float, str] | None = None) -> Watch:
-        """`limit` is a step's deadline, with its message. Without it, the wait is for the cluster to be ready."""
+        """Returns a wait for the cluster to be ready or, with `limit` (a deadline and its message), for a step."""
         began, minutes = created_at(cluster), self._profile.limits.start_minutes
         ready_by = began + minutes * 60
         too_slow = f"Cluster {cluster['Id']} was not ready within {minutes:g} minutes (emr.limits.start_minutes)."

@@ -32,7 +32,7 @@ class Requests(Versioned):
 
     format: int = 1
     job_flow: Document
-    """With `emr.cluster_id` it is never sent, and says what that cluster should be like."""
+    """The RunJobFlow request. With `emr.cluster_id` it is never sent, and says what that cluster should be like."""
     steps: list[Document]
     prepare_job_flow: Document | None = None
 

@@ -59,7 +59,7 @@ class Watch(Settings):
         return f"Step {step['Name']} is {state_of(step).lower()}" if step else None
 
     def missing_nodes(self, emr: Emr) -> int:
-        """A cluster counts as ready before it has its task nodes, so its state does not show this."""
+        """Counts the nodes that EC2 has yet to supply. A cluster's state is ready before it has its task nodes."""
         if self.supply is None:
             return 0
         given = [node for node in emr.nodes(self.cluster_id) if state_of(node) != "AWAITING_FULFILLMENT"]

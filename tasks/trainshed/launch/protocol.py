@@ -78,7 +78,7 @@ class Beat(Record):
     started: bool = False
     """Whether its first step or batch is done."""
     ticks: int = 0
-    """Grows whenever it gets something done outside the training step."""
+    """A counter that grows whenever it gets something done outside the training step."""
     marker: int = 0
     """Twice the steps taken, plus one while it waits for the others' gradients."""
 
@@ -114,7 +114,7 @@ class WorkerResult(Record):
     samples_read: int = 0
     charts: Charts = Charts()
     latest_test: Scores | None = None
-    """After rescoring, those of the latest model."""
+    """The latest model's scores, after rescoring."""
     true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
     files: list[StoredFile] = Field(default_factory=list)
@@ -150,7 +150,7 @@ class Exited(Record):
 
     event: Literal["exited"] = "exited"
     status: int | None
-    """Negative for a signal; None when the connection to its Spark task was lost."""
+    """The exit status: negative for a signal, and None when the connection to its Spark task was lost."""
 
 
 Event = Hello | Beat | Line | Timed | Failed | Done | Stood | Notice | Exited

@@ -49,7 +49,7 @@ def _before_exec(cores: list[int]) -> None:
 
 
 class WorkerTask(Record):
-    """What a launcher runs for each rank: it connects to the driver's control server and starts one worker."""
+    """The task that a launcher runs for each rank: it connects to the control server and starts one worker."""
 
     driver: tuple[str, int]
     token: str

@@ -22,7 +22,7 @@ def _image_input(spec: DataSpec, model: str, smallest: int) -> keras.KerasTensor
 
 
 def lenet(spec: DataSpec, padding: str = "valid", dropout: float = 0.0, batch_norm: bool = False) -> keras.Model:
-    """Caffe's LeNet. `padding: same` fits images under 16 pixels."""
+    """Builds Caffe's LeNet. `padding: same` fits images under 16 pixels."""
     features = image = _image_input(spec, "lenet", 16 if padding == "valid" else 1)
     for number, filters in enumerate((20, 50), start=1):
         features = layers.Conv2D(filters, 5, padding=padding, kernel_initializer="lecun_uniform", name=f"conv{number}")(
@@ -40,7 +40,7 @@ def lenet(spec: DataSpec, padding: str = "valid", dropout: float = 0.0, batch_no
 
 
 def cifar10_quick(spec: DataSpec) -> keras.Model:
-    """Caffe's cifar10_quick. Its first layer starts small because it expects unscaled pixels less their mean."""
+    """Builds Caffe's cifar10_quick. Its first layer starts small, as it expects unscaled pixels less their mean."""
 
     def normal(stddev: float) -> keras.Initializer:
         return keras.initializers.RandomNormal(stddev=stddev)

@@ -20,7 +20,7 @@ def _cost_warning(pipeline: Pipeline) -> str:
 
 
 def description_of(pipeline: Pipeline) -> str:
-    """Markdown, in which the recipe is a block of code, so that its text stays text."""
+    """Returns the DAG's description as Markdown. The recipe is a block of code, so that its text stays text."""
     document = pipeline.recipe.model_dump(mode="json", exclude_defaults=True)
     if not (train := pipeline.recipe.train).script and not train.worker_batch_size:
         document.setdefault("train", {})["batch_size"] = train.batch_size

@@ -54,7 +54,7 @@ class Plan(BaseOperator):
     template_fields = ("form",)
 
     def __init__(self, *, pipeline: Pipeline, form: dict[str, Any] | None = None, **options: Any) -> None:
-        """A task group gives `form`, since the DAG's own params and configuration are its author's."""
+        """Keeps the pipeline. A task group gives `form`, since the DAG's params and configuration are its author's."""
         super().__init__(**options)
         self.pipeline, self.form = pipeline, form
 
@@ -98,7 +98,7 @@ class Stage(BaseOperator):
             self._run_on_emr(context, handle, account, Watch.model_validate_json(event["watch"]))
 
     def _run_on_emr(self, context: Context, handle: RunHandle, account: "Account", watch: "Watch | None") -> None:
-        """Goes on after the wait for `watch`. A lost cluster is replaced here, so that it costs none of the retries."""
+        """Runs the stage on EMR, or goes on after `watch`. It replaces a lost cluster, which so costs no retry."""
         from trainshed.emr.lifecycle import Lifecycle
         from trainshed.emr.watch import ClusterLost, StartAgain
         from trainshed.orchestration.waiting import EmrWait

@@ -49,7 +49,7 @@ class Pipeline:
     store: Location
     workers: int
     run_id: str | None = None
-    """Set for a DAG that exists for one run only. It has no schedule, and takes no part in warm starts."""
+    """The run's id, for a DAG that exists for that run only. It has no schedule, and takes no part in warm starts."""
     deferrable: bool = True
 
 
@@ -65,7 +65,7 @@ def _suffix(dag_run_id: str) -> str:
 
 
 def _resumed_id(pipeline: Pipeline, given: str, dag_run_id: str) -> str:
-    """Also takes Airflow's own id of the DAG run that began a run. `dag_run_id` starts with the DAG's."""
+    """Resolves a run's id, or Airflow's id of the DAG run that began it. `dag_run_id` starts with the DAG's id."""
     suffix = _suffix(f"{dag_run_id.partition(' ')[0]} {given.strip()}")
     begun = (pipeline.store / "runs").matching(rf"{re.escape(pipeline.recipe.name)}-\d{{8}}-\d{{6}}-{suffix}")
     return begun[0].name if len(begun) == 1 else given.strip()

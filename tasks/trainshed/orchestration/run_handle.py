@@ -44,7 +44,7 @@ class RunHandle(Settings):
     attempt: int
     planned: datetime
     emr: EmrAccess | None = None
-    """Enough to end the run's clusters without reading the store."""
+    """The access to EMR, which is enough to end the run's clusters without reading the store."""
 
     def open_run(self) -> Run:
         run = Run.open(self.run_uri)

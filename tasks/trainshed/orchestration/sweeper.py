@@ -34,7 +34,7 @@ class ReapClusters(BaseOperator):
     """Terminates trainshed's expired clusters in one Region, through one connection."""
 
     def __init__(self, *, access: EmrAccess, all_places_but: Collection[Place] | None = None, **options: Any) -> None:
-        """With `all_places_but`, it also searches where runs were planned, except in those places."""
+        """Sets where to search: at `access` and, with `all_places_but`, wherever else runs were planned."""
         super().__init__(**options)
         self.access, self.all_places_but = access, all_places_but
 

@@ -30,7 +30,7 @@ def add_tasks(pipeline: Pipeline, form: dict[str, Any] | None = None) -> list[Ba
 
 
 def add_prediction_tasks(target: Target, deferrable: bool, **plan: Any) -> list[BaseOperator]:
-    """Likewise for a prediction. `plan` holds the other arguments of `PlanPrediction`."""
+    """Adds a prediction to the current DAG or group. `plan` holds the other arguments of `PlanPrediction`."""
     return _add(partial(PlanPrediction, target=target, **plan), ["predict"], Deliver, [target], deferrable)
 
 
@@ -61,7 +61,7 @@ def _add(
 
 
 class RunGroup(TaskGroup):
-    """What `recipe_task_group` and `prediction_task_group` return."""
+    """The task group of one run, which `recipe_task_group` and `prediction_task_group` return."""
 
     def fill(self, add: Callable[[], list[BaseOperator]]) -> None:
         with self:

@@ -53,7 +53,7 @@ def data_in_event(extra: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dates_of(date: datetime) -> dict[str, Any]:
-    """What templates may use. Of Airflow's macros, it has those that count days."""
+    """Returns the variables that templates may use. Of Airflow's macros, it has those that count days."""
     date = date.replace(tzinfo=date.tzinfo or UTC)
 
     def ds_add(day: str, days: int) -> str:
@@ -68,7 +68,7 @@ def dates_of(date: datetime) -> dict[str, Any]:
 
 
 def in_the_forms_words(message: str) -> str:
-    """Remedies name the command's flags, which a user of the form does not have."""
+    """Replaces the command's flags in a message with the form's fields, since a user of the form has no flags."""
     message = re.sub(r"--run-id (\S+)", r'the form, and \1 as "Run to resume"', message)
     return message.replace("--workers", 'the form\'s "Workers"').replace("--target", 'the form\'s "Target"')
 

@@ -51,7 +51,7 @@ class Nodes(Protocol):
 @dataclass(frozen=True)
 class Pace:
     minute_seconds: float
-    """With fewer than 60, idle timeouts and lifetimes pass sooner."""
+    """The seconds in a fake minute. With fewer than 60, idle timeouts and lifetimes pass sooner."""
     lag_seconds: float
     """How long a cluster or a Spot Instance takes to terminate."""
 
@@ -95,7 +95,7 @@ class Cluster:
         refusal: str | None = None,
         cluster_id: str | None = None,
     ) -> None:
-        """With `refusal`, it ends at once for that reason."""
+        """Starts the cluster. With `refusal`, it ends at once for that reason."""
         self.id, self.request, self.status = cluster_id or new_id("j"), request, new_status("STARTING")
         self.steps = [Step(config) for config in request.get("Steps", [])]
         self.recorded: list[str] = []

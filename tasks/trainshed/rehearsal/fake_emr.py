@@ -118,7 +118,7 @@ class EmrService:
         return {"JobFlowId": self.clusters[-1].id}
 
     def _why_it_cannot_start(self, request: Document) -> str | None:
-        """EMR accepts such a request, and then ends the cluster."""
+        """Returns why the cluster cannot launch, or None. EMR accepts such a request, and then ends the cluster."""
         if self.faults.strikes("untagged-subnet"):
             for name in self.account.subnets.keys() & subnets_in(request):
                 self.account.subnets[name] = self.account.subnets[name] | {"Tags": []}

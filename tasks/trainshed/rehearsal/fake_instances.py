@@ -24,7 +24,7 @@ def ended(status: Document, state: str, **details: Document) -> Document:
 
 
 def instances_for(request: Document, with_workers: bool) -> list[Document]:
-    """Each fleet gets its first type. The workers' instances come last."""
+    """Returns a request's instances, the workers' last. Each fleet gets its first type."""
     return [
         {
             "Id": new_id("ci"),

@@ -25,7 +25,7 @@ def _executor_of_last_rank(run_folder: Location) -> psutil.Process | None:
 
 class NodeLoss:
     def __init__(self, instances: list[Document], run_folder: Location, lag_seconds: float, fails_step: bool) -> None:
-        """Without `fails_step`, only an executor dies, and a new node takes the place of the old."""
+        """Schedules the last node's loss. Without `fails_step`, only an executor dies, and the node is replaced."""
         self._instances, self._node, self._fails_step = instances, instances[-1], fails_step
         self._executor = _executor_of_last_rank(run_folder)
         # An on-demand node is gone long before YARN gives up on it.

@@ -54,7 +54,7 @@ class ScratchRoot:
         program.chmod(0o755)
 
     def pretend_gpus(self, count: int) -> None:
-        """Each executor's GPUs are numbered from 0, as under YARN's isolation."""
+        """Installs a fake nvidia-smi. Each executor's GPUs are numbered from 0, as under YARN's isolation."""
         self.install("nvidia-smi", f"seq 0 {count - 1}")
 
     def variables(self, search_path: str) -> dict[str, str]:

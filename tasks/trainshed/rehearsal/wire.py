@@ -23,7 +23,7 @@ def _model(service: str) -> Any:
 
 
 def _from_form(form: Mapping[str, str], path: str, shape: Any, is_ec2: bool) -> Any:
-    """Returns None for what the form does not hold."""
+    """Parses the value at `path` from a query-protocol form, or returns None if the form does not hold it."""
     if path and not any(key == path or key.startswith(f"{path}.") for key in form):
         return None
     if shape.type_name == "list":

@@ -6,12 +6,12 @@ from trainshed.store import Location
 
 
 def next_number(folder: Location) -> int:
-    """An attempt that was undone keeps its number, by which its cluster is known."""
+    """Returns the next attempt's number. One that was undone keeps its own, by which its cluster is known."""
     return 1 + max((int(each.name) for each in (folder / "attempts").matching(r"\d{4,}")), default=0)
 
 
 def set_aside_outputs(run: Run) -> None:
-    """Left in the run's folder, these would pass for the next attempt's. Its own folder has its result already."""
+    """Moves the report to its attempt and deletes the result's copy, lest they pass for the next attempt's."""
     if (run.folder / REPORT).is_file():
         (run.folder / REPORT).copy_to(run.attempt_folder / REPORT)
     for name in (RESULT, REPORT):

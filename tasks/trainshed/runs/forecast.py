@@ -45,7 +45,7 @@ class Forecast:
     on_gpus: bool = False
     workers_per_host: int = 1
     overlaps: bool = True
-    """False under `train.jit: true`."""
+    """Whether gradients travel during the backward pass. False under `train.jit: true`."""
 
     @classmethod
     def of(cls, measured: TimeUse, bits_per_second: float, on_gpus: bool = False) -> "Forecast":

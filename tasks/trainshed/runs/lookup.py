@@ -11,7 +11,7 @@ from trainshed.store import Location
 
 
 def named_run(name: str, store: str | Path) -> Run:
-    """Takes an id, `RUN@HASH`, `latest:RECIPE`, a run's folder or its `model/`."""
+    """Opens the run named by an id, `RUN@HASH`, `latest:RECIPE`, a run's folder or its `model/`."""
     root = Location.parse(store)
     if name.startswith("latest:"):
         if (latest := read_latest(root, name.removeprefix("latest:"))) is None:

@@ -26,7 +26,7 @@ class Latest(Versioned):
     model: str
     weights_sha256: str
     scores: dict[str, dict[str, float]]
-    """By split."""
+    """The model's scores, by split."""
     promoted: str | None = None
     """When the pointer came to name it."""
 
@@ -87,7 +87,7 @@ def publishing_lease(store: Location, recipe_name: str) -> Iterator[Lease]:
 
 
 def is_other_model(candidate: Latest, current: Latest | None) -> bool:
-    """Collect may run twice, and must not decline a model for failing to beat itself."""
+    """Returns whether `latest` names another model. Collect may run twice, and a model need not beat itself."""
     return bool(current and (current.run_id, current.weights_sha256) != (candidate.run_id, candidate.weights_sha256))
 
 

@@ -15,7 +15,7 @@ _FORMATS = {"accuracy": ".2%", "perplexity": ".2f"}
 
 
 def means_of(sums: Mapping[str, float], unit: str) -> dict[str, float]:
-    """A loss over `tokens` also gives a perplexity."""
+    """Divides sums by their sample count. A loss over `tokens` also gives a perplexity."""
     means = {name: total / sums[COUNT] for name, total in sums.items() if name != COUNT}
     if unit == "tokens":
         # Capped where exp would overflow, since JSON has no infinity.

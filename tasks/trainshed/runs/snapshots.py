@@ -158,7 +158,7 @@ class Snapshots:
         pieces: Sequence[Path] = (),
         by_rank: Sequence[StoredFile] = (),
     ) -> Snapshot:
-        """The workers have uploaded the files of `by_rank` themselves."""
+        """Uploads a snapshot's files, then its manifest. The workers have uploaded those of `by_rank` themselves."""
         folder = self.folder(progress.step)
         *earlier, last = (self.upload(progress.step, file, lease, suffix) for file in (*pieces, state))
         snapshot = Snapshot(**dict(progress), state=last, pieces=earlier, by_rank=list(by_rank))

@@ -36,7 +36,7 @@ class Interval(Record):
     start: float
     """Seconds since 1970, by the worker's clock."""
     seconds: tuple[float, ...]
-    """In the order of ACTIVITIES."""
+    """The seconds of each activity, in the order of ACTIVITIES."""
 
 
 class Payload(Record):
@@ -79,7 +79,7 @@ class TimeUse(Record):
 
 
 BUCKET_BYTES = 4 * 2**20
-"""Gradients are all-reduced as soon as this many have gathered. Each all-reduce has a fixed cost."""
+"""The bytes of gradients that gather before they are all-reduced. Each all-reduce has a fixed cost."""
 
 
 def ring_bytes(dense: float, sparse: float, workers: int) -> float:

@@ -36,7 +36,7 @@ def using_session(session: SparkSession) -> Iterator[None]:
 
 
 def sql_session() -> SparkSession:
-    """A new session uses the tables that an earlier Spark saved in the current folder, if there are any."""
+    """Returns the caller's session, or one that sees any tables that an earlier Spark saved in the current folder."""
     if session := _CALLERS_SESSION.get():
         return session
     builder = SparkSession.builder
@@ -44,7 +44,7 @@ def sql_session() -> SparkSession:
 
 
 def require_our_python(spark: SparkContext) -> None:
-    """Unless told otherwise, Spark gives its tasks the first `python3` on the PATH, which need not be this one."""
+    """Checks that the executors' Python has trainshed. By default Spark takes the first `python3` on the PATH."""
     if str(spark.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
         spark.pythonExec = sys.executable
     try:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StageContext:
-    """What a cluster stage works with: a launcher, the run, its lease and the event that asks it to stop."""
+    """A cluster stage's launcher, its run and lease, and the event that asks it to stop."""
 
     launcher: Launcher
     run: Run
@@ -77,7 +77,7 @@ class StageContext:
                 self._wait_until_a_node_has_left(supervisor.slots_found)
 
     def _wait_until_a_node_has_left(self, slots: int) -> None:
-        """A new launch would otherwise land on the same node."""
+        """Waits for a reclaimed Spot node to go, since a new launch would otherwise land on it again."""
         deadline = time.monotonic() + _NOTICE_SECONDS
         while self.launcher.slots() >= slots and time.monotonic() < deadline:
             if self.stop.wait(0.25):

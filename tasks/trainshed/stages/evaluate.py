@@ -42,7 +42,7 @@ Compare = Callable[[StageContext, Prepared, ExportedModel], Comparison | None]
 
 
 def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> EvaluateResult:
-    """`compare` scores the latest model again, which takes Spark."""
+    """Scores the test split and exports the model. `compare` scores the latest model again, which takes Spark."""
     run = context.run
     step = run.result_of(TrainResult).model_step
     run.test_totals.delete()
@@ -79,7 +79,7 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
 
 
 def _drift(run: Run, prepared: Prepared) -> list[ColumnDrift]:
-    """Also notes this run's distributions, for the runs that will be compared with its model."""
+    """Compares the columns' distributions with the latest model's, and stores them for later runs to compare with."""
     now = distributions_of(prepared)
     write_record(run.folder / DISTRIBUTIONS, now.shortened())
     with suppress(InputError):
@@ -91,7 +91,7 @@ def _drift(run: Run, prepared: Prepared) -> list[ColumnDrift]:
 
 
 def _commit_features(run: Run, manifest: FeaturesManifest) -> None:
-    """An earlier attempt's go only now, since the workers may have refused to resume it."""
+    """Deletes stale feature files, then writes the manifest. Not sooner: the workers may have refused to resume."""
     folder = run.folder / "features"
     if not run.recipe.features:
         (folder / FEATURES_MANIFEST).delete()
@@ -104,7 +104,7 @@ def _commit_features(run: Run, manifest: FeaturesManifest) -> None:
 
 
 def _baselines(run: Run, prepared: Prepared, test: Scores | None, model: ExportedModel) -> dict[str, dict[str, float]]:
-    """For the split whose scores are shown, and the one that the gate judges."""
+    """Scores the trivial predictor on the split whose scores are shown, and on the one that the gate judges."""
     scores = {"test": test, "validation": run.result_of(TrainResult).validation}
     baselines = {}
     for split in {"test" if test else "validation", *([run.recipe.gate.split] if run.recipe.gate else [])}:

@@ -33,7 +33,7 @@ _WARM_START = " (train.init_from starts one from this run's model)"
 
 
 def with_earlier_optimizer(recipe: Recipe, earlier: Run | None) -> Recipe:
-    """A run whose stored recipe spells out the default optimizer goes on with it, whatever its builder compiles."""
+    """Keeps the default optimizer where the stored recipe spells it out, whatever the builder compiles."""
     if earlier is None or not earlier.has_snapshots():
         return recipe
     before, train = earlier.recipe.train, recipe.train

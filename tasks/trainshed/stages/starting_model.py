@@ -20,7 +20,7 @@ def starting_from(recipe: Recipe, uri: str | None) -> Recipe:
 
 
 def with_starting_model(recipe: Recipe, store: Location, earlier: Run | None) -> Recipe:
-    """A run that has trained keeps the model that it began with, whatever has been published since."""
+    """Resolves `train.init_from: latest:RECIPE`. A run that has trained keeps the model that it began with."""
     named = recipe.train.init_from or ""
     if not named.startswith(LATEST):
         return recipe

@@ -16,7 +16,7 @@ class Identity:
     session: Any
     """A boto3 session."""
     endpoints: Mapping[str, str | None] = field(default_factory=dict)
-    """By service."""
+    """The endpoint URLs, by service."""
     verify: bool | str | None = None
     kms_key: str | None = None
     """Encrypts what is written to S3."""
@@ -62,7 +62,7 @@ def acting_as(identity: Identity) -> Iterator[None]:
 
 @contextmanager
 def this_thread_acting_as(identity: Identity) -> Iterator[None]:
-    """For Airflow's triggerer, in which one process serves many runs."""
+    """Has only this thread reach S3 as `identity`, since one process of Airflow's triggerer serves many runs."""
     token = _of_thread.set(identity)
     try:
         yield

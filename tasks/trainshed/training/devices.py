@@ -46,7 +46,7 @@ def on_gpu() -> bool:
 
 @contextmanager
 def stock_operations() -> Iterator[None]:
-    """For tracing what XLA will compile, or another machine will run."""
+    """Turns the CPU speed-ups off, for tracing what XLA will compile or another machine will run."""
     token = _is_portable.set(True)
     try:
         yield
@@ -55,5 +55,5 @@ def stock_operations() -> Iterator[None]:
 
 
 def uses_cpu_kernels() -> bool:
-    """Whether what is being traced will run as TensorFlow's own CPU operations."""
+    """Returns whether what is being traced will run as TensorFlow's own CPU operations."""
     return not on_gpu() and not _is_portable.get()

@@ -24,7 +24,7 @@ _READ = ":read"
 
 
 class ScoringParts(Protocol):
-    """Those of a model's `Parts` that score it."""
+    """The members of a model's `Parts` that scoring needs."""
 
     @property
     def feed(self) -> Feed: ...
@@ -40,7 +40,7 @@ class ScoringParts(Protocol):
 
 
 class Evaluator:
-    """Each worker calls `totals` on its share. Those add up, and `scores` takes their sum.
+    """Scores a split across workers: each calls `totals` on its share, and `scores` takes their sum.
 
     With `plot_every`, it also gathers what the report draws, and of a regression keeps one sample in that many.
     """

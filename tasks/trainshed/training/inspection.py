@@ -27,7 +27,7 @@ def own_weights(layer: keras.layers.Layer) -> list[Variable]:
 
 
 def refresh_caches(model: keras.Model) -> None:
-    """Call it after assigning weights. `Normalization` computes with copies of its own."""
+    """Updates the copies of its weights that `Normalization` computes with. Call it after assigning weights."""
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()

@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
     """A class, a number or, for a set of classes, zeros and ones."""
     raw: Tensor
     logits: Tensor | None
-    """One for each class, whatever the model ends in. None for regression."""
+    """A logit for each class, whatever the model ends in. None for regression."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Scores:
     predictions: Tensor | None = None
     """The class chosen for each record, for the confusion matrix."""
     outputs: Sequence[Outputs] = ()
-    """One for each label, for the accumulators."""
+    """The model's outputs for each label, for the accumulators."""
 
 
 class Feed(Protocol):

@@ -160,7 +160,7 @@ class Stepper:
         return tf.stack([*sums, 0.0 if expected else tf.cast(bad, tf.float32)])
 
     def _compiles_update(self, gradients: Sequence[Tensor]) -> bool:
-        """XLA makes one pass of the many that Keras takes over each weight. It needs the same shapes at every step."""
+        """Returns whether XLA compiles the update. It fuses Keras's passes over a weight, but needs fixed shapes."""
         has_rows = any(isinstance(each, tf.IndexedSlices) for each in gradients)
         if not self._parts.update.can_be_compiled or self._recipe.train.jit is False:
             return False
@@ -175,7 +175,7 @@ class Stepper:
             state.assign(tf.cast(tf.stack([first + step, tf.constant(second, tf.int64)]), state.dtype))
 
     def _own_step(self, step: Tensor, batch: Batch) -> list[Tensor]:
-        """Runs outside the strategy, where Keras would scale the loss and all-reduce after clipping."""
+        """Takes the model's own `train_step` outside the strategy, where Keras would scale the loss and clip first."""
         assert self._parts.train_step is not None
         count = tf.cast(tf.shape(batch["label"])[0], tf.float32)
         share = count / self._recipe.train.batch_size

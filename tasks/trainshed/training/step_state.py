@@ -20,13 +20,13 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class StepState:
     statistics: list[Variable]
-    """Such as batch norm's moving means. Their changes are averaged over the workers."""
+    """The non-trainable weights that change, such as batch norm's means. The workers average their changes."""
     seeds: list[Variable]
     """The state of each of Keras's seed generators, which is set at each step."""
 
 
 def step_state(model: keras.Model, parts: Parts, probe: ModelProbe | None) -> StepState:
-    """Without a trial, as for parts of the user's own, it takes whatever the step might change."""
+    """Finds the statistics and seeds that a step changes. Without a probe, as for a user's parts, all that it may."""
     frozen = {id(weight) for layer in all_layers(model) if not layer.trainable for weight in layer.weights}
     statistics = [weight for weight in model.non_trainable_weights if is_float(weight) and id(weight) not in frozen]
     seeds = [variable for variable in model.variables if is_seed(variable)]

@@ -34,7 +34,7 @@ class DataLayer:
     kind: str
     """The layer's type."""
     tops: tuple[str, ...]
-    """Unless it reads columns: the image's blob, then the label's if the net takes one."""
+    """The blobs' names. Unless it reads columns: the image's, then the label's if the net takes one."""
     batch_size: int
     """The batch size for one device."""
     source: str | None = None

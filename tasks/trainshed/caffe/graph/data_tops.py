@@ -44,9 +44,9 @@ class Top:
     name: str
     column: str
     shape: Shape
-    """Of one record, in Caffe's order and after the transform."""
+    """The shape of one record, in Caffe's order and after the transform."""
     stored: Shape
-    """Of one record in a batch of prepared data. Pixels have height, width and channels."""
+    """The shape of one record in a batch of prepared data. Pixels have height, width and channels."""
     pixels: Literal["raw", "encoded"] | None = None
     transform: Transform = Transform()
     time_first: bool = False
@@ -99,7 +99,7 @@ def hdf5_tops(layer: Layer, stored: Mapping[str, Shape]) -> list[Top]:
 
 
 def declared_tops(net: Net, declared: Mapping[str, Shape]) -> list[Top]:
-    """For Input layers, whose shapes do not say which axis is time."""
+    """Builds the tops of Input layers, and infers which have time first, since their shapes do not say."""
     sequences, tops = read_as_sequences(net), []
     leading = {shape[:2] for name, shape in declared.items() if name in sequences}
     labels = label_names(net, list(declared))

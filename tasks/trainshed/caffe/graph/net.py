@@ -63,7 +63,7 @@ class Net:
     force_backward: bool = False
 
     def trains(self, layer: Layer) -> bool:
-        """Whether the layer behaves as in training. Its own `phase` overrides the net's."""
+        """Returns whether the layer behaves as in training. Its own `phase` overrides the net's."""
         return (schema.choice(layer.fields, "phase") if layer.fields.HasField("phase") else self.phase) == "TRAIN"
 
     def check_connections(self) -> None:

@@ -36,7 +36,7 @@ def has_static_input(layer: Layer) -> bool:
 
 
 def recurrent(layer: Layer, bottoms: Shapes) -> Inferred:
-    """Weights are in Caffe's order: the input's, the bias, the static input's, the state's and an RNN's output's."""
+    """Infers an LSTM's or RNN's shapes. Its weights are, as in Caffe: input, bias, static input, state, RNN output."""
     units, exposed, given = layer.settings.num_output, exposed_states(layer), bottoms[0]
     require(layer, units > 0, "needs a num_output above 0. Give one.", "num_output")
     counted = len(bottoms) - exposed in (2, 3) and len(layer.tops) == 1 + exposed

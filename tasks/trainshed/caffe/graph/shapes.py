@@ -214,7 +214,7 @@ _RULES: dict[str, Callable[[Layer, Shapes], Inferred]] = {
 
 
 def infer(layer: Layer, bottoms: Shapes, batch_size: int, time_first: bool = False) -> Inferred:
-    """`time_first` says that the first bottom or top has its records along axis 1."""
+    """Infers and checks a layer's shapes. With `time_first`, the first bottom or top has its records along axis 1."""
     tops, weights = _RULES[layer.type](layer, bottoms)
     if layer.type == "Reshape" and not time_first:
         row = prod(tops[0][1:])

@@ -61,5 +61,5 @@ def match_history(state: SolverState, file: str, train: Wiring, solver_type: str
 
 
 def _fits(saved: Shape, shape: Shape) -> bool:
-    """Whether a saved blob has a weight's shape. Old files give every blob four axes, by putting ones in front."""
+    """Returns whether a saved blob has a weight's shape. Old files pad every shape to four axes with leading ones."""
     return saved == shape or (len(saved) == 4 and prod(saved) == prod(shape) and saved[4 - len(shape) :] == shape)

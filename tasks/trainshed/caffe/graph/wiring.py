@@ -100,7 +100,7 @@ class Wiring:
         return self._classifying([blob for blob in self.inputs if blob.needs_label])
 
     def index_limits(self, blob: Blob) -> list[tuple[int, int | None]]:
-        """For each layer that takes a blob as indices: how many there are, and a further value that it skips."""
+        """Returns the index count and the ignored value of each layer that takes this blob as indices."""
         embeds = [node.layer for node in self.nodes if node.layer.type == "Embed" and blob in node.bottoms]
         limits = [(classes, _ignored_label(layer)) for layer, classes in self._classifying([blob])]
         return limits + [(layer.settings.input_dim, PADDING) for layer in embeds]
@@ -179,7 +179,7 @@ def wire_solver(solver: Solver, stored: Stored = None, test_net: int = 0) -> tup
 
 
 def values_read(layer: Layer, bottoms: tuple[Blob, ...]) -> tuple[Blob, ...]:
-    """A Crop takes only the size of its second bottom."""
+    """Returns the bottoms whose values a layer reads. A Crop takes only the size of its second."""
     return bottoms[:1] if layer.type == "Crop" else bottoms
 
 

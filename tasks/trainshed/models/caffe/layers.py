@@ -126,7 +126,7 @@ def argmax(call: Call) -> list[Tensor]:
 
 
 def dummy_data(call: Call) -> list[Tensor]:
-    """The published model, which draws no random numbers, has each filler's mean."""
+    """Draws a DummyData layer's tops. The published model, which draws no random numbers, has each filler's mean."""
     fillers, tops = call.settings.data_filler or [schema.new("Filler")], []
     zeros = ops.sum(ops.zeros_like(call.records, "float32"), tuple(range(1, len(call.records.shape))))
     for number, top in enumerate(call.node.tops):

@@ -18,7 +18,7 @@ class NetObjective:
     """The `Objective` of a Caffe net: runs the TRAIN net while training, and the TEST net otherwise."""
 
     def __init__(self, train: Wiring, test: Wiring, run: Run, has_one_class: bool) -> None:
-        """`has_one_class` says that a record's label is one class, so that a confusion matrix can be drawn."""
+        """Finds the layers that carry state. With `has_one_class`, it gives predictions for a confusion matrix."""
         self._train, self._test, self._run, self._has_one_class = train, test, run, has_one_class
         recurrent = (node for node in train.nodes if node.layer.type in RECURRENT_STATES)
         self._carriers = {

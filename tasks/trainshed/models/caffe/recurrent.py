@@ -13,7 +13,7 @@ from trainshed.training.interfaces import Tensor
 
 
 def embed(call: Call) -> list[Tensor]:
-    """Padding gives zeros. Caffe would read whatever lies before its weights."""
+    """Looks up embeddings. Padding gives zeros, where Caffe would read whatever lies before its weights."""
     indices, table = ops.cast(to_caffe(call.x, call.shape), "int32"), ops.transpose(call.weights[0])
     present = ops.maximum(indices, 0)
     rows = stock(keras.layers.Embedding(*table.shape), present, [table]) if call.symbolic else tf.gather(table, present)

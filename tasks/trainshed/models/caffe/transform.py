@@ -15,7 +15,7 @@ class Transformer:
     """Subtracts the mean, crops, mirrors and scales, as Caffe's data layer does."""
 
     def __init__(self, data: DataLayer, top: Top, mean: Array | None) -> None:
-        """Takes the mean file's content with channels first."""
+        """Checks and keeps the mean to subtract. `mean` is the mean file's content, with channels first."""
         self._settings, self._stored = top.transform, top.as_image
         self._is_pixels = bool(top.pixels)
         self._mean: Array | None = (

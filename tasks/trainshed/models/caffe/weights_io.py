@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class NetWeights(Protocol):
-    """What this module needs of the Keras model."""
+    """The members of the Keras model that loading and saving its weights need."""
 
     solver: Solver | None
     train_net: Wiring

@@ -54,7 +54,7 @@ def _aws_policy(arn: str) -> list[Document]:
 
 class FakeAccount:
     def __init__(self, profile: EmrProfile | None = None, template: str | None = None) -> None:
-        """The template gets the parameters that `profile` needs, and what else that names is taken to be right."""
+        """Deploys the template with the parameters that `profile` needs. What else that names is taken to be right."""
         parameters: Document = {"ExistingCluster": profile.cluster_id or ""} if profile else {}
         parameters |= {"KmsKeys": [profile.kms_key]} if profile and profile.kms_key else {}
         stack = Stack(template or account_template(), parameters)
@@ -79,7 +79,7 @@ class FakeAccount:
         self.subnets = stack.resources("AWS::EC2::Subnet")
         self.group_tags: dict[str, list[Document]] = {}
         self.quotas: Counter[Quota] | None = None
-        """In vCPUs. None sets no limit."""
+        """The quotas, in vCPUs. None sets no limit."""
         self.not_offered: set[str] = set()
         self.assumed: list[str] = []
         """What the profile names that the template does not make, and that so is not judged."""

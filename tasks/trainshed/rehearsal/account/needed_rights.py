@@ -81,7 +81,7 @@ def judge_launch(account: FakeAccount, request: Document) -> None:
 
 
 def judge_s3_call(account: FakeAccount, role: str, request: Request, body: bytes) -> None:
-    """`body` is needed only for a request that deletes several objects."""
+    """Raises Denied unless the role may make this S3 request. Only deleting several objects needs `body`."""
     bucket, _, key = request.path.lstrip("/").partition("/")
     if "delete" in request.args:
         for name in re.findall(r"<Key>(.*?)</Key>", body.decode(), re.DOTALL):

@@ -76,7 +76,7 @@ class LiveObjects:
 
 
 def _pickled(builder: Any) -> bytes:
-    """A function from a module beside the notebook goes by value too, since the workers do not have that module."""
+    """Pickles a builder. One from a module beside the notebook goes by value, since the workers lack that module."""
     module = sys.modules.get(getattr(builder, "__module__", ""))
     is_local = module is not None and "site-packages" not in (getattr(module, "__file__", None) or "site-packages")
     try:

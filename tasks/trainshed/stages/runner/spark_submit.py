@@ -102,7 +102,7 @@ class _Driver:
             kill_group(self._process.pid)
 
     def _wait(self, process: "subprocess.Popen[bytes]") -> None:
-        """The driver may be on another machine, so a stop goes through the store, however long that is away."""
+        """Waits for the driver. It may be on another host, so a stop goes through the store, retried until it does."""
         while process.poll() is None:
             if self.stop_is_pending:
                 with suppress(StoreError):

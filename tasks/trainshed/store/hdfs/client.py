@@ -23,7 +23,7 @@ _last_active: dict[tuple[str, ...], str] = {}
 
 
 class Refusal(Exception):
-    """HDFS answered with an error. `kind` is the name of its Java exception."""
+    """Raised when HDFS answers with an error. `kind` is the name of its Java exception."""
 
     def __init__(self, reply: requests.Response) -> None:
         try:

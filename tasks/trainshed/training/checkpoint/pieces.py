@@ -18,7 +18,7 @@ PIECE_BYTES = 128 * 2**20
 
 
 def _cut(name: str, value: Any, by_rows: bool) -> Iterator[tuple[str, NDArray[Any]]]:
-    """The rows from `start` on are named `name@start`."""
+    """Yields an array whole or, if it is large, in runs of rows. The rows from `start` on are named `name@start`."""
     size = math.prod(value.shape) * tf.as_dtype(value.dtype).size
     if size <= PIECE_BYTES:
         yield name, value if isinstance(value, np.ndarray) else np.asarray(value.numpy())
@@ -52,7 +52,7 @@ def write_arrays(path: Path, arrays: Arrays) -> Path:
 
 
 def load_arrays(snapshots: Snapshots, snapshot: Snapshot, scratch: Path, rank: int | None = None) -> Arrays:
-    """With `rank`, it includes that worker's own state. A rank that is new takes over an old one's."""
+    """Loads a snapshot's arrays and, with `rank`, that worker's own state. A new rank takes over an old one's."""
     own = [snapshot.by_rank[rank % len(snapshot.by_rank)]] if snapshot.by_rank and rank is not None else []
     parts: dict[str, list[NDArray[Any]]] = {}
     for file in (*snapshot.pieces, snapshot.state, *own):

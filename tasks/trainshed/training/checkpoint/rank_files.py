@@ -29,7 +29,7 @@ def upload_own(snapshots: Snapshots, step: int, arrays: Arrays, scratch: Path, l
 
 
 def everyones(collectives: Collectives, own: StoredFile | None) -> list[StoredFile | None]:
-    """All workers call it together."""
+    """All-gathers the file that each worker has uploaded, or None. All workers call it together."""
     table = np.zeros((collectives.size, 1 + _TOKEN_BYTES + _HASH_BYTES), np.int64)
     if own:
         table[collectives.rank] = [own.size, *bytes.fromhex(Path(own.name).stem.partition("-")[2] + own.sha256)]

@@ -82,7 +82,7 @@ def _copied(value: Variable | NDArray[Any]) -> NDArray[Any]:
 
 
 def restore_model(model: keras.Model, data: str, snapshot: Snapshot, arrays: Arrays, averaged: bool = True) -> None:
-    """With `averaged`, it takes the moving averages of the weights if the optimizer kept any."""
+    """Checks a model against a snapshot and loads its weights or, with `averaged`, any moving averages of them."""
     changes = list(_layer_changes(snapshot.layers, describe_layers(model)))
     if snapshot.data != data:
         changes.append(f"prepared data: {snapshot.data} -> {data}")
@@ -133,7 +133,7 @@ class TrainingState:
         return {f"update/{n}": _copied(variable) for n, variable in enumerate(self.update) if self.update_is_local}
 
     def capture(self) -> Iterator[Arrays]:
-        """All workers call this together. The chief then takes the pieces, which are copied only as it does."""
+        """Returns the state in pieces, copied only as the chief takes them. All workers call this together."""
         carried = self.collectives.all_gather_now(self.carried)
         with self.averaged() as has_averages:
             averaged = list(map(_copied, self.model.trainable_weights)) if has_averages else []

@@ -24,7 +24,7 @@ def speed_up_convolutions(model: keras.Model) -> None:
 
 
 def never_alone(convolve: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """Gives a single record an empty one for company."""
+    """Convolves a batch, padding one of a single record to two, which keeps oneDNN off its reference code."""
     if inputs.shape[0] not in (None, 1) or not uses_cpu_kernels():
         return convolve(inputs)
     rows = inputs.shape[0] or tf.shape(inputs)[0]

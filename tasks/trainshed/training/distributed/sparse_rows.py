@@ -17,7 +17,7 @@ def merged(rows: tf.IndexedSlices) -> tf.IndexedSlices:
 
 
 def _whole_numbers(all_reduce: AllReduce, numbers: Tensor) -> Tensor:
-    """TensorFlow's all-reduce ends in a split, for which a GPU has no int64 kernel. float64 holds them exactly."""
+    """All-reduces integers as float64, which holds them exactly: the all-reduce's split has no int64 GPU kernel."""
     return tf.cast(all_reduce(tf.identity(tf.cast(numbers, tf.float64))), tf.int64)
 
 

@@ -36,7 +36,7 @@ class HeadLoss(keras.losses.Loss):
 
 
 def _wants_one_hot(loss: Any) -> bool:
-    """Keras's own losses do, but for the sparse ones. A user's own gets the labels as they are stored."""
+    """Returns whether a loss takes one-hot labels: Keras's own do, but for the sparse ones. A user's own does not."""
     kinds = type(loss).__mro__ if isinstance(loss, keras.losses.Loss) else [loss]
     names = [each.__name__ for each in kinds if getattr(each, "__module__", "").startswith("keras.src.losses.losses")]
     names = [name.lower() for name in names if name != "LossFunctionWrapper"]
@@ -56,7 +56,7 @@ class CompiledLoss:
 
     @cached_property
     def _places(self) -> dict[int, int]:
-        """By the place of an output, the number of the label that its loss gets."""
+        """The index of the label that each output's loss gets, by the output's index."""
         prediction = self._probe.prediction
         if len(self._all_heads) == 1:
             return dict.fromkeys(range(len(keras.tree.flatten(prediction))), 0)

@@ -10,7 +10,7 @@ from trainshed.training.interfaces import Array, Outputs, Tensor, Variable
 
 
 def own_metrics(model: keras.Model) -> list[keras.metrics.Metric]:
-    """Call it before the model has computed a loss: Keras then adds trackers of each output's."""
+    """Returns the model's metrics. Call it before any loss is computed: Keras then adds trackers for each output."""
     metrics = [metric for metric in model.metrics if metric.name != "loss"]
     # A `test_step` returns its means batch by batch, under names of its own choice.
     return [m for m in metrics if not isinstance(m, keras.metrics.Mean)] if overrides(model, "test_step") else metrics

@@ -153,7 +153,7 @@ class OwnTrainStep(UpdateRule):
 
     @cached_property
     def other_state(self) -> list[Variable]:
-        """What the step writes by itself, and not through an optimizer."""
+        """The variables that the step writes by itself, and not through an optimizer."""
         written = written_by(self.traced)
         metrics = [variable for metric in self._model.metrics for variable in metric.variables]
         slots = [variable for update in self._updates.values() for variable in update.variables]
@@ -191,7 +191,7 @@ class OwnTrainStep(UpdateRule):
 
 
 def _reset(metrics: Iterable[keras.metrics.Metric]) -> None:
-    """So that what a step returns is this batch's, and no running mean."""
+    """Resets metrics, so that a step returns this batch's values and no running mean."""
     for metric in (metric for metric in metrics if metric.variables):
         metric.reset_state()
 

@@ -53,7 +53,7 @@ def _check_mean(loss_of: Callable[[Batch], float], batch: Batch) -> None:
 
 
 def _check_sums(parts: Parts, metrics: ModelMetrics, probe: ModelProbe) -> None:
-    """The same batch again must double each variable, unless the model is random."""
+    """Refuses a metric whose variables are no sums: a repeated batch must double them, unless the model is random."""
     score = tf.function(lambda batch: parts.objective(batch, probe.state(batch), False).means["loss"], autograph=False)
     score.get_concrete_function(probe.batch)
     metrics.reset()

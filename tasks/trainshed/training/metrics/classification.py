@@ -30,12 +30,12 @@ def _log_odds(logits: Array) -> Array:
 
 
 def _is_of(labels: Array, classes: Array) -> Array:
-    """Labels are one class for each row or, for a set of classes, a row of zeros and ones."""
+    """Marks each row's membership of `classes`. Labels are a class a row or, for a set of classes, zeros and ones."""
     return np.asarray(labels[:, classes] > 0 if labels.ndim == 2 else labels[:, None] == classes)
 
 
 class Ranking:
-    """`auc` and `pr_auc`, from a histogram of each class's log-odds for its own samples and for the others."""
+    """Computes `auc` and `pr_auc` from histograms of each class's log-odds, for its own samples and the others."""
 
     def __init__(self, names: Sequence[str], classes: Sequence[int]) -> None:
         self.names, self._classes = names, np.array(classes)
@@ -92,7 +92,7 @@ def _points(values: Array) -> list[tuple[float, float]]:
 
 
 class ClassCounts:
-    """`f1`, `precision` and `recall` of the likeliest class. A share of nothing counts as 0."""
+    """Computes `f1`, `precision` and `recall` of the likeliest class. Zero over zero counts as 0."""
 
     def __init__(self, names: Sequence[str], classes: Sequence[int]) -> None:
         self.names, self._classes = names, np.array(classes)

@@ -18,7 +18,7 @@ _OF_CLASS_NUMBERS = ("Accuracy", "IoU", "MeanIoU")
 
 
 class KerasMetric:
-    """Keras's own classes get probabilities, and labels in the form that they expect.
+    """Adapts a Keras metric class to `Accumulator`. Keras's own get probabilities, and labels in their form.
 
     A user's class gets the stored labels and the model's output, as a user's function does.
     """

@@ -25,7 +25,7 @@ _OWN_KEYS = {
 
 
 def optimizer_for(model: keras.Model, settings: Train) -> Optimizer:
-    """What the builder compiled holds wherever the recipe is silent."""
+    """Returns the optimizer to train with. What the builder compiled holds wherever the recipe is silent."""
     compiled = getattr(model, "optimizer", None) if model.compiled else None
     plain = compiled.inner_optimizer if isinstance(compiled, LossScaleOptimizer) else compiled
     if isinstance(plain, MultiOptimizer) and settings.says("learning_rate") != settings.says("optimizer"):
@@ -177,7 +177,7 @@ class KerasUpdate(UpdateRule):
         return list(self.optimizer.variables) if self._parts else []
 
     def learning_rate(self, step: Tensor) -> Tensor:
-        """Of several rates, it returns the default one."""
+        """Returns the learning rate at a step or, of several, the default one."""
         part = max(reversed(self._parts), key=lambda part: part.name != _OWN_RATE)
         if (base := self._parts[part]) is not None:
             return self._rate(step, base)

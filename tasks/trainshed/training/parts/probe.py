@@ -61,7 +61,7 @@ def _eagerly() -> AbstractContextManager[object]:
 
 
 class ModelProbe:
-    """It calls the model, which forgets the losses of the call before. So ask it first, and then call the model.
+    """Traces a model on a made-up batch. That replaces `model.losses`, so ask it before calling the model.
 
     Nothing is tried until it is run or asked, since a model with parts of its own may take other inputs.
     """
@@ -80,7 +80,7 @@ class ModelProbe:
         return self._wiring.predict(batch, self.state(batch), training=training)[0]
 
     def _added_losses(self) -> list[Tensor]:
-        """Those of the weights' regularisers come last in Keras's list, and do not depend on the rows."""
+        """Returns `model.losses` less the weights' regularisers, which come last and do not depend on the rows."""
         losses = list(self._model.losses)
         return losses[: len(losses) - sum(weight.regularizer is not None for weight in self._model.trainable_weights)]
 

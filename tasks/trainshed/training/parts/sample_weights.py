@@ -25,7 +25,7 @@ def product(*factors: Tensor | None) -> Tensor | None:
 
 
 def targets_of(batch: Batch, heads: Sequence[Head], training: bool) -> list[Target]:
-    """As in Keras's `fit`, class weights count only in training."""
+    """Returns each label's values and sample weights. As in Keras's `fit`, class weights count only in training."""
     targets = []
     for head in heads:
         labels = batch[head.label.key]

@@ -26,7 +26,7 @@ class ModelLoss(Protocol):
 
     @property
     def heads(self) -> Sequence[Head]:
-        """Nothing if the model's outputs are no scores of the labels, as an autoencoder's are not."""
+        """The heads that score the outputs. Empty if those are no scores of the labels, as an autoencoder's are not."""
 
     def __call__(
         self, batch: Batch, prediction: Any, targets: Sequence[Target], training: bool
@@ -35,7 +35,7 @@ class ModelLoss(Protocol):
 
 
 class Supervised:
-    """As in Keras's `fit`, weights multiply each sample's loss and leave the metrics alone."""
+    """The default `Objective`. As in Keras's `fit`, weights multiply each sample's loss and leave metrics alone."""
 
     def __init__(
         self,

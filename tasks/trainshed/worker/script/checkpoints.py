@@ -62,7 +62,7 @@ def _pack(folder: Path, listing: Listing, archive: Path) -> bool:
 
 
 def _relocatable(entry: tarfile.TarInfo, folder: Path) -> tarfile.TarInfo:
-    """The folder has another path after a restart."""
+    """Makes a link into the folder relative, since the folder has another path after a restart."""
     if entry.issym() and Path(entry.linkname).is_relative_to(folder):
         entry.linkname = os.path.relpath(entry.linkname, (folder / entry.name).parent)
     return entry

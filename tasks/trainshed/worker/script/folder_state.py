@@ -49,7 +49,7 @@ def is_temporary(name: str) -> bool:
 
 
 def is_journal(name: str) -> bool:
-    """Logs stay open and grow all the time. They are copied as they are, and say nothing about a checkpoint."""
+    """Returns whether a file is a log. Logs grow all the time and say nothing of a checkpoint, so go as they are."""
     return _JOURNAL.search(name) is not None
 
 
@@ -58,7 +58,7 @@ def checkpoint_part(listing: Listing) -> Listing:
 
 
 def is_committed_by_tensorflow(listing: Listing) -> bool:
-    """TensorFlow writes its file `checkpoint` last. That proves a folder whole if it holds nothing but TensorFlow's."""
+    """Returns whether the folder holds only TensorFlow's files, and `checkpoint`, which it writes last, is newest."""
     commits = [state.modified for name, state in listing.items() if Path(name).name == _TENSORFLOW_STATE]
     parts = [state.modified for name, state in listing.items() if _TENSORFLOW_PART.search(name)]
     only_those = len(commits) + len(parts) == len(listing)
@@ -77,11 +77,11 @@ class FolderWatch:
         self._busy = False
 
     def news_in(self, listing: Listing) -> list[str]:
-        """Files that were only removed are no news: a script may clear the folder before it saves."""
+        """Lists the files changed since the last copy. Removed ones do not count: a script may clear, then save."""
         return [name for name, state in listing.items() if self._copied.get(name) != state]
 
     def note(self, listing: Listing, busy: bool, now: float) -> None:
-        """Takes a look at the folder. It is `busy` while a file is open for writing or a temporary one changes."""
+        """Records the folder's listing. It is `busy` while a file is open for writing or a temporary one changes."""
         if listing != self._seen or busy or self._busy:
             if self.news_in(self._seen):
                 self._longest_pause = max(self._longest_pause, now - self._changed_at)

@@ -42,7 +42,7 @@ def run_script(job: Job, reporter: Reporter) -> WorkerResult:
 
 
 def _require_gpu() -> None:
-    """Asks in a process of its own, so that the worker holds none of the GPU's memory."""
+    """Raises unless TensorFlow sees a GPU. A child process asks, so that the worker holds none of its memory."""
     if subprocess.run([sys.executable, "-P", "-c", _GPU_CHECK], preexec_fn=die_with_parent).returncode:
         raise TrainshedError(
             "TensorFlow sees no GPU, and this target pays for GPUs. Check the NVIDIA driver and the CUDA wheels "

@@ -13,11 +13,11 @@ import psutil
 from trainshed.system.processes import kill_group
 
 MARK_VARIABLE = "TRAINSHED_SCRIPT_MARK"
-"""Its value is new for each start of a script, whose descendants inherit it."""
+"""The variable that marks a script and, by inheritance, its descendants. Its value is new for each start."""
 
 
 def kill_marked(mark: str) -> None:
-    """Looks again after each kill, since a process may have forked meanwhile."""
+    """Kills every process that has the mark. It looks again after each kill, since one may have forked meanwhile."""
     killed: set[psutil.Process] = set()
     while fresh := _marked(mark) - killed:
         for process in fresh:
@@ -36,7 +36,7 @@ def _marked(mark: str) -> set[psutil.Process]:
 
 
 def start_reaper(mark: str) -> subprocess.Popen[bytes]:
-    """The caller must keep the result for as long as it lives."""
+    """Starts this module as a program. The caller must keep the result, whose pipe holds it back, while it lives."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, mark, str(os.getpid())],
         stdin=subprocess.PIPE,
