@@ -84,8 +84,8 @@ class CaffeJob:
 
     def _declared_size(self) -> tuple[int, ...]:
         data = data_layer(self.solver.solver.train if self.train else self.solver.solver.test(0))
-        for top in (top for top in data.described if top.pixels):
-            return top.stored[:2]
+        if images := [top for top in data.described if top.pixels]:
+            return images[0].stored[:2]
         if data.reads_columns or not data.shapes or len(data.shapes[0]) != 3:
             raise data.layer.error("declares no height and width for -resize. Use a MemoryData layer, or leave it out.")
         return data.shapes[0][1:]

@@ -43,7 +43,8 @@ def read_captions(file: Location, images: Location) -> list[Caption]:
             f"{file} does not hold COCO's captions ({error!r:.200}). Give JSON with `images` (id, file_name) and "
             "`annotations` (id, image_id, caption)."
         ) from None
-    for name, image, _ in (row for row in rows if row[1] not in places):
+    if strays := [row for row in rows if row[1] not in places]:
+        name, image, _ = strays[0]
         raise InputError(f"{file}: the caption {name} is of the image {image}, which `images` lacks. Add it there.")
     if not rows:
         raise InputError(f"{file} has no captions. Give the file that has them in `annotations`.")

@@ -41,7 +41,7 @@ class Redirections:
         return written
 
     def check_all_used(self) -> None:
-        for old in self._new_by_old.keys() - self._used:
+        if (old := min(self._new_by_old.keys() - self._used, default=None)) is not None:
             raise InputError(f"--source {old}=... matches no path. The files name these: {', '.join(self._written)}")
 
 

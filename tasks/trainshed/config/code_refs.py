@@ -114,9 +114,9 @@ def _check_arguments(model: Model, file: Path) -> None:
             and not node.decorator_list
         ):
             names = [argument.arg for argument in node.args.args[1:] + node.args.kwonlyargs]
-            for name in model.args.keys() - names:
-                advice = suggestion(name, names) if names else "Remove it."
-                raise InputError(f"model.args: '{builder_of(model)}' takes no argument '{name}'. {advice}")
+            if unknown := sorted(model.args.keys() - names):
+                advice = suggestion(unknown[0], names) if names else "Remove it."
+                raise InputError(f"model.args: '{builder_of(model)}' takes no argument '{unknown[0]}'. {advice}")
 
 
 def _imported_names(file: Path, package: list[str]) -> Iterator[str]:

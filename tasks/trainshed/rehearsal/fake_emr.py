@@ -129,8 +129,8 @@ class EmrService:
         if self.account.quotas is None:
             return None
         holding = [cluster.request for cluster in self.clusters if not cluster.state.startswith("TERMINATED")]
-        for quota in sum(map(vcpus_held, holding), vcpus_held(request)) - self.account.quotas:
-            return f"The number of vCPUs exceeds the EC2 service quota '{quota.name}'."
+        if exceeded := list(sum(map(vcpus_held, holding), vcpus_held(request)) - self.account.quotas):
+            return f"The number of vCPUs exceeds the EC2 service quota '{exceeded[0].name}'."
         return None
 
     def _add_steps(self, request: Document) -> Document:

@@ -29,8 +29,8 @@ class Faults:
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._left, self._lock = Counter(names), threading.Lock()
         self.credentials_have_expired = False
-        for name in self._left.keys() - set(FAULTS):
-            raise InputError(f"Unknown fault '{name}'. {suggestion(name, FAULTS)}")
+        if unknown := sorted(self._left.keys() - set(FAULTS)):
+            raise InputError(f"Unknown fault '{unknown[0]}'. {suggestion(unknown[0], FAULTS)}")
 
     def __contains__(self, name: str) -> bool:
         return self._left[name] > 0

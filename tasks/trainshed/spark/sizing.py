@@ -88,8 +88,8 @@ def lay_out(target: Target, workers: int) -> Layout:
     Refuses a shape that YARN would never grant, since Spark would wait for it on a paid cluster.
     """
     profile = target.profile
-    for key in target.spark.keys() & _FIXED.keys():
-        raise InputError(f"Target {target.name} cannot set {key}: {_FIXED[key]}. Remove it.")
+    if fixed := sorted(target.spark.keys() & _FIXED.keys()):
+        raise InputError(f"Target {target.name} cannot set {fixed[0]}: {_FIXED[fixed[0]]}. Remove it.")
     per_node = _workers_per_node(target)
     nodes = math.ceil(workers / per_node)
     if nodes > profile.limits.max_nodes:

@@ -281,5 +281,5 @@ class Loop:
 
 def _check_finite(steps: range, results: StepResults) -> None:
     bad_losses = ~np.isfinite(results.sums["loss"])
-    for index in np.flatnonzero(bad_losses | results.bad_gradients):
-        raise diverged(steps[index] + 1, "the loss" if bad_losses[index] else "a gradient")
+    if bad := np.flatnonzero(bad_losses | results.bad_gradients).tolist():
+        raise diverged(steps[bad[0]] + 1, "the loss" if bad_losses[bad[0]] else "a gradient")

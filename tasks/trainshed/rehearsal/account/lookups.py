@@ -14,8 +14,8 @@ _NO_LIMIT = 10_000
 
 
 def _named(kind: str, known: Mapping[str, Any], names: list[str] | None) -> dict[str, Any]:
-    for name in set(names or ()) - known.keys():
-        raise ApiError(f"Invalid{kind}.NotFound", f"The ID '{name}' does not exist")
+    if unknown := sorted(set(names or ()) - known.keys()):
+        raise ApiError(f"Invalid{kind}.NotFound", f"The ID '{unknown[0]}' does not exist")
     return {name: known[name] for name in names or known}
 
 

@@ -28,9 +28,9 @@ def check_model(model: keras.Model) -> None:
     """Refuses what no recipe can train."""
     if type(model).call in (keras.Model.call, keras.layers.Layer.call):
         raise InputError("The model has no call method. Write one that does what the published model should do.")
-    for layer in (layer for layer in all_layers(model) if getattr(layer, "stateful", False)):
+    if stateful := [layer for layer in all_layers(model) if getattr(layer, "stateful", False)]:
         raise InputError(
-            f"The layer '{layer.name}' has stateful=True, and a snapshot cannot hold each worker's state. "
+            f"The layer '{stateful[0].name}' has stateful=True, and a snapshot cannot hold each worker's state. "
             "Take the state as further inputs and give it as further outputs, as word_lstm does."
         )
     if model.compiled and model.run_eagerly:

@@ -24,9 +24,9 @@ def check_shareable(model: keras.Model, parts: Parts, loss: CompiledLoss, probe:
             f"Use the default reduction, {_ONE_WORKER}"
         )
     if isinstance(step := parts.train_step, OwnTrainStep):
-        for layer in (layer for layer in all_layers(model) if getattr(layer, "synchronized", False)):
+        if names := [layer.name for layer in all_layers(model) if getattr(layer, "synchronized", False)]:
             raise InputError(
-                f"The layer '{layer.name}' has synchronized=True, which does not work in a model's own train_step. "
+                f"The layer '{names[0]}' has synchronized=True, which does not work in a model's own train_step. "
                 f"Remove that, {_ONE_WORKER}"
             )
         traced = step.traced

@@ -17,8 +17,8 @@ def layer_outputs(
     if not getattr(model, "inputs", None) or wiring.state_shapes:
         raise InputError("Features need a Sequential or functional model with no state. Build it from keras.Input.")
     layers = {layer.name: layer for layer in model.layers}
-    for name in set(names) - layers.keys():
-        raise InputError(f"features.layers: the model has no layer '{name}'. {suggestion(name, layers)}")
+    if absent := [name for name in names if name not in layers]:
+        raise InputError(f"features.layers: the model has no layer '{absent[0]}'. {suggestion(absent[0], layers)}")
     # A Sequential model may have called its layers more than once while it was built. The last call is its own.
     inputs = (
         model.input if len(model.inputs) > 1 or isinstance(getattr(model, "input", None), dict) else model.inputs[0]

@@ -60,8 +60,8 @@ def _named(settings: Train, rate: object) -> Optimizer:
         raise InputError(f"train.optimizer.name '{name}' is no Keras optimizer. {suggestion(name.lower(), kinds)}")
     if isinstance(rate, dict):
         raise InputError("train.optimizer replaces the compiled optimizer and its schedule. Set train.learning_rate.")
-    for key in arguments.keys() & _OWN_KEYS:
-        raise InputError(f"train.optimizer.args cannot hold '{key}'. Set {_OWN_KEYS[key]} instead.")
+    if own := sorted(arguments.keys() & _OWN_KEYS):
+        raise InputError(f"train.optimizer.args cannot hold '{own[0]}'. Set {_OWN_KEYS[own[0]]} instead.")
     try:
         return kinds[name.lower()](learning_rate=rate, **arguments)
     except (TypeError, ValueError) as error:

@@ -39,8 +39,8 @@ class RowWise(Optimizer):
         if type(like) not in (SGD, Adam, AdamW, Adagrad, RMSprop):
             raise InputError(f"{_KEY} takes sgd, adam, adamw, adagrad or rmsprop, not {type(like).__name__}.")
         config = like.get_config()
-        for key in (key for key in _NEED_ALL_ROWS if config.get(key)):
-            raise InputError(f"{_KEY} cannot honour the optimizer's '{key}'. Remove one of the two.")
+        if keys := [key for key in _NEED_ALL_ROWS if config.get(key)]:
+            raise InputError(f"{_KEY} cannot honour the optimizer's '{keys[0]}'. Remove one of the two.")
         rate = config["learning_rate"]
         rate = keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
         super().__init__(rate, clipnorm=like.clipnorm, clipvalue=like.clipvalue, name=like.name)
