@@ -10,6 +10,7 @@ from trainshed.emr.requests import command_step
 from trainshed.errors import TrainshedError
 
 STOP = "stop"
+_TRIES = 5
 _KILL_APPLICATIONS = (
     'set -o pipefail; yarn application -list -appTags "$1" | '
     "awk '/^ *application_/ {print $1}' | xargs -r yarn application -kill"
@@ -44,7 +45,7 @@ def _live_clusters(emr: Emr, run_uri: str, attempts: range) -> list[Document]:
     return [cluster for cluster in found if (attempt_in(cluster["Name"], run_uri) or 0) in attempts]
 
 
-def end_clusters(emr: Emr, run_uri: str, attempt: int, poll_seconds: float, tries: int = 5) -> list[str]:
+def end_clusters(emr: Emr, run_uri: str, attempt: int, poll_seconds: float) -> list[str]:
     """Terminates the run's clusters of this attempt and earlier ones, and returns their ids.
 
     A later attempt has its own teardown.
@@ -52,7 +53,7 @@ def end_clusters(emr: Emr, run_uri: str, attempt: int, poll_seconds: float, trie
     attempts = range(1, attempt + 1)
     ended = _terminate_each(emr, _live_clusters(emr, run_uri, attempts))
     # A request to terminate is accepted even if it will not be carried out, so only the listing counts.
-    for _ in range(tries):
+    for _ in range(_TRIES):
         if not (left := _live_clusters(emr, run_uri, attempts)):
             return ended
         time.sleep(poll_seconds / 3)
@@ -60,9 +61,7 @@ def end_clusters(emr: Emr, run_uri: str, attempt: int, poll_seconds: float, trie
     raise Unavailable(f"Cluster {names} is still running. Turn off its termination protection, and terminate it.")
 
 
-def cancel_steps(
-    emr: Emr, cluster_id: str, run_uri: str, attempt: int, poll_seconds: float, tries: int = 5
-) -> list[str]:
+def cancel_steps(emr: Emr, cluster_id: str, run_uri: str, attempt: int, poll_seconds: float) -> list[str]:
     """Cancels the run's steps of this attempt and earlier ones, on a cluster that lives on, and returns their ids."""
 
     def unfinished() -> list[Document]:
@@ -78,7 +77,7 @@ def cancel_steps(
     emr.call("add_job_flow_steps", JobFlowId=cluster_id, Steps=[kill])
     ids = [step["Id"] for step in steps]
     emr.call("cancel_steps", ClusterId=cluster_id, StepIds=ids, StepCancellationOption="TERMINATE_PROCESS")
-    for _ in range(tries):
+    for _ in range(_TRIES):
         if not unfinished():
             log.info("Cancelled step %s on cluster %s", ", ".join(ids), cluster_id)
             return ids

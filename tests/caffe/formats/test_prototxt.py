@@ -12,6 +12,7 @@ from tests.caffe import probes
 from tests.caffe.harness import CASES
 from tests.caffe.probes import conv, dense, layer, pool, reshape
 from trainshed.caffe.formats import prototxt
+from trainshed.caffe.formats.schema import choice
 from trainshed.caffe.graph.data_layer import data_layer
 from trainshed.caffe.graph.data_tops import Transform
 from trainshed.caffe.graph.net import parse_net
@@ -164,7 +165,8 @@ def test_the_old_spelling_is_upgraded():
         layers { type: DATA top: "x" data_param { source: "s" batch_size: 2 scale: 0.5 crop_size: 4 mirror: true } }
         layers { name: "ip" type: INNER_PRODUCT bottom: "x" top: "y" blobs_lr: 1 blobs_lr: 2 weight_decay: [1, 0]
                  inner_product_param { num_output: 5 } }""")
-    assert (wiring.data.transform, wiring.data.backend) == (Transform(0.5, True, 4), "LEVELDB")
+    assert wiring.data.transform == Transform(0.5, True, 4)
+    assert choice(wiring.data.layer.settings, "backend") == "LEVELDB"
     assert [(w.shape, w.spec.lr_mult, w.spec.decay_mult) for w in wiring.weights] == [((5, 48), 1, 1), ((5,), 2, 0)]
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -64,7 +65,9 @@ def test_a_barrier_job_gets_one_gpu_on_each_node(cluster, version, tmp_path, mon
         "spark.executor.resource.gpu.discoveryScript": discovery,
         "spark.scheduler.minRegisteredResourcesRatio": 1,
     }
-    done, application = submit(cluster.with_spark(version), "barrier.py", f"hdfs:///job-{version}", settings=settings)
+    done, application = submit(
+        replace(cluster, spark_version=version), "barrier.py", f"hdfs:///job-{version}", settings=settings
+    )
 
     logs = cluster.yarn.container_logs(application.id)
     assert (done.returncode, application.final_status) == (0, "SUCCEEDED"), (done.stderr, logs)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
-from trainshed.caffe.formats import schema
 from trainshed.caffe.formats.layer_types import DATA_TYPES
 from trainshed.caffe.formats.schema import Shape, show
 from trainshed.caffe.graph.data_tops import (
@@ -40,8 +39,6 @@ class DataLayer:
     source: str | None = None
     """The data's path as written. None if the net leaves the data to its caller."""
     source_class: str | None = None
-    backend: str | None = None
-    """LMDB or LEVELDB, for a Data layer."""
     transform: Transform = field(default_factory=Transform)
     color: Color = "auto"
     """What encoded images are to be decoded to."""
@@ -52,8 +49,6 @@ class DataLayer:
     shuffle: bool = False
     root_folder: str = ""
     """What ImageData puts before each name in its list."""
-    encoded: bool | None = None
-    """Whether a DataFrame's images are encoded, if the net says."""
     columns: tuple[str, ...] = ()
     """The SQL expressions that select a DataFrame's columns."""
 
@@ -191,14 +186,12 @@ def _reader(layer: Layer) -> DataLayer:
         settings.batch_size,
         source=settings.source or None,
         source_class=layer.fields.source_class or None,
-        backend=schema.choice(settings, "backend") if kind == "Data" else None,
         transform=Transform.of(layer, layer.fields.transform_param),
         color=_color(layer),
         shapes=shapes,
         resize=resize,
         shuffle=kind == "ImageData" and settings.shuffle,
         root_folder=settings.root_folder if kind == "ImageData" else "",
-        encoded=settings.image_encoded if kind == "MemoryData" and settings.HasField("image_encoded") else None,
         columns=tuple(settings.dataframe_column_select) if kind == "MemoryData" else (),
     )
 

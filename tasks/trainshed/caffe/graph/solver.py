@@ -45,13 +45,13 @@ class Solver:
         """The files to start from, as written. Later ones override earlier ones."""
         return [path.strip() for paths in self.settings.weights for path in paths.split(",") if path.strip()]
 
-    def builder_args(self, redirect: Redirect = str, test_net: int = 0) -> dict[str, Any]:
+    def builder_args(self, redirect: Redirect = str) -> dict[str, Any]:
         """Returns the arguments of `trainshed.models.caffe.model:build`."""
-        written = {each.mean_file for net in (self.train, self.test(test_net)) for each in data_layer(net).transforms}
+        written = {each.mean_file for net in (self.train, self.test(0)) for each in data_layer(net).transforms}
         means = {
             path: find_file(path, Location.parse(self.file), redirect).uri for path in sorted(filter(None, written))
         }
-        return {"solver": self.text, "nets": dict(self.net_texts), "means": means, "test_net": test_net}
+        return {"solver": self.text, "nets": dict(self.net_texts), "means": means, "test_net": 0}
 
     def test(self, index: int) -> Net:
         if not 0 <= index < len(self.tests):

@@ -78,9 +78,9 @@ def load_state(model: NetWeights, file: Location, weights: Location | None = Non
     return state.iteration
 
 
-def save_weights(model: NetWeights, file: Location, *, as_hdf5: bool | None = None) -> None:
-    """Writes the TRAIN net's weights. Caffe goes by the name, so by default `.h5` means HDF5."""
-    as_hdf5 = file.name.endswith(".h5") if as_hdf5 is None else as_hdf5
+def save_weights(model: NetWeights, file: Location) -> None:
+    """Writes the TRAIN net's weights. Caffe goes by the name, so `.h5` means HDF5."""
+    as_hdf5 = file.name.endswith(".h5")
     nodes, variables = [node for node in model.train_net.nodes if node.weights], model.variable_of
     weights = {
         node.layer.name: [

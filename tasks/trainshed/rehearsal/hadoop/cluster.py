@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import requests
@@ -34,10 +34,6 @@ class MiniCluster:
     """Lists and kills applications, and reads their containers' logs."""
     spark_version: str
     java: Mapping[str, str]
-
-    def with_spark(self, version: str) -> "MiniCluster":
-        """Returns the same cluster, with the environment and settings of another Spark version."""
-        return replace(self, spark_version=version)
 
     @property
     def spark_submit(self) -> Path:
@@ -173,7 +169,7 @@ def mini_cluster(
 
     Args:
         scratch: A new or empty folder, which takes all files and is left in place. The daemons log to `logs/`.
-        spark: "3.5" or "4.1". The version of `spark_submit` and `spark_settings`; see also `with_spark`.
+        spark: "3.5" or "4.1". The version of `spark_submit` and `spark_settings`.
         node_managers: Each is one more JVM. With 0, only HDFS starts.
         memory_mib: What each node offers. YARN schedules by it but nothing is reserved or enforced. The default is
             more than any EMR GPU instance has; give a real node's figures to learn whether executors fit on it.
