@@ -15,6 +15,10 @@ STOP = "stop"
 WIND_UP = "wind up"
 """Tells a script's worker that the launch has failed: keep the checkpoint, say where the script stood, and leave."""
 
+NO_GPU = (
+    "TensorFlow sees no GPU, and this target pays for GPUs. Check the NVIDIA driver and the CUDA wheels "
+    "on the nodes, or use a CPU target."
+)
 
 JobKind = Literal["train", "evaluate", "rescore", "predict", "script"]
 

@@ -6,10 +6,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from trainshed.errors import InputError, Interrupted, LeaseError, TrainshedError
+from trainshed.errors import InputError, Interrupted, LeaseError, StoreError, TrainshedError
 from trainshed.launch.launcher import Launcher
 from trainshed.launch.protocol import Failed, Job, JobKind, WorkerResult
 from trainshed.launch.supervisor import Supervisor
@@ -75,6 +76,11 @@ class StageContext:
             log.warning("%s\nRestarting the workers from %s%s.", outcome.message, start, count)
             if outcome.cause == "reclaimed":
                 self._wait_until_a_node_has_left(supervisor.slots_found)
+
+    def delete_worker_list(self) -> None:
+        with suppress(StoreError, LeaseError):
+            self.lease.check()
+            (self.run.folder / "workers.json").delete()
 
     def _wait_until_a_node_has_left(self, slots: int) -> None:
         """Waits for a reclaimed Spot node to go, since a new launch would otherwise land on it again."""

@@ -1,12 +1,11 @@
 """The stages of a run whose training is the user's own script."""
 
 import logging
-from contextlib import suppress
 from pathlib import PurePosixPath
 
 from trainshed.config.metric_names import MODES
 from trainshed.config.recipe import Recipe
-from trainshed.errors import InputError, Interrupted, LeaseError, StoreError
+from trainshed.errors import InputError, Interrupted
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import EvaluateResult, PrepareResult, ScriptResult
 from trainshed.stages.context import StageContext
@@ -44,9 +43,7 @@ def train(context: StageContext) -> ScriptResult:
         )
         raise Interrupted(f"The run was stopped, and {kept}. Go on with --run-id {run.id}") from None
     finally:
-        with suppress(StoreError, LeaseError):
-            context.lease.check()
-            (run.folder / "workers.json").delete()
+        context.delete_worker_list()
     assert chief.model is not None
     return ScriptResult(steps=0, model_step=0, model=chief.model, test=chief.test)
 

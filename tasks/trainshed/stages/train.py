@@ -1,12 +1,11 @@
 """The train stage: trains from the newest verified snapshot up to the run's target step."""
 
 import logging
-from contextlib import suppress
 
 from trainshed.config.recipe import Train
 from trainshed.data.loader.epochs import in_steps
 from trainshed.data.shards.prepared import Prepared
-from trainshed.errors import Interrupted, LeaseError, StoreError, TrainshedError
+from trainshed.errors import Interrupted, TrainshedError
 from trainshed.runs.metrics_log import read_metrics, scores_in
 from trainshed.runs.scores import COUNT
 from trainshed.runs.snapshots import Snapshot, Snapshots
@@ -36,9 +35,7 @@ def train(context: StageContext) -> TrainResult:
         try:
             context.run_workers("train", final.step if final else None, snapshots.newest_step)
         finally:
-            with suppress(StoreError, LeaseError):
-                context.lease.check()
-                (run.folder / "workers.json").delete()
+            context.delete_worker_list()
         final = snapshots.newest_verified()
         if final is None:
             raise TrainshedError(f"The final snapshot in {run.folder} is damaged. Check the store, and run again.")

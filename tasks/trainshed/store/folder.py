@@ -44,6 +44,11 @@ def atomic_file(path: Path, exclusive: bool = False) -> Iterator[BinaryIO]:
         unfinished.unlink(missing_ok=True)
 
 
+def save_stream(stream: BinaryIO, path: Path) -> None:
+    with _explained("write", str(path)), atomic_file(path) as file:
+        shutil.copyfileobj(stream, file, 2**20)
+
+
 def write_uncached(path: Path, data: bytes) -> None:
     """Writes a file with direct I/O where possible: filling the page cache costs more, and evicts the input."""
     with _explained("write", str(path)), atomic_file(path) as file, mmap.mmap(-1, _DIRECT_BYTES) as aligned:
@@ -110,8 +115,8 @@ class FolderBackend:
             file.write(data)
 
     def upload(self, source: Path, uri: str) -> None:
-        with self.open(str(source), 0) as stream, _explained("write", uri), atomic_file(Path(uri)) as file:
-            shutil.copyfileobj(stream, file, 2**20)
+        with self.open(str(source), 0) as stream:
+            save_stream(stream, Path(uri))
 
     def download(self, uri: str, destination: Path) -> None:
         self.upload(Path(uri), str(destination))

@@ -1,6 +1,5 @@
 """Read-only inputs at `https://` addresses."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from requests.adapters import HTTPAdapter
 
 from trainshed.errors import InputError, StoreError
 from trainshed.store.backend import FileInfo
-from trainshed.store.folder import atomic_file
+from trainshed.store.folder import save_stream
 from trainshed.store.stream import buffered
 
 _RETRY = urllib3.Retry(total=4, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
@@ -70,8 +69,8 @@ class HttpsBackend:
         return stream
 
     def download(self, uri: str, destination: Path) -> None:
-        with self.open(uri, 0) as stream, _explained(uri), atomic_file(destination) as file:
-            shutil.copyfileobj(stream, file, 2**20)
+        with self.open(uri, 0) as stream:
+            save_stream(stream, destination)
 
     def write(self, uri: str, data: bytes, exclusive: bool) -> None:
         _read_only(uri)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import tensorflow as tf
 
 from trainshed.errors import TrainshedError
-from trainshed.launch.protocol import Job
+from trainshed.launch.protocol import NO_GPU, Job
 
 # One thread would finish the backward pass before it started the first bucket's all-reduce.
 _THREADS_TO_OVERLAP = 2
@@ -30,10 +30,7 @@ def configure_devices(job: Job, overlaps: bool = False) -> None:
         tf.config.experimental.enable_op_determinism()
         return
     if not gpus:
-        raise TrainshedError(
-            "TensorFlow sees no GPU, and this target pays for GPUs. Check the NVIDIA driver and the CUDA wheels "
-            "on the nodes, or use a CPU target."
-        )
+        raise TrainshedError(NO_GPU)
     tf.config.set_visible_devices(gpus[:1], "GPU")
     tf.config.experimental.set_memory_growth(gpus[0], True)
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unnamed")

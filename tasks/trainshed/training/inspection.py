@@ -1,7 +1,8 @@
 """Finds out what a Keras model is made of, and what a traced function does with its variables."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -31,6 +32,23 @@ def refresh_caches(model: keras.Model) -> None:
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()
+
+
+def reset_metrics(metrics: Iterable[keras.metrics.Metric]) -> None:
+    for metric in metrics:
+        # Some make their variables at the first update, and cannot be reset before it.
+        if metric.variables:
+            metric.reset_state()
+
+
+@contextmanager
+def restoring(variables: Sequence[Variable]) -> Iterator[None]:
+    before = [variable.numpy() for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, before, strict=True):
+            variable.assign(value)
 
 
 def custom_objects(model: keras.Model, further: Iterable[object] = ()) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import io
 import posixpath
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ import urllib3
 
 from trainshed.errors import InputError, StoreError
 from trainshed.store.backend import FileInfo
-from trainshed.store.folder import FolderBackend, atomic_file
+from trainshed.store.folder import FolderBackend, save_stream
 from trainshed.store.hdfs.client import Refusal, WebHdfs
 from trainshed.store.stream import buffered
 
@@ -153,12 +152,7 @@ class HdfsBackend:
 
     def download(self, uri: str, destination: Path) -> None:
         with self.open(uri, 0) as stream:
-            try:
-                with atomic_file(destination) as file:
-                    shutil.copyfileobj(stream, file, 2**20)
-            except OSError as error:
-                remedy = "Check the path, its permissions and the free disk space."
-                raise StoreError(f"Cannot write {destination}: {error.strerror or error}. {remedy}") from error
+            save_stream(stream, destination)
 
     def delete(self, uri: str) -> None:
         hdfs, path = _connect(uri)

@@ -17,9 +17,8 @@ from trainshed.errors import InputError
 from trainshed.runs.snapshots import Snapshot
 from trainshed.training.checkpoint.pieces import Arrays, in_pieces
 from trainshed.training.distributed.collectives import Collectives
-from trainshed.training.inspection import is_float, refresh_caches
+from trainshed.training.inspection import is_float, refresh_caches, restoring
 from trainshed.training.interfaces import UpdateRule, Variable
-from trainshed.training.parts.probe import restoring
 
 _PLAIN = (str, int, float, bool, type(None))
 

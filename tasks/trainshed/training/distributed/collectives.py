@@ -99,12 +99,11 @@ class Collectives:
         `wires` gives each the type in which it travels, or None. Sparse tensors send only their rows, and with
         `merge_rows` no row repeats in the result.
         """
-        sent = [merged(each) if merge_rows and isinstance(each, tf.IndexedSlices) else each for each in tensors]
+        sent = [merged(each) if merge_rows else each for each in tensors]
         if self.size == 1:
             return sent
         if self._shared_memory:
-            sums = self._shared_memory(sent)
-            return [merged(each) if merge_rows and isinstance(each, tf.IndexedSlices) else each for each in sums]
+            return [merged(each) if merge_rows else each for each in self._shared_memory(sent)]
         # NCCL takes no bfloat16.
         wires = ["float16" if wire and self._on_gpu else wire for wire in wires or [None] * len(sent)]
         began, sizes = self._time_after(tensors), []

@@ -8,8 +8,10 @@ from trainshed.training.buckets import AllReduce
 from trainshed.training.interfaces import Tensor
 
 
-def merged(rows: tf.IndexedSlices) -> tf.IndexedSlices:
-    """Adds up the rows that repeat."""
+def merged(rows: Tensor) -> Tensor:
+    """Adds up the rows that repeat in a sparse gradient. Any other is returned as it is."""
+    if not isinstance(rows, tf.IndexedSlices):
+        return rows
     indices, places = tf.unique(rows.indices)
     return tf.IndexedSlices(
         tf.math.unsorted_segment_sum(rows.values, places, tf.size(indices)), indices, rows.dense_shape

@@ -115,9 +115,7 @@ class LocalSteps:
         self._round = tf.function(self._average, autograph=False)
 
     def combine(self, gradients: Sequence[Tensor], exact: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return [
-            merged(each) if self._merge_rows and isinstance(each, tf.IndexedSlices) else each for each in gradients
-        ], list(exact)
+        return [merged(each) if self._merge_rows else each for each in gradients], list(exact)
 
     def begin(self) -> None:
         for anchor, variable in zip(self._anchors, (*self._weights, *self._others), strict=True):

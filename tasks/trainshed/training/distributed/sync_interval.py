@@ -8,6 +8,7 @@ import numpy as np
 
 from trainshed.runs.forecast import interval_for
 from trainshed.training.distributed.collectives import Collectives
+from trainshed.training.inspection import restoring
 from trainshed.training.interfaces import Variable
 
 _STEPS = 5
@@ -34,10 +35,8 @@ def measured_interval(
     step: Callable[[], object],
     end_round: Callable[[], object],
 ) -> int:
-    before = [variable.numpy() for variable in variables]
-    own = np.array([_median_seconds(step, _STEPS), _median_seconds(end_round, _ROUNDS)])
-    for variable, value in zip(variables, before, strict=True):
-        variable.assign(value)
+    with restoring(variables):
+        own = np.array([_median_seconds(step, _STEPS), _median_seconds(end_round, _ROUNDS)])
     step_seconds, round_seconds = collectives.all_reduce_now([own])[0] / collectives.size
     every = interval_for(step_seconds, round_seconds, mode)
     if collectives.is_chief:

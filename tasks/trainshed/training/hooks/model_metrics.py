@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from trainshed.training.inspection import overrides
+from trainshed.training.inspection import overrides, reset_metrics
 from trainshed.training.interfaces import Array, Outputs, Tensor, Variable
 
 
@@ -28,10 +28,7 @@ class ModelMetrics:
         return [variable for metric in self._metrics for variable in metric.variables]
 
     def reset(self) -> None:
-        for metric in self._metrics:
-            # Some make their variables at the first update, and cannot be reset before it.
-            if metric.variables:
-                metric.reset_state()
+        reset_metrics(self._metrics)
 
     def update(self, outputs: Outputs) -> None:
         pass

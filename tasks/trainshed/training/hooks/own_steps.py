@@ -15,7 +15,7 @@ from trainshed.config.recipe import Train
 from trainshed.data.shards.schema import MIXED_WITH
 from trainshed.errors import InputError
 from trainshed.training.hooks.compiled_loss import CompiledLoss
-from trainshed.training.inspection import all_layers, identity_of, is_seed, written_by
+from trainshed.training.inspection import all_layers, identity_of, is_seed, reset_metrics, written_by
 from trainshed.training.interfaces import (
     AllReduce,
     Batch,
@@ -135,7 +135,8 @@ class OwnTrainStep(UpdateRule):
             update.apply(all_reduce(gradients), step, weights)
 
         data = self.data.of(batch, True)
-        _reset(self._model.metrics)
+        # So that the step returns this batch's values, and no running mean.
+        reset_metrics(self._model.metrics)
         with _optimizers_shared(self._model, apply):
             return _means(self._model.train_step(data), "train_step")
 
@@ -190,12 +191,6 @@ class OwnTrainStep(UpdateRule):
             update.write_averages()
 
 
-def _reset(metrics: Iterable[keras.metrics.Metric]) -> None:
-    """Resets metrics, so that a step returns this batch's values and no running mean."""
-    for metric in (metric for metric in metrics if metric.variables):
-        metric.reset_state()
-
-
 class OwnTestStep:
     """The `Objective` of a model with its own `test_step`. The recipe's metrics are added, if the labels have some."""
 
@@ -206,7 +201,7 @@ class OwnTestStep:
 
     def _step(self, batch: Batch) -> Mapping[str, Tensor]:
         data = self._data.of(batch, False)
-        _reset(metric for metric in self._model.metrics if isinstance(metric, keras.metrics.Mean))
+        reset_metrics(metric for metric in self._model.metrics if isinstance(metric, keras.metrics.Mean))
         return _means(self._model.test_step(data), "test_step")
 
     @cached_property

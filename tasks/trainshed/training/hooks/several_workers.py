@@ -10,9 +10,9 @@ from trainshed.errors import InputError
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.hooks.model_metrics import ModelMetrics
 from trainshed.training.hooks.own_steps import OwnTrainStep
-from trainshed.training.inspection import all_layers, written_by
+from trainshed.training.inspection import all_layers, restoring, written_by
 from trainshed.training.interfaces import Batch, Parts, signature_of
-from trainshed.training.parts.probe import SUM_OVER_ROWS, ModelProbe, restoring, twice
+from trainshed.training.parts.probe import SUM_OVER_ROWS, ModelProbe, twice
 
 _ONE_WORKER = "or train on one worker."
 

@@ -1,7 +1,6 @@
 """Tries a model on a made-up batch, to learn what its outputs and its layers' losses are."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from trainshed.data.shards.schema import ROW_WEIGHT, Schema
 from trainshed.spec import Column
-from trainshed.training.inspection import all_layers
+from trainshed.training.inspection import all_layers, restoring
 from trainshed.training.interfaces import Batch, Tensor, Variable, signature_of
 from trainshed.training.parts.logits import are_probabilities
 from trainshed.training.parts.preprocessing import Preprocessing
@@ -43,16 +42,6 @@ def made_up_batch(feed: Preprocessing, schema: Schema, sequence_length: int) -> 
 
 def twice(batch: Batch) -> Batch:
     return {key: tf.concat([column, column], 0) for key, column in batch.items()}
-
-
-@contextmanager
-def restoring(variables: Sequence[Variable]) -> Iterator[None]:
-    before = [variable.numpy() for variable in variables]
-    try:
-        yield
-    finally:
-        for variable, value in zip(variables, before, strict=True):
-            variable.assign(value)
 
 
 def _eagerly() -> AbstractContextManager[object]:

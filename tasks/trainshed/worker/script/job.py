@@ -14,7 +14,7 @@ from trainshed.config.script import command_line
 from trainshed.config.user_code import extract_code
 from trainshed.errors import TrainshedError
 from trainshed.launch.heartbeat import Reporter
-from trainshed.launch.protocol import Failed, Job, Phase, WorkerResult
+from trainshed.launch.protocol import NO_GPU, Failed, Job, Phase, WorkerResult
 from trainshed.runs.findings import SELFTEST_SCRIPT
 from trainshed.runs.run import Run
 from trainshed.store.lease import Lease
@@ -44,10 +44,7 @@ def run_script(job: Job, reporter: Reporter) -> WorkerResult:
 def _require_gpu() -> None:
     """Raises unless TensorFlow sees a GPU. A child process asks, so that the worker holds none of its memory."""
     if subprocess.run([sys.executable, "-P", "-c", _GPU_CHECK], preexec_fn=die_with_parent).returncode:
-        raise TrainshedError(
-            "TensorFlow sees no GPU, and this target pays for GPUs. Check the NVIDIA driver and the CUDA wheels "
-            "on the nodes, or use a CPU target."
-        )
+        raise TrainshedError(NO_GPU)
 
 
 def _unpack(run: Run, folder: Path) -> Path:
