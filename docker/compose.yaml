@@ -1,4 +1,4 @@
-# Airflow on one machine. Run ./new-secrets.sh once, then `docker compose up --build`. See docs/deploying.md.
+# Airflow on one machine. Run ./new-secrets.sh once, then `docker compose up --build`. See docs/operations.md.
 name: trainshed
 
 x-environment: &environment

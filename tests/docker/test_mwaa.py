@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 WANTED = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["airflow"]]
-VERSION = re.search(r"Choose Airflow (\d+\.\d+\.\d+)", (ROOT / "docs" / "deploying.md").read_text())[1]
+VERSION = re.search(r"Choose Airflow (\d+\.\d+\.\d+)", (ROOT / "docs" / "operations.md").read_text())[1]
 CONSTRAINTS = Path(__file__).with_name(f"mwaa-{VERSION}-constraints.txt")
 
 
