@@ -25,6 +25,10 @@ from trainshed.store.location import Location
 HERE = Path(__file__).parent
 CASES = HERE / "cases"
 PUBLIC = HERE.parents[2] / "shared" / "data"
+# To run the tests in which Caffe reads our files:
+#   micromamba create -y -p ~/caffe -c conda-forge caffe
+#   micromamba create -y -p ~/caffe-opencv -c conda-forge --no-deps libopencv=4.2.0
+#   TRAINSHED_CAFFE_PREFIX=~/caffe:~/caffe-opencv .venv/bin/pytest tests/caffe
 CAFFE_PREFIX = os.environ.get("TRAINSHED_CAFFE_PREFIX")
 
 needs_public_data = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public data, ../shared/data, is absent")
