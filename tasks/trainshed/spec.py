@@ -22,6 +22,10 @@ class Column:
     """A label's classes in index order, if they have names."""
     first_size: int | None = None
     """Where `size` has grown since the model that this one starts from was first built, what it was then."""
+    mean: float | None = None
+    """For a label that is a number, its mean over the training rows."""
+    std: float | None = None
+    """For a label that is a number, its standard deviation over the training rows, or 1 if that is 0."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +93,3 @@ class DataSpec:
     @property
     def input(self) -> Column:
         return self.columns[self.input_name]
-
-    @property
-    def is_regression(self) -> bool:
-        label = self.columns[self.target_names[0]]
-        return label.dtype == "float32" and not label.shape

@@ -122,11 +122,12 @@ class Training:
         # Held by Spark, since the next call replaces the files.
         return self._spark.createDataFrame(rows, schema).localCheckpoint()
 
-    def predict(self, rows: Any) -> DataFrame:
+    def predict(self, rows: Any, keep: Sequence[str] = ()) -> DataFrame:
         """Scores new data with the model and its own preprocessing. Trains first if needed.
 
         Args:
             rows: A Spark or pandas DataFrame, or paths as in `data.test`.
+            keep: Columns of the input to copy into the output.
 
         Returns:
             The rows that `trainshed predict` writes, in the order of the input.
@@ -137,7 +138,8 @@ class Training:
         objects = LiveObjects(self._spark)
         source = objects.replaced({"data.test": rows})["data.test"]
         with objects.registered():
-            asked = validate(Prediction, {"model": self.uri, "inputs": source, "format": "parquet"}, "predict")
+            given = {"model": self.uri, "inputs": source, "format": "parquet", "keep": keep}
+            asked = validate(Prediction, given, "predict")
             folder, predicted = run_prediction(asked, self._store, self._target(), self._workers, self._execute)
         files = [folder / file.name for file in predicted.files]
         schema = from_arrow_schema(_read(files[0]).schema)

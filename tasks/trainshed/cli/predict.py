@@ -1,6 +1,7 @@
 """`trainshed predict` and `trainshed generate`."""
 
-from typing import Annotated, Literal
+import csv
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -9,6 +10,7 @@ from trainshed.cli.options import RunArgument, StoreOption, TargetOption, Worker
 from trainshed.config.prediction import Prediction
 from trainshed.config.settings import validate
 from trainshed.config.target import load_target
+from trainshed.config.yaml_io import parse_overrides
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError
 from trainshed.orchestration.local.connection import acting_for
@@ -18,6 +20,13 @@ from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
 from trainshed.stages.runner.prediction_run import run_prediction
 from trainshed.store import Location
 
+_SET_HELP = "data.encoding or a key of data.csv, for an input that is written otherwise than in training."
+
+
+def _names(listed: str) -> list[str]:
+    """Splits at commas. A name that holds one is quoted, as in a CSV file."""
+    return [name.strip() for name in next(csv.reader([listed], skipinitialspace=True)) if name.strip()]
+
 
 def predict(
     run: RunArgument,
@@ -25,16 +34,23 @@ def predict(
     sql: Annotated[str | None, typer.Option(metavar="QUERY", help="Score a query's rows instead.")] = None,
     output: Annotated[str | None, typer.Option(metavar="URI", help="A new folder; by default one in the run.")] = None,
     layers: Annotated[str, typer.Option(metavar="A,B", help="Write these layers' outputs instead.")] = "",
+    keep: Annotated[str, typer.Option(metavar="A,B", help="Copy these columns of the input to the output.")] = "",
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
     output_format: Annotated[Literal["json", "parquet"], typer.Option("--format")] = "json",
     target: TargetOption = "local",
     workers: WorkersOption = DEFAULT_WORKERS,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Score new data with a run's model and its own preprocessing, on Spark."""
-    names = [name.strip() for name in layers.split(",") if name.strip()]
     if bool(inputs) == bool(sql):
         raise InputError("predict takes either files or --sql QUERY. Give one of them.")
-    given = {"inputs": inputs or {"sql": sql}, "output": output, "layers": names, "format": output_format}
+    given: dict[str, Any] = {
+        "inputs": inputs or {"sql": sql},
+        "output": output,
+        "layers": _names(layers),
+        "keep": _names(keep),
+    }
+    given |= {"format": output_format, "overrides": parse_overrides(assignments or [])}
     with acting_for(where := load_target(target)):
         asked = validate(Prediction, {"model": named_run(run, store).folder.uri} | given, "predict")
         if where.kind == "emr":
@@ -59,6 +75,6 @@ def generate(
     opened = named_run(run, store)
     refuse_script_run(opened, "generate")
     succeeded_result(opened)
-    if trained_schema(opened.folder).label.type != "next_word":
+    if trained_schema(opened).label.type != "next_word":
         raise InputError(f"The run '{opened.id}' did not train a language model. Use `trainshed predict` on it.")
     run_with_model("generate", "Sampling text", opened.folder, prompt, count, temperature, seed, max_words)

@@ -54,7 +54,7 @@ class Csv(Settings):
     names: Names | None = None
     missing: Annotated[tuple[ScalarText, ...], BeforeValidator(_as_cells, str | float | tuple[str | float, ...])] = ()
     decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
+    dates: Literal["day_first", "month_first", "year_first"] | None = None
 
 
 class Table(Settings):
@@ -83,6 +83,9 @@ class Typed(Settings):
     @classmethod
     def _with_bare_options_read(cls, document: Any) -> Any:
         return coerce_scalar(document)
+
+
+AUTO = Typed(type="auto")
 
 
 def _as_typed(value: Any) -> Any:
@@ -123,7 +126,6 @@ class Data(Settings):
     weight: ScalarText | None = None
     label: ScalarText | TypedColumns | None = None
     features: Names | None = None
-    task: Literal["auto", "classification", "regression"] = "auto"
     cache_gib: PositiveFloat | None = None
 
     @property
@@ -152,9 +154,7 @@ class Data(Settings):
 
     @property
     def labels(self) -> dict[str, Typed]:
-        if isinstance(self.label, str):
-            return {self.label: Typed(type={"classification": "class", "regression": "number"}.get(self.task, "auto"))}
-        return self.label or {}
+        return {self.label: AUTO} if isinstance(self.label, str) else self.label or {}
 
     @model_validator(mode="before")
     @classmethod
@@ -175,10 +175,8 @@ class Data(Settings):
     def _columns_have_one_role(self) -> Self:
         if self.features and (not self.labels or self.labels.keys() & set(self.features)):
             raise ValueError("features need a label that is not among them. Name its column in data.label.")
-        for name in self.declared_inputs.keys() & self.labels:
-            raise ValueError(f"'{name}' is both an input and a label. Remove it from data.inputs.")
+        if both := self.declared_inputs.keys() & self.labels:
+            raise ValueError(f"'{min(both)}' is both an input and a label. Remove it from data.inputs.")
         if self.declared_inputs and (self.features or self.exclude):
             raise ValueError("inputs lists the columns already. Remove 'features' and 'exclude'.")
-        if isinstance(self.label, dict) and self.task != "auto":
-            raise ValueError("each label has its type already. Remove 'task'.")
         return self

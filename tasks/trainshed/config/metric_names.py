@@ -41,5 +41,5 @@ _SOUNDS_LIKE_AN_ERROR = re.compile(
 
 
 def guessed_mode(name: str) -> Mode:
-    """For a user's metric without a `mode`, and for a Caffe net's outputs."""
+    """Tells from a name whether a score is better low or high, as for a Caffe net's outputs, which cannot say."""
     return "min" if _SOUNDS_LIKE_AN_ERROR.search(name) else "max"

@@ -1,7 +1,6 @@
 """The options that put a pretrained encoder on a `text` or `image` column."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -21,7 +20,7 @@ class PretrainedOptions(Settings):
     """A base class of the column types that may have an encoder."""
 
     encoder_source: Annotated[str, Field(min_length=1)] | None = Field(None, alias="encoder")
-    """A column type's own `encoder` is the method that makes arrays of its values."""
+    """The recipe's `encoder`. That name is taken here, by the method that makes arrays of a column's values."""
     tune: Literal["full", "frozen", "lora"] = "full"
     lora_rank: Positive | None = None
     learning_rate: PositiveFloat | None = None
@@ -66,12 +65,3 @@ def pretrained_columns(data: Data) -> dict[str, PretrainedOptions]:
         for name, typed in data.declared_inputs.items()
         if typed.type in ("text", "image") and typed.options.get("encoder")
     }
-
-
-def without_tuning(data: Data, changes: Mapping[str, Mapping[str, Any]]) -> Data:
-    """Drops the tuning options of the columns in `changes`, and gives them the options there."""
-    inputs = dict(data.declared_inputs)
-    for name, options in changes.items():
-        kept = {key: value for key, value in inputs[name].model_dump().items() if key not in TUNING_OPTIONS}
-        inputs[name] = type(inputs[name]).model_validate(kept | dict(options))
-    return data.model_copy(update={"inputs": inputs}) if changes else data

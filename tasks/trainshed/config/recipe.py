@@ -15,7 +15,7 @@ from pydantic import (
 from trainshed.config.data import Data
 from trainshed.config.keras_callbacks import Callbacks
 from trainshed.config.metric_names import MODES, Mode, guessed_mode
-from trainshed.config.metrics import ClassWeight, Function, Metrics, Named
+from trainshed.config.metrics import ClassWeight, Function, Metric, Metrics, Named
 from trainshed.config.script import Arguments, honoured_part, unhonoured_keys, unhonoured_options
 from trainshed.config.settings import Settings
 from trainshed.config.sweep import Sweep
@@ -109,13 +109,17 @@ class Train(Settings):
         assert self.steps is not None
         return self.steps
 
-    def mode_of(self, score: str) -> Mode:
-        """Returns whether a score is better low or high."""
+    def metric_of(self, score: str) -> Metric | None:
+        """Returns the entry of `metrics` that gives a score."""
         label, _, name = score.rpartition("/")
-        for metric in self.metrics:
-            if metric.result_name == name and (not label or metric.label in (None, label)):
-                return metric.mode or MODES.get(metric.name) or guessed_mode(name)
-        return guessed_mode(name)
+        own = (each for each in self.metrics if each.result_name == name and (not label or each.label in (None, label)))
+        return next(own, None)
+
+    def mode_of(self, score: str) -> Mode:
+        """Returns whether a score is better low or high. `plan` makes sure that a metric of the user's says so."""
+        if metric := self.metric_of(score):
+            return metric.mode or MODES[metric.name]
+        return guessed_mode(score.rpartition("/")[2])
 
     def loss_of(self, label: str) -> Named | None:
         return self.loss.get(label) if isinstance(self.loss, dict) else self.loss
@@ -250,9 +254,9 @@ class Recipe(Settings):
     requirements: tuple[str, ...] = ()
 
     @property
-    def names_inputs(self) -> bool:
+    def takes_dict(self) -> bool:
         """Whether the model gets a dict by column name. A builder without `data.inputs` gets one tensor."""
-        return self.data.inputs is not None or self.model.builder is None or isinstance(self.data.label, dict)
+        return self.data.inputs is not None or self.model.builder is None or len(self.data.labels) > 1
 
     @property
     def has_data(self) -> bool:

@@ -3,11 +3,12 @@
 import importlib
 import io
 import sys
+import threading
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from trainshed.config.code_refs import module_and_function
 from trainshed.errors import InputError
@@ -23,6 +24,37 @@ def unpack_code(code: bytes | None, scratch: Path) -> None:
     if code:
         extract_code(code, scratch / "code")
         sys.path.insert(0, str(scratch / "code"))
+
+
+class IsolatedCode:
+    """A run's code, which is importable only within `with`. Two runs' modules of one name then never meet."""
+
+    _lock = threading.RLock()
+
+    def __init__(self, code: bytes, folder: Path) -> None:
+        extract_code(code, folder)
+        self._tops = {Path(name).parts[0].removesuffix(".py") for name in zipfile.ZipFile(io.BytesIO(code)).namelist()}
+        self._folder, self._set_aside = str(folder), dict[str, ModuleType]()
+
+    @property
+    def modules(self) -> dict[str, ModuleType]:
+        return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in self._tops}
+
+    def _swap(self) -> None:
+        loaded = {name: sys.modules.pop(name) for name in self.modules}
+        sys.modules.update(self._set_aside)
+        self._set_aside = loaded
+
+    def __enter__(self) -> Self:
+        self._lock.acquire()
+        self._swap()
+        sys.path.insert(0, self._folder)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.path.remove(self._folder)
+        self._swap()
+        self._lock.release()
 
 
 def import_module(key: str, name: str, module: str) -> ModuleType:

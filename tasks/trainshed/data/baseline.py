@@ -15,7 +15,7 @@ _MOST_TRAINING_SHARDS = 16
 
 
 def baseline_scores(prepared: Prepared, split: str, start_token: str | None) -> dict[str, float]:
-    """The losses are the default ones, without weights. `loss` is their sum. Only its net can score a blob."""
+    """Returns its scores on a split, with the default losses and no weights. Only its net can score a blob."""
     schema, total = prepared.schema, 0.0
     scores: dict[str, float] = {}
     if schema.label.type == BLOB:
@@ -38,7 +38,7 @@ def _columns(prepared: Prepared, split: str, key: str) -> Iterator[tuple[Shard, 
 
 
 def _cross_entropy(trained: Array, found: Array) -> float:
-    """Takes counts. What training never saw counts as seen once."""
+    """Returns the cross-entropy of two sets of counts. What training never saw counts as seen once."""
     floored = np.maximum(trained, found > 0)
     return float(-(found[found > 0] * np.log(floored[found > 0] / floored.sum())).sum() / found.sum())
 
@@ -84,7 +84,12 @@ def _common_classes(prepared: Prepared, split: str, label: Field) -> dict[str, f
 def _mean(prepared: Prepared, split: str, label: Field) -> dict[str, float]:
     sums = [(values.sum(dtype=float), len(values)) for _, values in _columns(prepared, "train", label.key)]
     mean, rows = np.divide(*np.sum(sums, axis=0)), prepared.manifest.splits[split].rows
-    errors = (np.abs(values - mean) for _, values in _columns(prepared, split, label.key))
+    errors = (np.abs(values.astype(float) - mean) for _, values in _columns(prepared, split, label.key))
     absolute, squared = np.sum([(each.sum(), np.square(each).sum()) for each in errors], axis=0) / rows
-    unit = float(label.fitted.get("std", 1))
-    return {"loss": squared, "mae": absolute * unit, "mse": squared * unit**2, "rmse": math.sqrt(squared) * unit}
+    unit = label.scaling[1]
+    return {
+        "loss": squared / label.loss_unit**2,
+        "mae": absolute * unit,
+        "mse": squared * unit**2,
+        "rmse": math.sqrt(squared) * unit,
+    }

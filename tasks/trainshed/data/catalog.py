@@ -1,32 +1,27 @@
 """Catalogs a recipe's inputs: their files, their formats and the fingerprint that names their prepared data."""
 
+import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
 
 from trainshed.config.data import Data
 from trainshed.config.recipe import Recipe
-from trainshed.data.columns.augment import without_augment
 from trainshed.data.files.archives import is_tar
 from trainshed.data.files.discovery import HASH_MARK, InputFile, find_files, known_by_content, partition_values
 from trainshed.data.formats import IMAGE_FORMATS, TABLE_FORMATS, TEXT_FORMATS, Source, find_source
-from trainshed.data.shards.schema import Schema
+from trainshed.data.plan import DataPlan, Kind, plan_data
+from trainshed.data.pretrained.planning import places_of
+from trainshed.data.shards.earlier_model import EarlierModel
+from trainshed.data.shards.prepared import Prepared, prepared_folder
+from trainshed.data.shards.schema import LABEL, Schema
 from trainshed.errors import InputError
-from trainshed.store import FileInfo
+from trainshed.store import FileInfo, Location
 from trainshed.store.records import digest_of
 
 _LISTED_FILES = 200
-# Raising it makes every run prepare its data again, and stops earlier runs from resuming.
-_FINGERPRINT_VERSION = 1
-# Version 1 hashes these even at their defaults. Any later key counts only once it is set, so add none here.
-_ALWAYS_HASHED = {
-    "text": {"unknown", "start", "end", "lowercase", "tokenize"},
-    "csv": {"column", "header", "delimiter"},
-    "table": {"columns", "raw_shape"},
-}
-_TABLE_KEYS = ("prepare", "exclude", "id", "weight")
+# Raising it makes every new run prepare its data again. A resumed run keeps the fingerprint that it began with.
+_FINGERPRINT_VERSION = 2
 
-Kind = Literal["table", "images", "text"]
 FORMATS: dict[Kind, tuple[str, ...]] = {"table": TABLE_FORMATS, "images": IMAGE_FORMATS, "text": TEXT_FORMATS}
 
 
@@ -68,55 +63,29 @@ class Catalog:
             for key, files in self._by_key()
         }
 
-    def order(self, data: Data) -> str:
-        """Returns the order of the prepared records: `shuffled` or `source`.
-
-        Text keeps its order by default, because a language model carries its state from one sentence into the next.
-        """
-        return data.order or ("source" if self.kind == "text" else "shuffled")
+    def plan(self, recipe: Recipe) -> DataPlan:
+        return plan_data(recipe, self.kind, self.splits["train"].format)
 
     def fingerprint(self, recipe: Recipe) -> str:
-        recipe = without_augment(recipe)
-        data = recipe.data
-        if self.kind == "text":
-            settings = _hashed_settings(data, "vocab_size", "text", "csv")
-        elif self.kind == "table":
-            settings = _hashed_settings(data, "label", "features", "task", "table") | self._table_settings(recipe)
-        else:
-            settings = recipe.transform.model_dump(mode="json", include={"resize", "color"})
-            settings |= _hashed_settings(data, "classes", "table")
-            settings |= {"inputs": data.model_dump(mode="json")["inputs"]} if recipe.names_inputs else {}
-        if self.kind != "text" and recipe.names_inputs and isinstance(recipe.transform.mean, str):
-            # The mean of encoded images is computed only on demand.
-            settings["mean"] = True
-        settings |= {"encoding": data.encoding} if data.encoding else {}
-        holdout = None if data.validation else data.holdout or None
+        """Returns a hash of the input files and of the plan for them."""
         formats = {split: source.format for split, source in self.splits.items()}
-        return digest_of([_FINGERPRINT_VERSION, self.digest, formats, self.order(data), holdout, settings])[:32]
-
-    def _table_settings(self, recipe: Recipe) -> dict[str, Any]:
-        """Empty for an unpartitioned Parquet table with a builder, as version 1 has it."""
-        data = recipe.data
-        settings = data.model_dump(mode="json", include={*_TABLE_KEYS, "csv"}, exclude_defaults=True)
-        places = [file.below_source for source in self.splits.values() for file in source.files]
-        if recipe.names_inputs or any(map(partition_values, places)):
-            settings["places"] = places
-        if recipe.names_inputs:
-            # As lists, since their order counts.
-            typed = (data.declared_inputs, data.labels)
-            settings["columns"] = [[(name, each.model_dump()) for name, each in some.items()] for some in typed]
-            settings |= recipe.transform.model_dump(mode="json", include={"resize", "color"})
-            # A partition's own name is a column if the recipe asks for it.
-            settings["above"] = [partition_values(f"{path}/") for paths in data.paths.values() for path in paths]
-        return settings
+        # In a table, a file's path holds its partition's columns, and decides which of its rows are held out.
+        files = [file for source in self.splits.values() for file in source.files if self.kind == "table"]
+        places = [[file.below_source, partition_values(file.uri)] for file in files]
+        settings = self.plan(recipe).settings(places_of(recipe))
+        return digest_of([_FINGERPRINT_VERSION, self.digest, formats, places, settings])[:32]
 
 
-def _hashed_settings(data: Data, *keys: str) -> dict[str, Any]:
-    settings = data.model_dump(mode="json", include=set(keys))
-    for key in settings.keys() & _ALWAYS_HASHED:
-        changed = getattr(data, key).model_dump(mode="json", exclude_defaults=True)
-        settings[key] = {name: settings[key][name] for name in _ALWAYS_HASHED[key] | changed.keys()}
-    return settings
+def fingerprint_for(catalog: Catalog, recipe: Recipe, code_digest: str | None, store: Location) -> str:
+    """Names the prepared data of a new run. It shares an earlier run's only if that is sure to be the same."""
+    model = EarlierModel.of(recipe.train.init_from) if catalog.kind != "images" or recipe.data.prepare else None
+    fingerprint = catalog.fingerprint(recipe)
+    if code_digest or model:
+        fingerprint = digest_of([fingerprint, code_digest, model and model.digest])[:32]
+    earlier = Prepared.find(prepared_folder(store, fingerprint))
+    # Nothing tells whether a query's tables, or the files that a table names, have changed.
+    is_unknown = recipe.data.queries or (earlier and earlier.schema.reads_other_files)
+    return secrets.token_hex(16) if is_unknown else fingerprint
 
 
 def kind_of(train: Source, data: Data) -> Kind:
@@ -125,21 +94,11 @@ def kind_of(train: Source, data: Data) -> Kind:
     if train.format not in (*TEXT_FORMATS, *IMAGE_FORMATS):
         raise InputError(f"data.train ({train.name}) is a table. Name the column to predict in data.label.")
     kind: Kind = "text" if train.format in TEXT_FORMATS else "images"
-    if data.label and (kind == "text" or data.labels.keys() != {"label"} or data.task == "regression"):
+    if data.label and (kind == "text" or (data.labels.keys() != {LABEL} and not data.prepare)):
         raise InputError(
             f"data.label names a column, but data.train ({train.name}) holds {train.format}. "
             "Give a table, or remove data.label."
         )
-    for key in (key for key in (*_TABLE_KEYS, *["inputs"] * (kind == "text")) if getattr(data, key)):
-        raise InputError(
-            f"data.{key} is for tables, and data.train ({train.name}) is read as {kind}. "
-            f"For a table, name the column to predict in data.label. Otherwise remove data.{key}."
-        )
-    types = {name: typed.type for name, typed in (data.declared_inputs | data.labels).items()}
-    if any(types[name] not in ({"image": "image", "label": "class"}.get(name), "auto") for name in types) or any(
-        name != "image" for name in data.declared_inputs
-    ):
-        raise InputError(f"{train.name} has the input 'image', an image, and 'label', a class. Correct data.inputs.")
     return kind
 
 

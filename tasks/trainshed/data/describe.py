@@ -3,7 +3,6 @@
 import textwrap
 
 from trainshed.config.yaml_io import dump_yaml
-from trainshed.data.loader.packing import feature_names
 from trainshed.data.shards.prepared import Manifest, Split
 from trainshed.data.shards.schema import Field, Schema
 
@@ -19,11 +18,10 @@ def summary(manifest: Manifest) -> str:
     sizes = ", ".join(f"{split.tokens or split.rows:,} {name}" for name, split in manifest.splits.items())
     if schema.sampling == "token_stream":
         return f"{sizes} tokens, with {schema.inputs[0].about}"
-    names = feature_names(schema)
     only = schema.inputs[0]
     inputs = f"{len(schema.inputs)} inputs" if len(schema.inputs) > 1 else f"{only.name} ({only.about})"
     goals = " and ".join(f"{label.name} ({_goal(label)})" for label in schema.labels)
-    return f"{sizes} rows of {f'{len(names)} features' if names else inputs}, to predict {goals}"
+    return f"{sizes} rows of {inputs}, to predict {goals}"
 
 
 def inferred_inputs(schema: Schema) -> str | None:

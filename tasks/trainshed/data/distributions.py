@@ -14,7 +14,7 @@ from trainshed.data.columns.lookup import FIRST
 from trainshed.data.readers.image_decoding import decode_image
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.schema import IMAGE, Field
 from trainshed.runs.stage_results import ColumnDrift
 from trainshed.store.records import Record, Versioned
 
@@ -57,7 +57,7 @@ def _of_numbers(numbers: Array, rows: int, measure: str = "median") -> Distribut
 
 
 def _value_names(prepared: Prepared, field: Field) -> dict[int, str]:
-    """Buckets and subwords have none, and mean the same in every run."""
+    """Returns what each index stands for. Buckets and subwords have no names, and mean the same in every run."""
     if field.type == "words":
         return dict(enumerate(prepared.vocabulary))
     if field.type in ("class", "classes"):
@@ -102,7 +102,11 @@ def distributions_of(prepared: Prepared) -> Distributions:
     shards = prepared.manifest.splits["train"].shards
     shards, samples = shards[:: math.ceil(len(shards) / _SHARDS)], []
     for shard in shards:
-        most = (_IMAGES if prepared.schema.source == "images" else _ROWS // _SHARDS) * _SHARDS // len(shards)
+        most = (
+            (_IMAGES if [each.key for each in prepared.schema.inputs] == [IMAGE] else _ROWS // _SHARDS)
+            * _SHARDS
+            // len(shards)
+        )
         rows = np.random.default_rng(0).permutation(shard.rows)[:most]
         samples.append(read_table(prepared.folder / shard.name).take(rows))
     sample = pa.concat_tables(samples).combine_chunks()
@@ -112,7 +116,7 @@ def distributions_of(prepared: Prepared) -> Distributions:
 
 
 def _largest_gap(first: Array, second: Array) -> float:
-    """Between two cumulative distributions. Numbers that differ only by float32's rounding count as equal."""
+    """Returns the largest gap between two cumulative distributions, allowing for float32's rounding."""
     slack = 1e-5 * max(np.ptp(first), np.ptp(second)) + 1e-6 * np.abs(first).max()
 
     def lead(ahead: Array, behind: Array) -> float:

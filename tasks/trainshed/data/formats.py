@@ -7,7 +7,6 @@ from itertools import islice
 from trainshed.config.data import Data, Query
 from trainshed.data.files.archives import is_tar, open_input, tar_members
 from trainshed.data.files.discovery import IMAGE_ENDINGS, NOTE_ENDINGS, InputFile, find_files, known_by_content
-from trainshed.data.notes import warn
 from trainshed.data.readers.csv.pieces import names_column
 from trainshed.data.readers.label_lists import is_label_list, labels_its_folder, listed_images
 from trainshed.data.readers.text import TextPiece
@@ -27,7 +26,10 @@ _TABLE_ENDINGS = {
 }
 TABLE_FORMATS = (*_TABLE_ENDINGS, "sql")
 _BY_FIRST_BYTES = {b"PAR1": "parquet", b"SEQ\x06": "sequencefile", b"\x89HDF": "hdf5"}
-_NOT_ROWS = (*IMAGE_ENDINGS, ".txt", ".md", ".yaml", ".html", "readme", "license")
+# A table may name the images that lie beside it.
+_NOT_ROWS = (
+    rf"(^|/)(readme|license|licence)[^/]*$|(\.md|\.ya?ml|\.html|\.pdf|{'|'.join(map(re.escape, IMAGE_ENDINGS))})$"
+)
 _LMDB_MARK = b"\xde\xc0\xef\xbe"
 
 
@@ -45,19 +47,19 @@ class Source:
 
 
 def find_source(key: str, sources: tuple[str, ...] | Query, data: Data, is_table: bool) -> Source:
-    """With `is_table`, a file of text is CSV or JSON lines whatever its name, and images beside a table are its own."""
+    """Finds a split's files and their format. With `is_table`, text is CSV or JSON lines whatever its name."""
     if isinstance(sources, Query):
         return Source("sql", [], sources.sql)
     files = find_files(key, sources, data.encoding)
     found = _detect_format(files, data, is_table) if data.format == "auto" else data.format
     if found == "lmdb" and len(files) > 1:
-        files = _without(key, files, [file for file in files if not file.name.endswith(".mdb")])
+        files = [file for file in files if file.name.endswith(".mdb")]
     elif found == "images" and (lists := _label_lists(files)):
         files = [image for listing in lists for image in listed_images(listing)]
     elif found == "images":
-        files = _without(key, files, [file for file in files if file.name.lower().endswith(NOTE_ENDINGS)])
+        files = [file for file in files if not file.name.lower().endswith(NOTE_ENDINGS)]
     elif found in _TABLE_ENDINGS and any(_is_named(found, file) for file in files):
-        files = _without(key, files, [file for file in files if _is_stray(found, file)])
+        files = _table_files(key, found, files)
     elif found == "text" and data.format == "auto" and (table := next(filter(_is_csv, files), None)):
         raise InputError(f"{key} names both plain text and {table.uri}. Name one kind, by a glob such as *.csv.")
     elif found == "idx":
@@ -72,9 +74,21 @@ def _is_named(kind: str, file: InputFile) -> bool:
     return re.search(rf"\.({_TABLE_ENDINGS[kind]})(\.(gz|bz2|xz|zst))?$", file.name.lower()) is not None
 
 
-def _is_stray(kind: str, file: InputFile) -> bool:
-    """Hive gives its files no ending, so one without belongs to a binary table, and is refused if it is none."""
-    return not _is_named(kind, file) and (kind in ("csv", "jsonl") or file.name.lower().endswith(_NOT_ROWS))
+def _table_files(key: str, kind: str, files: list[InputFile]) -> list[InputFile]:
+    """Passes over notes and images, and refuses any other file that may hold rows and would not be read.
+
+    Hive gives its files no ending, so those count as part of a binary table, and are refused if they are none.
+    """
+    files = [file for file in files if _is_named(kind, file) or not re.search(_NOT_ROWS, file.name.lower())]
+    others = [file for file in files if file.size and not _is_named(kind, file)]
+    if others := [
+        file for file in others if kind in ("csv", "jsonl") or re.search(r"\.(txt|jsonl?)$", file.name.lower())
+    ]:
+        raise InputError(
+            f"{key} names {kind} files and {len(others)} of another kind, such as {others[0].uri}, which would not be "
+            f"read. Save them all in one format, or name the ones that you mean by a glob such as *.{kind}."
+        )
+    return files
 
 
 def _is_csv(file: InputFile) -> bool:
@@ -89,14 +103,6 @@ def _label_lists(files: list[InputFile]) -> list[InputFile]:
     if 1 < len(lists) < len(files):
         raise InputError(f"{lists[0].uri} and {lists[1].uri} are both label lists. Name the one that you mean.")
     return lists
-
-
-def _without(key: str, files: list[InputFile], others: list[InputFile]) -> list[InputFile]:
-    # A table may name the images that lie beside it.
-    if others and not all(file.name.lower().endswith(IMAGE_ENDINGS) for file in others):
-        warn(f"{key} skipped", f"{key}: skipping {len(others)} files of another kind, such as {others[0].uri}")
-    skipped = set(others)
-    return [file for file in files if file not in skipped]
 
 
 def _detect_format(files: list[InputFile], data: Data, is_table: bool) -> str:

@@ -21,14 +21,13 @@ def metrics_of(train: Train, manifest: Manifest, label: Field) -> list[Metric]:
 
 
 def _defaults(train: Train, manifest: Manifest, label: Field) -> list[str]:
-    by_name = manifest.data_schema.model_takes == "dict"
     if label.type == "number":
-        return ["mae", *["rmse"] * by_name]
+        return ["mae", "rmse"]
     if label.type == "classes":
         return ["f1"]
     # Nobody asked for it, so it must not fail for want of a class among the scored rows.
     both = all(len(split.class_counts.get(label.key, ())) == 2 for split in manifest.splits.values())
-    return ["auc"] if by_name and label.column.size == 2 and both and not train.validation_batches else []
+    return ["auc"] if label.column.size == 2 and both and not train.validation_batches else []
 
 
 def score_names(train: Train, manifest: Manifest) -> set[str]:

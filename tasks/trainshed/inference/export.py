@@ -16,13 +16,15 @@ import tensorflow as tf
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import SCHEMA, Schema, class_lines
 from trainshed.inference.keras_file import save_keras_file
+from trainshed.store import Location
+from trainshed.store.records import write_record
 from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Batch
 from trainshed.training.parts.logits import are_probabilities
 
 
 def by_label(outputs: Any, schema: Schema) -> list[Any]:
-    """A published model gives a dict if it has several labels. A Caffe net may give further blobs."""
+    """Returns each label's output. A model with several labels gives a dict, and a Caffe net may give further blobs."""
     if len(schema.labels) > 1:
         return [outputs[label.name] for label in schema.labels]
     return list(tf.nest.flatten(outputs)[:1])
@@ -55,7 +57,7 @@ def gives_probabilities(model: keras.Model, schema: Schema, inputs: Any) -> list
 def save_schema(prepared: Prepared, folder: Path) -> None:
     """Writes what is needed to turn raw values into the model's inputs, and its outputs into classes."""
     schema = prepared.schema
-    (folder / SCHEMA).write_text(schema.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    write_record(Location(str(folder / SCHEMA)), schema)
     for name in filter(None, (each.file for each in schema.fields)):
         (folder / name).write_bytes(prepared.read(name))
     if names := schema.label.column.names:
@@ -87,7 +89,7 @@ def weights_sha256(model: keras.Model) -> str:
 
 
 def save_model(model: keras.Model, folder: Path, add_endpoints: Callable[[Any, Any], None] | None = None) -> None:
-    """`add_endpoints` gets the SavedModel's archive and its traced function `serve`."""
+    """Writes `model.keras` and the SavedModel. `add_endpoints` gets its archive and the traced function `serve`."""
     folder.mkdir(parents=True, exist_ok=True)
     save_keras_file(model, folder / "model.keras")
     # Traced on a GPU, these would hold an operation that no CPU can serve.
@@ -106,11 +108,16 @@ def signature_of_model(model: keras.Model) -> Any:
 
 
 def named_specs(inputs: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
-    """A signature's names must be such as Python's arguments, and differ in more than their case."""
+    """Returns a spec for each input, under a name that a signature takes. `serving.json` maps them back.
+
+    Those are ASCII names of Python arguments that start with a letter, and differ in more than their case.
+    """
     specs: dict[str, tf.TensorSpec] = {}
-    taken = set()
+    taken = {"self"}
     for name, tensor in inputs.items():
-        plain = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
+        plain = re.sub(r"\W", "_", name, flags=re.ASCII)
+        if not plain[:1].isalpha():
+            plain = "x_" + re.sub(r"\W", lambda found: f"u{ord(found[0]):04x}", name, flags=re.ASCII)
         while keyword.iskeyword(plain) or plain.lower() in taken:
             plain += "_"
         taken.add(plain.lower())

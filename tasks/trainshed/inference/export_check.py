@@ -6,7 +6,8 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,24 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from trainshed.data.shards.schema import SAMPLE_ID
 from trainshed.errors import InputError, TrainshedError
 from trainshed.inference.export import load_saved_model
+from trainshed.inference.predictions import PROBABILITIES
+from trainshed.inference.published import PublishedModel
+from trainshed.inference.served_rows import ServedRows
+from trainshed.runs.result import PREDICTION
+from trainshed.store import Location
 from trainshed.training.devices import on_gpu
 from trainshed.training.inspection import all_layers, custom_objects
 from trainshed.training.interfaces import Array
 
+_BY_ROW = "Its inputs were encoded rightly, so let a row's outputs depend on that row alone."
 _REMEDIES = {
     "saved_model": "Compute with TensorFlow's or Keras's operations only, and keep all state in weights.",
     "model.keras": "Give each layer of your own a get_config with all its arguments, and make its weights in build.",
+    "load": _BY_ROW,
+    "raw": _BY_ROW,
 }
 
 log = logging.getLogger(__name__)
@@ -34,14 +44,22 @@ def _arrays(outputs: Any) -> list[Array]:
     return [np.asarray(output, np.float64) for output in tf.nest.flatten(outputs)]
 
 
-def _outputs_of(form: str, folder: Path, inputs: Any, pickled_objects: bytes) -> list[Array]:
-    inputs = tf.nest.map_structure(tf.constant, inputs)
-    if form == "saved_model":
-        saved = load_saved_model(folder)[0]
-        return _arrays(saved.serve(inputs))
+def floats_of(columns: Mapping[str, Any]) -> dict[str, Array]:
+    """Returns the scores among a prediction's columns. The chosen class follows from them, and may tip on a tie."""
+    chosen = {name.removesuffix(PROBABILITIES) + PREDICTION for name in columns if name.endswith(PROBABILITIES)}
+    return {name: np.stack(list(columns[name])) for name in columns if name not in (*chosen, SAMPLE_ID)}
+
+
+def _outputs(folder: Path, inputs: Any, pickled_objects: bytes, rows: ServedRows | None) -> Iterator[Any]:
+    """Yields what each form gives, in the order of `_REMEDIES`."""
+    inputs, model = tf.nest.map_structure(tf.constant, inputs), rows and PublishedModel.in_folder(Location(str(folder)))
+    saved = model.predictor.saved if model else load_saved_model(folder)[0]
+    yield saved.serve(inputs)
     # This very run wrote the file, so the code in its Lambda layers is the user's own.
-    objects = pickle.loads(pickled_objects)
-    return _arrays(keras.saving.load_model(folder / form, objects, safe_mode=False)(inputs))
+    yield keras.saving.load_model(folder / "model.keras", pickle.loads(pickled_objects), safe_mode=False)(inputs)
+    if model and rows:
+        yield floats_of(model.predict(rows.dicts))
+        yield floats_of(saved.raw({name: tf.constant(tensor) for name, tensor in rows.tensors.items()}))
 
 
 def _serve(connection: Connection, parents_end: Connection) -> None:
@@ -50,17 +68,17 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     try:
         sys.path[:], *request = connection.recv()
-        for form in _REMEDIES:
-            try:
-                connection.send(_outputs_of(form, *request))
-            except Exception as error:
-                connection.send(f"{type(error).__name__}: {str(error).strip()[-700:]}")
+        for outputs in _outputs(*request):
+            connection.send(_arrays(outputs))
+    except Exception as error:
+        with suppress(OSError):
+            connection.send(f"{type(error).__name__}: {str(error).strip()[-700:]}")
     finally:
         os._exit(0)
 
 
 class ExportCheck:
-    """Make it before TensorFlow's first operation: its process is a fork, which spares it importing TensorFlow."""
+    """The process that loads the forms. It is a fork, so make it before TensorFlow's first operation."""
 
     def __init__(self) -> None:
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -69,12 +87,16 @@ class ExportCheck:
         self._process.start()
         theirs.close()
 
-    def compare(self, folder: Path, model: keras.Model, inputs: Any, expected: Callable[[], Any]) -> None:
-        """Raises an error unless both forms in the folder give, for the inputs, what `expected` does."""
-        objects = cloudpickle.dumps(custom_objects(model))
-        self._connection.send([sys.path, folder, tf.nest.map_structure(np.asarray, inputs), objects])
-        wanted, tolerance = _arrays(expected()), tolerance_of(model)
-        for form, remedy in _REMEDIES.items():
+    def start(self, folder: Path, model: keras.Model, inputs: Any, rows: ServedRows | None) -> None:
+        """Has `saved_model` and `model.keras` score the encoded inputs, and `load` and `raw` the rows."""
+        objects, self._tolerance = cloudpickle.dumps(custom_objects(model)), tolerance_of(model)
+        self._connection.send([sys.path, folder, tf.nest.map_structure(np.asarray, inputs), objects, rows])
+
+    def compare(self, forms: Sequence[str], expected: Callable[[], Any]) -> None:
+        """Raises an error unless each of the next forms gives what `expected` does."""
+        wanted, tolerance = _arrays(expected()), self._tolerance
+        for form in forms:
+            remedy = _REMEDIES[form]
             try:
                 found = self._connection.recv()
             except EOFError:
@@ -88,7 +110,6 @@ class ExportCheck:
             ):
                 raise InputError(f"The model's {form} is not the model that was trained: {difference}. {remedy}")
             log.warning("The model is random even outside training, so only the shapes of %s were checked.", form)
-        self._process.join()
 
 
 def tolerance_of(model: keras.Model) -> float:

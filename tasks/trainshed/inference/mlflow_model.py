@@ -1,6 +1,5 @@
 """Makes a model's folder an MLflow model. Its files are written without MLflow, which a cluster's nodes lack."""
 
-import base64
 import json
 import platform
 from collections.abc import Mapping
@@ -8,12 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from trainshed.config.recipe import Recipe
 from trainshed.config.yaml_io import dump_yaml
-from trainshed.data.shards.schema import SAMPLE_ID, Field, Schema
-from trainshed.data.tables.roles import stated_id
+from trainshed.data.shards.schema import SAMPLE_ID, Schema
 from trainshed.inference.published import TEXT, PublishedModel
 from trainshed.runs.result import PREDICTION
 from trainshed.runs.serving import Serving
@@ -22,14 +21,18 @@ from trainshed.training.interfaces import Tensor
 
 Spec = dict[str, Any]
 
-# A category or a date may come as a number, and a list as text. MLflow would refuse those, or respell them.
-_INPUT_TYPES = {"number": "double", "text": "string", "image": "binary"}
-_OUTPUT_TYPES = {"float32": "float", "int64": "long", "string": "string"}
+_OUTPUT_TYPES = {"float32": "float", "float64": "double", "int64": "long", "string": "string", "bool": "boolean"}
+_OUTPUT_TYPES["flags"] = "long"
 _LANGUAGE_OUTPUTS = {"tokens": "long", "log_probability": "float", "perplexity": "float"}
 
 
-def _input(field: Field) -> Spec:
-    return {"name": field.name, "type": _INPUT_TYPES.get(field.type, "any"), "required": False}
+def csv_limits(schema: Schema) -> list[str]:
+    """Names the columns that MLflow would misread in a CSV request, which it parses with pandas' defaults."""
+    return [
+        f"MLflow takes no CSV requests, since it would read 8.500 in '{each.name}' as 8.5. Send JSON."
+        for each in schema.inputs
+        if each.spelling.decimal in ("comma", "mixed") and not each.spelling.is_plain
+    ][:1]
 
 
 def _output(name: str, kind: str, is_list: bool = False) -> Spec:
@@ -38,23 +41,35 @@ def _output(name: str, kind: str, is_list: bool = False) -> Spec:
     )
 
 
-def _signature(schema: Schema, recipe: Recipe, outputs: Mapping[str, Tensor]) -> dict[str, str]:
-    if schema.source == "text":
+def _signature(schema: Schema, recipe: Recipe, outputs: Mapping[str, Tensor]) -> dict[str, str | None]:
+    """Describes the outputs, and the inputs only where that does no harm.
+
+    None of MLflow's types takes whole numbers as well as gaps and text, except `any`, with which it refuses CSV.
+    """
+    taken: list[Spec] = []
+    if schema.sampling == "token_stream":
         taken = [{"name": TEXT, "type": "string", "required": True}]
         given = [_output(name, kind) for name, kind in _LANGUAGE_OUTPUTS.items()]
     else:
-        taken = list(map(_input, schema.inputs))
-        # MLflow drops the columns that a signature does not list.
-        if (identifier := stated_id(recipe.data) or schema.id) and identifier not in (e.name for e in schema.inputs):
-            taken.append({"name": identifier, "type": "any", "required": False})
-        sets = [schema.score_name(label, PREDICTION) for label in schema.labels if label.type == "classes"]
-        given = [_output(name, "string", is_list=True) for name in sets]
+        if csv_limits(schema):
+            # MLflow drops the columns that a signature does not list.
+            names = dict.fromkeys([*(each.name for each in schema.inputs), recipe.data.id or schema.id or "id"])
+            taken = [{"name": name, "type": "any", "required": False} for name in names]
+        sets = {
+            schema.score_name(e, PREDICTION): e.fitted.get("dtype", "string")
+            for e in schema.labels
+            if e.type == "classes"
+        }
+        given = [_output(name, _OUTPUT_TYPES[dtype], is_list=True) for name, dtype in sets.items()]
         given += [_output(name, _OUTPUT_TYPES[each.dtype.name], each.shape.rank > 1) for name, each in outputs.items()]
-    return {"inputs": json.dumps(taken), "outputs": json.dumps([_output(SAMPLE_ID, "string"), *given])}
+    return {
+        "inputs": json.dumps(taken) if taken else None,
+        "outputs": json.dumps([_output(SAMPLE_ID, "string"), *given]),
+    }
 
 
 def save_mlflow_files(folder: Path, schema: Schema, serving: Serving, outputs: Mapping[str, Tensor]) -> None:
-    """`outputs` are those of the signature `raw`."""
+    """Writes `MLmodel`, the environment's files and the wheel. `outputs` are those of the signature `raw`."""
     name, wheel = package_wheel()
     (folder / "wheels").mkdir()
     (folder / "wheels" / name).write_bytes(wheel)
@@ -77,13 +92,17 @@ def save_mlflow_files(folder: Path, schema: Schema, serving: Serving, outputs: M
 
 
 class MlflowModel:
+    """A published model as MLflow calls it."""
+
     def __init__(self, model: PublishedModel) -> None:
         self._model = model
-        self._images = {each.name for each in model.schema.inputs if each.type == "image"}
 
-    def predict(self, frame: pd.DataFrame, params: object = None) -> pd.DataFrame:
-        rows = frame.to_dict("records")
-        for row in rows:
-            # Text is never a path here, or a request could read the server's files.
-            row.update({name: base64.b64decode(row[name]) for name in self._images if isinstance(row.get(name), str)})
-        return self._model.predict(rows).set_axis(frame.index)
+    def predict(self, given: Any, params: object = None) -> pd.DataFrame:
+        """Scores a DataFrame, a list of rows, one row, or a mapping from names to columns."""
+        if isinstance(given, Mapping):
+            are_columns = all(isinstance(cells, list | np.ndarray) for cells in given.values())
+            given = pd.DataFrame({name: list(cells) for name, cells in given.items()}) if are_columns else [given]
+        rows = given.to_dict("records") if isinstance(given, pd.DataFrame) else given
+        # Text is never a path here, or a request could read the server's files.
+        answers = self._model.predict(list(rows), base64_images=True)
+        return answers.set_axis(given.index) if isinstance(given, pd.DataFrame) else answers

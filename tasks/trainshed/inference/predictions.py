@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from trainshed.data.loader.shard_cache import Columns
@@ -29,6 +30,23 @@ def class_probabilities(scores: Tensor, are_probabilities: bool) -> Tensor:
     return scores / tf.reduce_sum(scores, -1, keepdims=True) if are_probabilities else tf.nn.softmax(scores)
 
 
+def class_values(label: Field) -> Any:
+    """Returns a label's classes in the type that they had in the training files."""
+    names, dtype = label.column.names or (), label.fitted.get("dtype", "string")
+    if dtype == "string":
+        return np.array([*names, *map(str, range(len(names), label.column.size or 0))], object)
+    return np.array(names) == "true" if dtype == "bool" else np.array(names).astype(dtype)
+
+
+def _sets_of(label: Field, probabilities: Any) -> pa.Array:
+    """Returns each row's likely classes or, if the label was written as flags, a flag for each class."""
+    chosen = probabilities > 0.5
+    if label.fitted.get("dtype") == "flags":
+        return pa.array(list(chosen.astype(np.int64)))
+    values = pa.array(class_values(label)).take(np.nonzero(chosen)[1])
+    return pa.ListArray.from_arrays(np.concatenate([[0], chosen.sum(axis=1).cumsum()]).astype(np.int32), values)
+
+
 def _of_label(label: Field, scores: Tensor, are_probabilities: bool) -> dict[str, Tensor]:
     if label.type == "number":
         return {PREDICTION: scores[:, 0]}
@@ -37,12 +55,12 @@ def _of_label(label: Field, scores: Tensor, are_probabilities: bool) -> dict[str
     probabilities, size = class_probabilities(scores, are_probabilities), label.column.size or 1
     chosen, names = tf.argmax(probabilities[:, :size], axis=1), label.column.names
     if names:
-        chosen = tf.gather([*names, *map(str, range(len(names), size))], chosen)
+        chosen = tf.gather(class_values(label), chosen)
     return {PREDICTION: chosen, PROBABILITIES: probabilities}
 
 
 def decoded(outputs: Any, are_probabilities: Sequence[bool], schema: Schema) -> dict[str, Tensor]:
-    """`are_probabilities` is empty for a model whose outputs are no scores of its labels."""
+    """Returns the columns of a prediction. `are_probabilities` is empty if the outputs are no scores of the labels."""
     if not are_probabilities:
         named = outputs if isinstance(outputs, dict) else dict(enumerate(tf.nest.flatten(outputs)))
         return {f"{name}/{PREDICTION}" if len(named) > 1 else PREDICTION: as_rows(each) for name, each in named.items()}
@@ -57,12 +75,12 @@ class Predictor:
     """A model folder's SavedModel, for batches of stored columns."""
 
     def __init__(self, folder: Path, schema: Schema, are_probabilities: Sequence[bool | None]) -> None:
-        self._saved, self._wanted = load_saved_model(folder)
+        self.saved, self._wanted = load_saved_model(folder)
         self._schema, self._are_probabilities = schema, are_probabilities
 
     def outputs(self, batch: Batch) -> tuple[Any, list[bool]]:
-        """Also returns whether each label's output holds probabilities."""
-        outputs = served(self._saved, inputs_from(batch, self._schema, self._wanted))
+        """Returns the model's outputs, and whether each label's holds probabilities."""
+        outputs = served(self.saved, inputs_from(batch, self._schema, self._wanted))
         flags = self._are_probabilities
         scores = by_label(outputs, self._schema) if flags else []
         return outputs, [add_up_to_one(s.numpy()) if f is None else f for f, s in zip(flags, scores, strict=True)]
@@ -75,8 +93,6 @@ class Predictor:
             for label in schema.labels:
                 # A tensor cannot hold a list for each row.
                 if label.type == "classes" and name == schema.score_name(label, PROBABILITIES):
-                    names = np.array(label.column.names, object)
-                    chosen = np.fromiter((names[row > 0.5].tolist() for row in column), object, len(column))
-                    ordered[schema.score_name(label, PREDICTION)] = chosen
+                    ordered[schema.score_name(label, PREDICTION)] = _sets_of(label, column)
             ordered[name] = np.array([each.decode() for each in column], object) if column.dtype == object else column
         return ordered

@@ -29,7 +29,7 @@ def _in_terms_of(label: Field, own: Field, output: Tensor, are_probabilities: bo
         return output, are_probabilities
     output = as_rows(output)
     if label.type == "number":
-        return (output - label.fitted.get("mean", 0.0)) / label.fitted.get("std", 1.0), False
+        return (output - label.scaling[0]) / label.scaling[1], False
     known, wanted = {name: index for index, name in enumerate(_names(own))}, _names(label)
     if list(known) == wanted:
         return output, are_probabilities
@@ -43,7 +43,7 @@ def _in_terms_of(label: Field, own: Field, output: Tensor, are_probabilities: bo
 
 
 class PublishedScores:
-    """What an `Evaluator` takes, as its parts and as its batches. `manifest` has the labels, and `own` the model's."""
+    """Adapts a SavedModel to `Evaluator`, as its parts and its batches. `own` is the model's schema."""
 
     state_shapes, model_metrics, rows_continue = (), None, False
 

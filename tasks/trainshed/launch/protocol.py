@@ -169,6 +169,7 @@ def decode(line: bytes) -> Event:
     return _EVENTS.validate_json(line)
 
 
+SKIP_VARIABLE = "TRAINSHED_SKIP_MODEL_CHECK"
 VERDICT = "verdict.json"
 
 

@@ -22,7 +22,9 @@ def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -
     spare = {f"{name}:mask" for name in spec.encoders}
     columns = {name: each for name, each in {**spec.inputs, **spec.extras}.items() if name not in spare}
     names = _layer_names([*columns, *spec.targets])
-    inputs = {name: keras.Input(each.shape, dtype=each.dtype, name=name) for name, each in columns.items()}
+    inputs = {
+        name: keras.Input(each.shape, dtype=each.dtype, name=f"input_{names[name]}") for name, each in columns.items()
+    }
     blocks = []
     for name, column in columns.items():
         if name in spec.encoders:
@@ -37,19 +39,27 @@ def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -
         hidden = layers.Dropout(dropout)(layers.Dense(width, activation="relu", name=f"hidden{number}")(hidden))
     # The heads also see the inputs themselves, so what is linear in them is learnt at once.
     both = layers.Concatenate(name="head_inputs")([joined, hidden])
-    outputs = {
-        name: layers.Dense(label.size, _ACTIVATIONS[label.type], dtype="float32", name=names[name])(both)
-        for name, label in spec.targets.items()
-    }
+    outputs = {name: _head(both, label, names[name]) for name, label in spec.targets.items()}
     return keras.Model(inputs, outputs, name="default")
 
 
+def _head(hidden: Tensor, label: Column, name: str) -> Tensor:
+    scores = layers.Dense(label.size, _ACTIVATIONS[label.type], dtype="float32", name=name)(hidden)
+    # The layers learn a number in deviations from its mean, and the model gives it in its own units.
+    return (
+        layers.Rescaling(label.std, label.mean, dtype="float32", name=f"units_{name}")(scores) if label.std else scores
+    )
+
+
 def _layer_names(columns: Sequence[str]) -> dict[str, str]:
-    names: dict[str, str] = {}
+    """Gives each column a name of its own that is valid in a graph, and that no other layer has."""
+    columns_by_name: dict[str, str] = {}
     for column in columns:
-        plain = "of_" + re.sub(r"\W", "_", column, flags=re.ASCII)
-        names[column] = plain + str(len(names)) * (plain in names.values())
-    return names
+        name = "of_" + re.sub(r"\W", "_", column, flags=re.ASCII)
+        while name in columns_by_name:
+            name += str(len(columns_by_name))
+        columns_by_name[name] = column
+    return {column: name for name, column in columns_by_name.items()}
 
 
 def _embedding(column: Column, width: int, name: str) -> layers.Embedding:
@@ -58,7 +68,7 @@ def _embedding(column: Column, width: int, name: str) -> layers.Embedding:
 
 
 def _first_size(column: Column) -> int:
-    """Widths follow from this, so that a vocabulary that grows keeps its weights."""
+    """Returns the size that widths follow from, so that a vocabulary that grows keeps its weights."""
     return column.first_size or column.size or 1
 
 

@@ -111,6 +111,7 @@ def prediction_task_group(
     group_id: str = "predict",
     format: str = "json",
     layers: Iterable[str] = (),
+    keep: Iterable[str] = (),
     target: str = "local",
     workers: int = DEFAULT_WORKERS,
     store: str | Path | None = None,
@@ -127,6 +128,7 @@ def prediction_task_group(
         group_id: The name of the group.
         format: `json` or `parquet`.
         layers: Write these layers' outputs in place of predictions.
+        keep: Columns of the input to copy into the output.
         target: `local`, `yarn` or an EMR profile.
         workers: How many processes score.
         store: Where a model's name is looked up. By default `TRAINSHED_STORE`, else `./trainshed-store`.
@@ -142,7 +144,7 @@ def prediction_task_group(
     _refuse_timeout(getattr(group.dag, "dagrun_timeout", None) is not None)
     plan = {
         "templated": {"model": model, "inputs": inputs, "output": output},
-        "fixed": {"format": format, "layers": list(layers)},
+        "fixed": {"format": format, "layers": list(layers), "keep": keep if isinstance(keep, str) else list(keep)},
         "store": _store(store),
         "workers": workers,
     }

@@ -42,7 +42,7 @@ def with_inputs_in(folder: Location, recipe: Recipe) -> Recipe:
             document["data"]["inputs"][column][option] = moved[0]
         else:
             changes[key] = moved if key.removeprefix("data.") in recipe.data.splits else moved[0]
-    if "train.init_from" in changes and (earlier := EarlierModel.of(recipe)):
+    if "train.init_from" in changes and (earlier := EarlierModel.of(recipe.train.init_from)):
         for file in (earlier.schema_file, *earlier.vocabularies):
             _upload("train.init_from", file.uri, folder)
     return recipe_from(document, changes, f"recipe {recipe.name}")

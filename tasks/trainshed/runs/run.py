@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
+from trainshed.config.prediction import Prediction
 from trainshed.config.recipe import Recipe
 from trainshed.config.secret_check import refuse_secrets
 from trainshed.config.settings import Settings, validate
@@ -17,6 +18,7 @@ from trainshed.errors import InputError
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import StageResult, TrainResult
 from trainshed.runs.timing import LaunchTime
+from trainshed.runs.upgrades import with_current_recipe
 from trainshed.store import FileInfo, Location
 from trainshed.store.records import Versioned, check_format, read_record, write_record
 
@@ -45,7 +47,7 @@ class Attempt(Settings):
     `run.yaml` holds the newest attempt, and `attempts/` each one.
     """
 
-    format: int = 1
+    format: int = 2
     number: int
     created: str
     workers: int
@@ -65,6 +67,10 @@ class Attempt(Settings):
     fingerprint: str = ""
     """The fingerprint of the prepared data that the attempt needs."""
     resumes: Resumed | None = None
+    prediction: Prediction | None = None
+    """What is asked for, if this is a prediction. The recipe's `data.test` is then its input."""
+
+    _door = model_validator(mode="before")(with_current_recipe)
 
 
 class Outcome(Versioned):

@@ -1,10 +1,11 @@
 """`model/serving.json`: what a model's folder must know of its run, to be of use without it."""
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trainshed.config.recipe import Recipe
 from trainshed.runs.run import Run
 from trainshed.runs.stage_results import EvaluateResult
+from trainshed.runs.upgrades import with_current_recipe
 from trainshed.store.records import Record, Versioned, read_record
 
 SERVING, CODE = "serving.json", "code.zip"
@@ -19,7 +20,9 @@ class RawInput(Record):
 
 
 class Serving(Versioned):
-    format: int = 1
+    """The recipe of a published model, and how its forms are called."""
+
+    format: int = 2
     recipe: Recipe
     gives_probabilities: tuple[bool | None, ...]
     """As in `ExportedModel`. None where only the model's outputs can tell."""
@@ -28,10 +31,13 @@ class Serving(Versioned):
     limits: list[str] = Field(default_factory=list)
     """What the caller must do because a form of the model cannot."""
 
+    _door = model_validator(mode="before")(with_current_recipe)
+
 
 def serving_of(run: Run) -> Serving:
+    """Reads a run's record, or makes the one that the first release did not write."""
     if stored := read_record(run.model_folder / SERVING, Serving):
         return stored
-    # The first release noted a sigmoid, but not a softmax.
+    # That release noted a sigmoid, but not a softmax.
     noted = run.result_of(EvaluateResult).gives_probabilities
     return Serving(recipe=run.trained_by().recipe, gives_probabilities=tuple(flag or None for flag in noted))

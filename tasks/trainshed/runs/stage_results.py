@@ -113,7 +113,7 @@ class EvaluateResult(StageResult, ExportedModel):
     """The commonest pairs of a label and a prediction, each with its count."""
     charts: Charts = Charts()
     baselines: dict[str, dict[str, float]] = Field(default_factory=dict)
-    """By split, the trivial predictor's values of those scores that can be compared."""
+    """By split, the trivial predictor's values of those scores that can be compared, and each AUC's standard error."""
     comparison: Comparison | None = None
     """For `gate.beat_latest`. None if the score is not one that a published model's outputs give."""
     drift: list[ColumnDrift] = Field(default_factory=list)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from trainshed.config.recipe import Gate, Recipe
 from trainshed.data.catalog import catalog_inputs
 from trainshed.data.notes import taking_notes
+from trainshed.data.plan import plan_data
 from trainshed.data.scores import score_names
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import Prepared, trained_schema
@@ -22,7 +23,7 @@ from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark
 from trainshed.stages.context import StageContext
 from trainshed.stages.prepare.for_a_model import encode_for
-from trainshed.stages.prepare.passes import Labelled, PrepareJob
+from trainshed.stages.prepare.passes import PrepareJob
 
 # The rest of `data` says where this run's files are, how they are spelt, and what their labels are.
 _PART_OF_A_MODEL = ("prepare", "inputs", "features", "text")
@@ -66,12 +67,12 @@ def _with_our_labels(theirs: Schema, ours: Schema) -> Schema:
         raise InputError(f"It predicts {predicted} from {theirs.source}, and this run something else.")
     if ours.label.type == "blob":
         raise InputError("Its labels are blobs, which only its own Caffe net can score.")
-    if ours.source == "text":
+    if ours.sampling == "token_stream":
         return theirs
-    spellings = theirs.spellings | ours.spellings
-    return theirs.model_copy(
-        update={"labels": ours.labels, "weight": ours.weight, "id": ours.id, "spellings": spellings}
-    )
+    # Our files are read as we read them, whatever its own looked like.
+    read = {each.name: {"decimal": each.spelling.decimal, "dates": each.spelling.dates} for each in ours.inputs}
+    inputs = tuple(each.spelt(**{k: v for k, v in read.get(each.name, {}).items() if v}) for each in theirs.inputs)
+    return theirs.model_copy(update={"inputs": inputs, "labels": ours.labels, "weight": ours.weight, "id": ours.id})
 
 
 def _reading_our_files(theirs: Recipe, ours: Recipe) -> Recipe:
@@ -81,14 +82,17 @@ def _reading_our_files(theirs: Recipe, ours: Recipe) -> Recipe:
 
 def _scores(context: StageContext, gate: Gate, prepared: Prepared, current: Run) -> tuple[Scores, Scores]:
     run, scratch = context.run, context.run.scratch / secrets.token_hex(8)
-    schema, sources = _with_our_labels(trained_schema(current.folder), prepared.schema), catalog_inputs(run.recipe.data)
-    labelled = Labelled(run.recipe, "test" if gate.split in sources.splits else "train")
-    recipe = _reading_our_files(serving_of(current).recipe, run.recipe)
-    job = PrepareJob(start_spark(), recipe, "source", scratch / "input", scratch / "parts", SHARD_BYTES)
+    schema, sources = _with_our_labels(trained_schema(current), prepared.schema), catalog_inputs(run.recipe.data)
+    labelled = "test" if gate.split in sources.splits else "train"
+    plan = plan_data(_reading_our_files(serving_of(current).recipe, run.recipe), sources.kind)
+    if schema.sampling == "rows":
+        # They are held out alike in either order, and are only scored.
+        plan = plan.model_copy(update={"order": "source"})
+    job = PrepareJob(start_spark(), plan, scratch / "input", scratch / "parts", SHARD_BYTES)
     try:
         with taking_notes():
             split = encode_for(current, job, sources.splits.get(gate.split, sources.splits["train"]), schema, labelled)
-        if schema.source != "text" and split.rows != (rows := prepared.manifest.splits[gate.split].rows):
+        if schema.sampling == "rows" and split.rows != (rows := prepared.manifest.splits[gate.split].rows):
             raise InputError(f"Prepared in its way, the data has {split.rows:,} rows, and in this run's way {rows:,}.")
         run.test_totals.delete()
         first = context.run_workers("rescore", None, lambda: None, current, job.folder.uri)[0]

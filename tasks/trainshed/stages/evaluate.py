@@ -48,7 +48,7 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
     run.test_totals.delete()
     results = context.run_workers("evaluate", step, lambda: step, run.trained_by())
     run.test_totals.delete()
-    prepared = Prepared.open(Location(run.result_of(PrepareResult).prepared))
+    prepared = Prepared.open(Location(run.result_of(PrepareResult).prepared)).for_model(run.trained_by().recipe)
     test = results[0].test
     if split := prepared.manifest.splits.get("test"):
         # Start tokens are not scored.
@@ -64,7 +64,7 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
     pairs = [pair for result in results for pair in result.true_and_predicted]
     charts = results[0].charts.model_copy(update={"true_and_predicted": pairs})
     assert results[0].model is not None
-    for limit in results[0].model.limits if prepared.schema.source != "text" else ():
+    for limit in results[0].model.limits if prepared.schema.sampling == "rows" else ():
         log.info("%s", limit)
     baselines = _baselines(run, prepared, test, results[0].model)
     return EvaluateResult(

@@ -7,7 +7,7 @@ from trainshed.config.metrics import Metric
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import suggestion
-from trainshed.data.catalog import Kind
+from trainshed.data.plan import Kind
 from trainshed.data.scores import class_weights, metrics_of, score_names
 from trainshed.data.shards.prepared import Manifest
 from trainshed.errors import InputError
@@ -34,6 +34,12 @@ def check_metrics(recipe: Recipe, manifest: Manifest | None = None, kind: Kind |
                 can_add = name in METRIC_NAMES - {"accuracy"} and len(recipe.data.labels) < 2
                 advice = "Add it to train.metrics." if can_add else suggestion(name, names)
                 raise InputError(f"{key}: the run will have no score '{name}'. {advice}")
+            metric, has_mode = trained.train.metric_of(name), key == "gate.metric" and recipe.gate and recipe.gate.mode
+            if metric and metric.is_own and not (metric.mode or has_mode):
+                raise InputError(
+                    f"{key}: nothing says whether '{name}' is better low or high. "
+                    f'Write it in train.metrics as {{name: "{metric.name}", mode: min}}, or with max.'
+                )
         if manifest:
             _check_classes(trained, manifest)
 
@@ -45,8 +51,9 @@ def _check_labels(recipe: Recipe) -> None:
         "train.loss": train.loss if isinstance(train.loss, dict) else (),
         "train.class_weight": train.class_weights_by_label or (),
     }
-    for key, name in ((key, name) for key, names in by_key.items() for name in names if name not in labels):
-        raise InputError(f"{key}: there is no label '{name}'. {suggestion(name, labels)}")
+    for key, names in by_key.items():
+        if unknown := [name for name in names if name not in labels]:
+            raise InputError(f"{key}: there is no label '{unknown[0]}'. {suggestion(unknown[0], labels)}")
 
 
 def _listed_names(metrics: Sequence[Metric]) -> set[str]:
@@ -68,8 +75,8 @@ def _possible_names(recipe: Recipe, kind: Kind | None) -> set[str]:
     labels, names = list(recipe.data.labels) or ["label"], {"loss"}
     for label in labels:
         own = _listed_names([metric for metric in recipe.train.metrics if metric.label in (None, label)])
-        defaults = {"mae"} if recipe.data.label else set()
-        defaults |= {"rmse", "auc", "f1"} if recipe.names_inputs else set()
+        # Which of the defaults a label has depends on its type, which only prepare may find.
+        defaults = set() if kind == "text" else {"mae", "rmse", "auc", "f1"}
         always = {"perplexity"} if kind == "text" else {"accuracy"} if kind else {"accuracy", "perplexity"}
         names |= {f"{label}/{name}" if len(labels) > 1 else name for name in (own or defaults) | always | {"loss"}}
     return names

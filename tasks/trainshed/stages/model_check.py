@@ -11,7 +11,7 @@ from trainshed.config.overrides import recipe_from, trial_recipes
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import load_target
 from trainshed.errors import InputError
-from trainshed.launch.protocol import VERDICT, ModelVerdict
+from trainshed.launch.protocol import SKIP_VARIABLE, VERDICT, ModelVerdict
 from trainshed.runs.run import Attempt, Run, run_folder
 from trainshed.store import Location
 from trainshed.store.aws_identity import chosen_identity
@@ -19,7 +19,6 @@ from trainshed.store.records import read_record
 from trainshed.system.processes import describe_exit, die_with_parent
 from trainshed.system.worker_environment import worker_environment
 
-SKIP_VARIABLE = "TRAINSHED_SKIP_MODEL_CHECK"
 _LONGEST_SECONDS = 600
 _ROWS = 2
 

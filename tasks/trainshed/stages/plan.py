@@ -11,10 +11,10 @@ from trainshed.config.overrides import trial_recipes
 from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
-from trainshed.data.catalog import Catalog, catalog_inputs
+from trainshed.data.catalog import Catalog, catalog_inputs, fingerprint_for
 from trainshed.data.columns.registry import check_types
+from trainshed.data.plan import refuse_unused_keys
 from trainshed.data.pretrained.planning import check_pretrained, plan_pretrained
-from trainshed.data.reuse import fingerprint_for
 from trainshed.errors import InputError
 from trainshed.runs.attempts import next_number, set_aside_outputs
 from trainshed.runs.promotion import read_latest
@@ -210,6 +210,9 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
         require_extra("onnx", "export.onnx")
     if catalog := catalog_inputs(recipe.data) if recipe.has_data else None:
         _check_kind(recipe, catalog)
+        # A run that has trained goes on with the keys that it began with.
+        if not ((earlier := _existing(folder)) and earlier.has_snapshots()):
+            refuse_unused_keys(recipe, catalog.kind)
     single_files = {"train.init_from": recipe.train.init_from} | {
         f"model.files.{k}": v for k, v in recipe.model.files.items()
     }

@@ -8,8 +8,7 @@ from trainshed.config.code_refs import INSTALLED_CODE, PICKLED_FILE
 from trainshed.config.recipe import LEFT_TO_COMPILE, Recipe
 from trainshed.config.settings import flatten
 from trainshed.data.loader.epochs import last_step
-from trainshed.data.loader.packing import feature_names
-from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
+from trainshed.data.shards.prepared import DATA_PROFILE, EXAMPLES, Manifest
 from trainshed.errors import InputError
 from trainshed.runs.run import Attempt, Run
 from trainshed.runs.snapshots import Snapshots
@@ -26,7 +25,7 @@ _FREE_KEYS = (
     *("gate", "mlflow", "export", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
     # It changes the rounding and the random draws, as another processor may.
     "train.jit",
-    *("data.format", "data.train", "data.validation", "data.test", "data.vocab"),
+    *("data.format", "data.encoding", "data.train", "data.validation", "data.test", "data.vocab"),
 )
 _SHOWN = 10
 _WARM_START = " (train.init_from starts one from this run's model)"
@@ -117,20 +116,26 @@ def _input_changes(earlier: Attempt, later: Attempt) -> list[str]:
     ]
 
 
+def _outline(manifest: Manifest) -> list[object]:
+    """Returns what two preparations of the same rows share, even if different releases made them."""
+    splits = {name: (split.rows, split.class_counts) for name, split in manifest.splits.items()}
+    fields = manifest.data_schema.fields
+    columns = [
+        (each.type, each.column.shape, each.column.size, each.scaling, each.fitted.get("color")) for each in fields
+    ]
+    return [splits, columns, [file for file in manifest.files if file.name != EXAMPLES]]
+
+
 def check_rebuilt(run: Run, rebuilt: Manifest) -> None:
-    """A run's prepared data may be lost after it has trained. A query, above all, need not give the same rows again."""
+    """Refuses data that was prepared again for a run that has trained, unless it is the same.
+
+    A query need not give the same rows again, and the model in `train.init_from` may have changed.
+    """
     trained = read_record(run.folder / DATA_PROFILE, Manifest)
     if trained is None:
         return
-    if run.recipe.data.queries or run.attempt.data_code or trained.data_schema.reads_other_files:
-        same = trained.splits == rebuilt.splits
-    else:
-        same = feature_names(trained.data_schema) == feature_names(rebuilt.data_schema)
-    # An encoder may have come from the model in `train.init_from`, which may have changed since.
-    if trained.format > 1:
-        same &= [each.fitted for each in trained.data_schema.fields] == [e.fitted for e in rebuilt.data_schema.fields]
-        same &= trained.files == rebuilt.files
-    if not same:
+    may_differ = run.recipe.data.queries or run.attempt.data_code or trained.data_schema.reads_other_files
+    if _outline(trained) != _outline(rebuilt) or (may_differ and trained.splits != rebuilt.splits):
         raise InputError(
             f"The prepared data of the run '{run.id}' was lost, and its sources no longer give the same rows. "
             "Use a new run id (train.init_from starts one from this run's model)."

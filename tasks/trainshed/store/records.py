@@ -13,7 +13,7 @@ MANIFEST = "manifest.json"
 
 
 class Record(BaseModel):
-    """Immutable, typed data that is stored or sent as JSON. A renamed field keeps its stored name as an alias."""
+    """Immutable, typed data that is stored or sent as JSON."""
 
     model_config = ConfigDict(frozen=True, populate_by_name=True)
 

@@ -15,7 +15,6 @@ from trainshed.config.code_refs import builder_of
 from trainshed.config.recipe import Recipe
 from trainshed.config.user_code import find_function, unpack_code
 from trainshed.data.loader.epochs import in_steps
-from trainshed.data.loader.packing import feature_names
 from trainshed.data.scores import metrics_of
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import LABEL, VOCABULARY, Field
@@ -63,7 +62,7 @@ class BuiltModel:
     """Gives for a stored batch what the published model should. None if the model publishes itself in its own way."""
 
     def step_state(self, workers: int) -> StepState:
-        """Also refuses a model that this many workers would train otherwise than one."""
+        """Finds the non-trainable state to synchronise. Refuses a model that workers would train otherwise than one."""
         state, train = step_state(self.model, self.parts, self.probe), self.run.recipe.train
         if workers > 1 and self.probe and self.loss:
             weighted = bool(self.prepared.schema.weight or train.class_weight)
@@ -74,6 +73,7 @@ class BuiltModel:
 def build_model(job: Job) -> BuiltModel:
     run, prepared = Run.open(job.trained_uri or job.run_uri), Prepared.open(Location(job.prepared_uri))
     run = replace(run, attempt=run.attempt.model_copy(update={"recipe": in_steps(run.recipe, prepared.manifest)}))
+    prepared = prepared.for_model(run.recipe)
     unpack_code(run.code(), Path(job.scratch))
     files = {name: str((run.store / copy).local_copy(Path(job.scratch))) for name, copy in run.attempt.files.items()}
     return _built(run, prepared, files, PretrainedNetworks(run, prepared.schema, Path(job.scratch)), job.rank)
@@ -99,7 +99,7 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
         vocabulary=prepared.vocabulary if schema.inputs[0].file == VOCABULARY else None,
         labels=tuple(sorted({index for split in splits for index in split.class_counts.get(LABEL, ())})),
         files=files,
-        feature_names=feature_names(schema),
+        feature_names=prepared.packer.names or None,
         extras={name: column for name, column in given.items() if name in extras},
         target_names=tuple(targets),
     )

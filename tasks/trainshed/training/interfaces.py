@@ -258,7 +258,3 @@ class Parts:
 def signature_of(arrays: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
     """Returns the arrays' tensor specs with the first axis free, so that one trace serves every length."""
     return {name: tf.TensorSpec((None, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
-
-
-def merges_rows(update: UpdateRule) -> bool:
-    return update.merges_rows

@@ -17,7 +17,7 @@ _AT_ONCE = 32
 def main(run_uri: str, vocabulary: str, *photographs: str) -> None:
     run, words = Run.open(run_uri), read_vocabulary(Location.parse(vocabulary))
     with tempfile.TemporaryDirectory() as scratch:
-        captioner = Captioner(run.model_folder.local_folder(Path(scratch)), trained_schema(run.folder), words)
+        captioner = Captioner(run.model_folder.local_folder(Path(scratch)), trained_schema(run), words)
     for first in range(0, len(photographs), _AT_ONCE):
         names = photographs[first : first + _AT_ONCE]
         for name, caption in zip(names, captioner(list(map(Location.parse, names))), strict=True):

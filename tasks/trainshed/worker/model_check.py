@@ -13,7 +13,7 @@ from typing import Any
 
 from trainshed.data.describe import inferred_inputs
 from trainshed.data.synthetic import DataUnavailable, synthetic_data
-from trainshed.errors import InputError, StoreError
+from trainshed.errors import StoreError, TrainshedError
 from trainshed.launch.protocol import VERDICT, Job, ModelVerdict
 from trainshed.runs.run import Run
 from trainshed.store.records import write_record
@@ -25,9 +25,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
     # Loaded late: importing TensorFlow is wasted if the data is unreachable.
     load_keras()
-    from trainshed.inference.export import input_of, inputs_from
-    from trainshed.inference.keras_file import save_keras_file
-    from trainshed.inference.onnx_file import save_onnx
+    from trainshed.inference.export_check import ExportCheck
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback
     from trainshed.training.devices import configure_devices
@@ -35,11 +33,12 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     from trainshed.training.distributed.sync import AllReduce
     from trainshed.training.evaluator import Evaluator
     from trainshed.training.images.batches import open_batches
-    from trainshed.training.interfaces import merges_rows
     from trainshed.training.step import ControlFlags, Stepper
+    from trainshed.worker.export import export_model
 
     where = {"run_uri": run.folder.uri, "prepared_uri": prepared.folder.uri, "scratch": str(scratch)}
     job = Job.model_validate(where | {"kind": "train", "lease": 0, "snapshot": None, "gpu": "none", "peers": [""]})
+    fresh_process = ExportCheck()
     configure_devices(job)
     collectives, built, recipe = Collectives(job), build_model(job), run.recipe
     for callback in recipe.train.callbacks:
@@ -48,7 +47,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         built.parts.features([name for name in recipe.features.layers if name != recipe.features.label])
     split = open_batches(prepared, "train", recipe, 0, 1, scratch)
     batches = split.training(range(recipe.train.accumulate))
-    changed, sync = built.step_state(run.workers), AllReduce(collectives, recipe.sync, merges_rows(built.parts.update))
+    changed, sync = built.step_state(run.workers), AllReduce(collectives, recipe.sync, built.parts.update.merges_rows)
     stepper = Stepper(collectives, built.model, built.parts, changed, sync, recipe, recipe.train.batch_size)
     _ = built.parts.update.variables
     stepper.take(0, batches, ControlFlags())
@@ -56,9 +55,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         silent: Any = SimpleNamespace(during=lambda phase: nullcontext(), note_progress=lambda: None)
         Evaluator(built.parts, prepared.schema, split, silent).totals(0, 1, most=1)
     # A model that cannot be saved would fail only once all the training has been paid for.
-    save_keras_file(published := built.parts.publish(), scratch / "model.keras")
-    if recipe.export.onnx and not missing_modules("onnx"):
-        save_onnx(published, scratch, inputs_from(next(split.scoring(0, 1)), prepared.schema, input_of(published)))
+    export_model(built, scratch / "model", fresh_process, recipe, recipe.export.onnx and not missing_modules("onnx"))
     found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
     return "\n".join(filter(None, [found, inferred_inputs(prepared.schema)]))
 
@@ -73,7 +70,7 @@ def main() -> None:
         missing = error if isinstance(error, ImportError) else error.__context__
         if isinstance(missing, ImportError) and run.recipe.requirements:
             verdict = ModelVerdict(outcome="skipped", message=f"its `requirements` are not installed here ({missing})")
-        elif isinstance(error, InputError):
+        elif isinstance(error, TrainshedError):
             verdict = ModelVerdict(outcome="refused", message=str(error))
         else:
             trace = "".join(traceback.format_exception(error, limit=-6)).rstrip()

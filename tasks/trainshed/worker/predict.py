@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from trainshed.config.data import Text
+from trainshed.config.recipe import Features
+from trainshed.data.loader.batches import POSITION
 from trainshed.data.loader.sample_order import share
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.arrow_io import read_table
 from trainshed.data.shards.prepared import Prepared, vocabulary_in
 from trainshed.data.shards.schema import SAMPLE_ID, VOCABULARY
-from trainshed.errors import InputError
 from trainshed.inference.features import extracted
 from trainshed.inference.language_model import LanguageModel, saved_language_model
 from trainshed.inference.predictions import Predictor
-from trainshed.inference.row_writer import write_rows
+from trainshed.inference.row_writer import with_kept, write_rows
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, WorkerResult
-from trainshed.runs.result import PREDICTION
 from trainshed.runs.run import Run
 from trainshed.runs.serving import serving_of
 from trainshed.runs.stage_results import PrepareResult
@@ -34,18 +34,16 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
     configure_devices(job)
     reporter.phase = Phase.BUILDING
     run, trained, scratch = Run.open(job.run_uri), Run.open(job.trained_uri or ""), Path(job.scratch)
-    inputs, settings, workers = Prepared.open(Location(job.prepared_uri)), run.recipe.features, len(job.peers)
+    inputs, settings, workers = Prepared.open(Location(job.prepared_uri)), run.attempt.prediction, len(job.peers)
     assert settings is not None
     if inputs.schema.label.type == "next_word":
-        if settings.layers != (PREDICTION,):
-            raise InputError("Features are extracted from images and tables, and this is text. Leave --layers out.")
         language = load_language_model(trained, run.recipe.data.text, scratch)
         rows = _scored_sentences(language, inputs, job.rank, workers, reporter.note_progress)
     else:
         batches = open_batches(inputs, "test", run.recipe, job.rank, workers, scratch).scoring(
             job.rank, workers, ids=True
         )
-        if settings.layers == (PREDICTION,):
+        if not settings.layers:
             folder = trained.model_folder.local_folder(scratch)
             predictor = Predictor(folder, inputs.schema, serving_of(trained).gives_probabilities)
             rows = _predicted(predictor, batches, reporter.note_progress)
@@ -57,7 +55,8 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
             }
             built = build_model(job.model_copy(update=places))
             restore_trained(built, job)
-            rows = extracted(built, settings, batches, reporter.note_progress)
+            rows = extracted(built, Features(layers=settings.layers, label=None), batches, reporter.note_progress)
+        rows = with_kept(rows, inputs)
     reporter.started = True
     with reporter.during(Phase.SCORING):
         files = write_rows(rows, run.folder / "output", settings.format, job.rank, Lease(run.folder, job.lease))
@@ -68,7 +67,7 @@ def _predicted(
     predictor: Predictor, batches: Iterator[Columns], note_progress: Callable[[], None]
 ) -> Iterator[Columns]:
     for batch in batches:
-        yield predictor(batch)
+        yield predictor(batch) | {POSITION: batch[POSITION]}
         note_progress()
 
 

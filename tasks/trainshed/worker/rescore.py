@@ -22,16 +22,17 @@ def rescore(job: Job, reporter: Reporter) -> WorkerResult:
     configure_devices(job)
     reporter.phase = Phase.BUILDING
     run, scratch, workers = Run.open(job.run_uri), Path(job.scratch), len(job.peers)
-    trained, ours = run.trained_by(), Prepared.open(Location(job.prepared_uri))
+    trained = run.trained_by()
+    ours = Prepared.open(Location(job.prepared_uri)).for_model(trained.recipe)
     unpack_code(trained.code(), scratch)
     assert run.recipe.gate is not None
 
     def scores(name: str, model: Run, data: Prepared, split: str) -> dict[str, float] | None:
-        serving, schema = serving_of(model), trained_schema(model.folder)
+        serving, schema = serving_of(model), trained_schema(model)
         (copies := scratch / name).mkdir(exist_ok=True)
         predictor = Predictor(model.model_folder.local_folder(copies), schema, serving.gives_probabilities)
         # A language model's labels are its own words.
-        manifest = (data if schema.source == "text" else ours).manifest
+        manifest = (data if schema.sampling == "token_stream" else ours).manifest
         batches = open_batches(data, split, serving.recipe, job.rank, workers, copies)
         parts = PublishedScores(predictor, schema, manifest, trained.recipe.train, batches)
         reporter.started = True

@@ -48,7 +48,7 @@ def convert(
     document = {
         "name": "convert",
         "data": {"train": source, "order": "shuffled" if shuffle else "source", "classes": "any"},
-        "transform": {"color": "auto_bgr", "resize": resize and resize.lower().split("x")},
+        "transform": {"mean": "pixel", "color": "auto_bgr", "resize": resize and resize.lower().split("x")},
         "model": {"builder": "lenet"},
         "train": {"steps": 1},
     }
@@ -57,7 +57,7 @@ def convert(
         run = plan_run(recipe, load_target("local"), Location(scratch), "convert", 1)
         run_stages(run, ["prepare"])
         prepared = Prepared.open(Location(run.result_of(PrepareResult).prepared))
-        if prepared.schema.source != "images":
+        if prepared.schema.sampling != "rows":
             raise InputError(f"{source} holds text. Give images.")
         write_lmdb(Path(scratch) / "data.mdb", _records(prepared))
         _refuse_existing(outputs)
@@ -79,13 +79,17 @@ def _records(prepared: "Prepared") -> Iterator[tuple[str, "Pixels", int]]:
 
     Keys start with a running number, as convert_imageset's do, so that the LMDB keeps this order.
     """
+    from trainshed.data.readers.image_decoding import decode_image, recolored
     from trainshed.data.shards.arrow_io import column_array, read_table
 
     shape = tuple(filter(None, prepared.manifest.columns["image"].shape))
     number = 0
     for shard in prepared.manifest.splits["train"].shards:
         table = read_table(prepared.folder / shard.name)
-        columns = table["SampleID"].to_pylist(), column_array(table, "image", shape), table["label"].to_pylist()
+        # Large files are stored as they are if they are to become grey.
+        files = (recolored(decode_image(file), "rgb", "grey") for file in column_array(table, "image"))
+        images = files if prepared.schema.encoded_keys else column_array(table, "image", shape)
+        columns = table["SampleID"].to_pylist(), images, table["label"].to_pylist()
         for name, pixels, label in zip(*columns, strict=True):
             key = f"{number:08d}"
             yield key if name == key else f"{key}_{name[-_LONGEST_NAME:]}", pixels, label

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from trainshed.config.data import Typed
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import Settings, validate
 from trainshed.config.values import Positive
@@ -98,12 +97,3 @@ def augments_of(recipe: Recipe, schema: Schema) -> dict[str, Augment]:
                 f"channels of {dtype}. Remove it; transform.crop and transform.mirror suit any pixels."
             )
     return augments
-
-
-def without_augment(recipe: Recipe) -> Recipe:
-    """Returns the recipe as prepare and the fingerprint see it."""
-    inputs = {
-        name: Typed.model_validate(typed.model_dump(exclude={"augment"})) if typed.type == "image" else typed
-        for name, typed in recipe.data.declared_inputs.items()
-    }
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"inputs": inputs})}) if inputs else recipe

@@ -8,9 +8,19 @@ import pyarrow as pa
 
 from trainshed.config.values import Positive
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
-from trainshed.data.columns.values import as_floats, is_bytes, is_list, lengths_of, refuse_any, value_type, wrong_type
+from trainshed.data.columns.parsing import as_numbers
+from trainshed.data.columns.values import (
+    as_floats,
+    is_bytes,
+    is_list,
+    is_text,
+    lengths_of,
+    refuse_any,
+    value_type,
+    wrong_type,
+)
 from trainshed.data.readers.image_decoding import BadRecord, Pixels, decode_image, recolored, resized
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.spec import Column
 
 BLOB = "blob"
@@ -22,17 +32,20 @@ def _numbers(values: pa.Array, size: int) -> Array:
     while is_list(values.type):
         rows, values = np.repeat(rows, lengths_of(values)), values.flatten()
     lengths = np.bincount(rows, minlength=count)
-    for row in np.flatnonzero(lengths != size)[:1].tolist():
-        raise BadValue(row, f"has {lengths[row]} values, and the net takes {size}. Pad it, or correct the data layer")
+    problem = f"has {{}} values, and the net takes {size}. Pad it, or correct the data layer"
+    refuse_any(lengths != size, problem, pa.array(lengths))
     try:
         numbers = as_floats(values).reshape(count, size)
     except BadValue as error:
         raise BadValue(error.position // size, error.problem) from None
     refuse_any(np.isnan(numbers).any(axis=1), "lacks a value. Fill it in, or drop the row")
+    refuse_any(np.isinf(numbers).any(axis=1), "is infinite. Correct it, or drop the row")
     return numbers
 
 
 class Blob(ColumnType):
+    """Numbers for a Caffe net."""
+
     reads = "numbers"
 
     shape: tuple[Positive, ...] = ()
@@ -41,6 +54,9 @@ class Blob(ColumnType):
     skipped: tuple[int, ...] = ()
     """Further values that may stand among the indices."""
     is_class: bool = False
+
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        return as_numbers(values, spelling) if is_text(value_type(values)) else values
 
     def fit(self, statistics: object) -> Fit:
         if self.is_class:
@@ -52,7 +68,8 @@ class Blob(ColumnType):
             numbers = _numbers(values, math.prod(self.shape))
             if self.below:
                 usable = (numbers % 1 == 0) & (numbers >= 0) & (numbers < self.below) | np.isin(numbers, self.skipped)
-                for row, place in np.argwhere(~usable)[:1].tolist():
+                if not usable.all():
+                    row, place = np.argwhere(~usable)[0].tolist()
                     found, last = numbers[row, place], self.below - 1
                     raise BadValue(row, f"holds {found:g}, and the net takes 0 to {last}. Correct either")
             return {"": numbers.reshape(len(values), *filter(None, field.column.shape))}
@@ -61,7 +78,7 @@ class Blob(ColumnType):
 
 
 def _files(values: pa.Array) -> list[bytes | None]:
-    """CaffeOnSpark writes a file as bytes, or as a list of signed ones."""
+    """Returns each cell's file, which CaffeOnSpark writes as bytes, or as a list of signed ones."""
     if is_list(values.type) and pa.types.is_integer(values.type.value_type):
         return [cell.values.to_numpy().astype(np.uint8).tobytes() if cell.is_valid else None for cell in values]
     if not is_bytes(value_type(values)):
@@ -70,7 +87,7 @@ def _files(values: pa.Array) -> list[bytes | None]:
 
 
 class BlobImage(ColumnType):
-    """Its colours are BGR, and raw ones are interleaved."""
+    """An image for a Caffe net. Its colours are BGR, and raw ones are interleaved."""
 
     shape: tuple[Positive, Positive, Positive]
     """Height, width and channels."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.config.settings import Settings
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.schema import Field, Spelling
 
 Array = NDArray[Any]
 Encoder = Callable[[pa.Array], dict[str, Array]]
@@ -25,14 +25,17 @@ class BadValue(Exception):
 
 
 class Fit(NamedTuple):
-    """The values of a `Field` that the type decides, and the content of its file if it has one."""
+    """The values of a `Field` that the type decides, and the content of its file if it has one.
+
+    Under `spelling` are only the keys that the type changes.
+    """
 
     values: dict[str, Any]
     file: bytes | None = None
 
 
 def with_earlier_scaling(fit: Fit, earlier: Fit) -> Fit:
-    """For a type that learns only a mean and a deviation. Data of format 1 has none in its schema."""
+    """Carries over the fit of a type that learns only a mean and a deviation, unless its shape has changed."""
     alike = all(
         np.shape(fit.values["fitted"].get(key)) == np.shape(earlier.values["fitted"].get(key, ()))
         for key in ("mean", "std")
@@ -41,18 +44,25 @@ def with_earlier_scaling(fit: Fit, earlier: Fit) -> Fit:
 
 
 class ColumnType(Settings):
-    """Its fields are its options in the recipe. `observe` and the encoder run in Spark's tasks, on slices of rows."""
+    """Gives a column's cells their meaning, for every way in: prepare, `predict`, `load` and MLflow.
+
+    Its fields are its options in the recipe. `observe` and the encoder get `cleaned` cells of any slice of the rows.
+    """
 
     reads: ClassVar[Reads] = None
-    """What the caller first turns a column of text into."""
+    """What a column of text holds for this type. For numbers and dates, prepare first finds how they are spelt."""
     sees_held_out: ClassVar[bool] = False
+
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        """Cleans and parses cells, as a file or a caller wrote them. No cell's value depends on another's."""
+        return values
 
     def observe(self, values: pa.Array) -> Any:
         """Returns statistics of some training rows. Those of different rows are added with `+`."""
         return 0
 
     def fit(self, statistics: Any) -> Fit:
-        """Raises BadValue, with any position, if the column as a whole will not do."""
+        """Learns from the statistics of all training rows. Raises BadValue if the column as a whole will not do."""
         raise NotImplementedError
 
     def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
@@ -60,7 +70,9 @@ class ColumnType(Settings):
         return fit
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
+        """Returns the function from cleaned cells to arrays. `file` is the content of the field's file."""
         raise NotImplementedError
 
     def reads_other_files(self, field: Field) -> bool:
+        """Whether files that the fingerprint does not cover went into the column."""
         return False

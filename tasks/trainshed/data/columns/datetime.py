@@ -6,31 +6,27 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.data.columns.column_type import Array, ColumnType, Encoder, Fit, with_earlier_scaling
+from trainshed.data.columns.parsing import as_times
+from trainshed.data.columns.spellings import DAY
 from trainshed.data.columns.statistics import Moments, standardised
-from trainshed.data.columns.values import as_floats, is_number, refuse_any, value_type
-from trainshed.data.shards.schema import Field
+from trainshed.data.columns.values import as_floats
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.spec import Column
 
-DAY = 86_400
 PERIODS = np.array([365.2425 * DAY, 7 * DAY, DAY])
 CALENDAR = {"month": 12, "weekday": 7, "hour": 24}
 
 
-def _seconds(values: pa.Array) -> Array:
-    seconds = as_floats(values)
-    if is_number(value_type(values)):
-        refuse_any(np.abs(seconds) < 1e8, "holds {}, which is no Unix time. Write dates as 2026-01-31", values)
-        # Up to the year 5000, the size tells seconds from milliseconds and finer units.
-        for _ in range(3):
-            seconds = np.where(np.abs(seconds) > 1e11, seconds / 1000, seconds)
-    return seconds
-
-
 class Datetime(ColumnType):
+    """A date, with or without a time."""
+
     reads = "dates"
 
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        return as_times(values, spelling)
+
     def observe(self, values: pa.Array) -> Any:
-        return Moments.of(_seconds(values))
+        return Moments.of(as_floats(values))
 
     def fit(self, statistics: Any) -> Fit:
         extras = {name: Column((), "uint8", "category", count + 1) for name, count in CALENDAR.items()}
@@ -43,7 +39,7 @@ class Datetime(ColumnType):
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         def encode(values: pa.Array) -> dict[str, Array]:
-            seconds = _seconds(values)
+            seconds = as_floats(values)
             angles = 2 * np.pi * (seconds[:, None] / PERIODS % 1)
             vector = np.column_stack([standardised(seconds, field.fitted), np.sin(angles), np.cos(angles)])
             whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)

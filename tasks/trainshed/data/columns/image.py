@@ -1,18 +1,20 @@
-"""`image`: an image file's bytes, or its path. It is stored as a file, or if it is small, as pixels."""
+"""`image`: an image file's bytes, its path, or a record of raw pixels. It is stored as a file, or as pixels."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field as Limits
 
 from trainshed.config.pretrained import PretrainedOptions
 from trainshed.config.values import HeightWidth
 from trainshed.data.columns.augment import Augment
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
-from trainshed.data.columns.values import is_bytes, is_text, single, value_type, wrong_type
-from trainshed.data.notes import BLANK_IMAGES, count
+from trainshed.data.columns.values import decoded, is_bytes, is_text, single, wrong_type
+from trainshed.data.notes import BLANK_IMAGES, count, warn
+from trainshed.data.readers import image_records as records
 from trainshed.data.readers.image_decoding import (
     BadRecord,
     Pixels,
@@ -21,101 +23,167 @@ from trainshed.data.readers.image_decoding import (
     is_blank,
     recolored,
     resized,
+    shape_of_file,
 )
 from trainshed.data.readers.image_encoding import stored_file
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.spec import Column
 from trainshed.store import Location
 
-SAMPLED = 32
-_LARGEST_KEPT_SIDE, _USUAL_SIDE = 128, 96
+_SAMPLED_PATHS = 32
+_LARGEST_KEPT_SIDE, _USUAL_SIDE = 512, 96
+# Up to this side, a file is not much smaller than its pixels.
+_LARGEST_DECODED_SIDE = 128
 _READS_AT_ONCE = 8
 
-
-def default_size(shapes: Collection[tuple[int, ...]]) -> tuple[int, int]:
-    """Small images of one size keep it."""
-    sizes = {(shape[0], shape[1]) for shape in shapes}
-    return sizes.pop() if len(sizes) == 1 and max(max(sizes)) <= _LARGEST_KEPT_SIDE else (_USUAL_SIDE, _USUAL_SIDE)
+Cell = bytes | str | dict[str, Any] | None
 
 
-def stays_encoded(shapes: Collection[tuple[int, ...]], size: tuple[int, int]) -> bool:
-    """Small images that have the model's size already lose nothing as pixels, and then need no decoding."""
-    return max(size) > _LARGEST_KEPT_SIDE or {shape[:2] for shape in shapes} != {size}
+class _Form(NamedTuple):
+    """The shape and type of some images, and whether they came as a `file`, by `path` or in a `record`."""
+
+    size: tuple[int, ...]
+    channels: int
+    dtype: str
+    held_as: str
 
 
-def _cells(values: pa.Array) -> list[bytes | str | None]:
-    values = single(values)
-    if values.null_count < len(values) and not (is_text(value_type(values)) or is_bytes(value_type(values))):
-        raise wrong_type(values, "an image's bytes or its path")
-    return list(values.to_pylist())
+class _Forms(frozenset[_Form]):
+    def __add__(self, other: "_Forms") -> "_Forms":
+        return _Forms(self | other)
 
 
-def _read(position: int, cell: bytes | str) -> tuple[Pixels, bytes]:
+def read_cell(position: int, cell: Cell, upright: bool) -> tuple[Pixels, bytes | None]:
+    """Returns a cell's grey or RGB pixels, and its file if it has one. `upright` turns a record's file by its EXIF."""
     try:
-        file = Location(cell).read() if isinstance(cell, str) else cell
+        if isinstance(cell, dict):
+            return records.pixels_of(cell, upright)
+        file = Location(cell).read() if isinstance(cell, str) else cell or b""
         return decode_image(file), file
     except (FileNotFoundError, IsADirectoryError):
-        raise BadValue(
-            position, f"names {cell!s}, which does not exist. Correct it, or set the column's root"
-        ) from None
+        problem = f"names {cell!s}, which does not exist. Correct it, or set the column's root"
+        raise BadValue(position, problem) from None
     except BadRecord as error:
         raise BadValue(position, f"names {cell}, which {error}" if isinstance(cell, str) else str(error)) from None
 
 
+def _forms(values: pa.Array) -> Iterator[_Form]:
+    """Reads only the heads of files. Of those that a path names, which may be remote, it looks at a few."""
+    rows, held_as = np.flatnonzero(values.is_valid()), "file"
+    if is_text(values.type):
+        for row in rows[:: max(1, len(rows) // _SAMPLED_PATHS)].tolist():
+            pixels = read_cell(row, values[row].as_py(), True)[0]
+            yield _Form(pixels.shape[:2], pixels.shape[2], pixels.dtype.name, "path")
+        return
+    if records.is_record(values.type):
+        yield from (_Form(shape[:2], shape[2], dtype, "record") for shape, dtype in records.raw_forms(values))
+        rows, values, held_as = records.rows_of_files(values), values.field("data"), "file in a record"
+    for row in rows.tolist():
+        try:
+            if file := values[row].as_py():
+                (height, width, channels), dtype = shape_of_file(file, upright=held_as == "file")
+                yield _Form((height, width), channels, dtype, held_as)
+        except BadRecord as error:
+            raise BadValue(row, str(error)) from None
+
+
 class Image(ColumnType, PretrainedOptions):
+    """An image, brought to one size and one set of channels."""
+
     reads = "paths"
 
     size: HeightWidth | None = None
-    color: Literal["auto", "grey", "rgb"] = "auto"
+    color: Literal["auto", "auto_bgr", "grey", "rgb", "bgr"] = "auto"
+    fit_by: Literal["crop", "stretch"] = Limits("crop", alias="fit")
     root: str | None = None
     augment: Augment = Augment()
 
-    def observe(self, values: pa.Array) -> Any:
-        present = np.flatnonzero(values.is_valid())
-        chosen = present[:: max(1, len(present) // SAMPLED)]
-        cells = zip(chosen.tolist(), _cells(values.take(chosen)), strict=True)
-        read = ((_read(position, cell)[0], isinstance(cell, str)) for position, cell in cells if cell)
-        return sorted({(*pixels.shape, by_path, pixels.dtype != np.uint8) for pixels, by_path in read})
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        values = decoded(single(values))
+        if values.null_count == len(values):
+            return pa.nulls(len(values), pa.binary())
+        if not (is_text(values.type) or is_bytes(values.type) or records.is_record(values.type)):
+            raise wrong_type(values, "an image's bytes or its path")
+        return values
 
-    def fit(self, statistics: Any) -> Fit:
-        is_grey = self.color == "grey" or (self.color == "auto" and all(seen[2] == 1 for seen in statistics))
-        size = self.size or default_size(statistics)
-        dtype = "float32" if any(seen[4] for seen in statistics) else "uint8"
-        shape, encoded = (*size, 1 if is_grey else 3), dtype == "uint8" and stays_encoded(statistics, size)
-        fitted = {"color": "grey" if is_grey else "rgb", "cropped": True, "by_path": any(s[3] for s in statistics)}
-        about = f"{'x'.join(map(str, shape))} pixels"
+    def observe(self, values: pa.Array) -> Any:
+        return _Forms(_forms(values))
+
+    def fit(self, statistics: _Forms) -> Fit:
+        sizes, held_as = sorted({form.size for form in statistics}), {form.held_as for form in statistics}
+        color, channels = self._colors({form.channels for form in statistics})
+        fitted: dict[str, Any] = {"color": color, "cropped": self.fit_by == "crop", "by_path": "path" in held_as}
+        # Records were made for training, at the size that a net wants.
+        is_kept = len(sizes) == 1 and (max(sizes[0]) <= _LARGEST_KEPT_SIDE or not held_as & {"file", "path"})
+        size = self.size or (sizes[0] if is_kept else (_USUAL_SIDE, _USUAL_SIDE))
+        if not (self.size or is_kept):
+            fitted["found_sizes"] = [f"{height}x{width}" for height, width in sizes[:2]]
+        if len(dtypes := {form.dtype for form in statistics}) > 1:
+            warn("depths", "The images differ in bit depth. Check that their values are on one scale.")
+        shape, dtype = (*size, channels), "float32" if "float32" in dtypes else "uint8"
+        # Images that have the model's size lose nothing as pixels, and then need no decoding.
+        suit_pixels = sizes == [size] and (max(size) <= _LARGEST_DECODED_SIDE or held_as == {"record"})
+        encoded = dtype == "uint8" and color in ("grey", "rgb") and self.fit_by == "crop" and not suit_pixels
+        about = f"{'x'.join(map(str, shape))} pixels, {color}"
         return Fit({"column": Column(shape, dtype, "image"), "encoded": encoded, "fitted": fitted, "about": about})
+
+    def _colors(self, found: set[int]) -> tuple[str, int]:
+        """Returns the colours that the model gets, and their number of channels."""
+        if found <= {1, 3}:
+            usual = ("bgr" if self.color == "auto_bgr" else "rgb") if 3 in found else "grey"
+            color = usual if self.color.startswith("auto") else self.color
+            return color, 1 if color == "grey" else 3
+        if len(found) > 1:
+            raise BadValue(0, f"has images of {min(found)} and of {max(found)} channels. Write all with as many")
+        if not self.color.startswith("auto"):
+            raise BadValue(0, f"has {min(found)} channels and cannot become {self.color}. Leave transform.color out")
+        return "raw", min(found)
 
     def reads_other_files(self, field: Field) -> bool:
         return bool(field.fitted["by_path"])
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
-        height, width, channels = (side or 0 for side in field.column.shape)
-        size, dtype = (height, width), field.column.dtype
-        sized = centre_cropped if field.fitted.get("cropped") else resized
+        shape, dtype = tuple(side or 0 for side in field.column.shape), field.column.dtype
 
         def encode(values: pa.Array) -> dict[str, Array]:
-            rows = len(values)
-            images = np.full(rows, b"", object) if field.encoded else np.zeros((rows, *size, channels), dtype)
+            if not field.encoded and (block := records.as_one_array(values, shape[:2], dtype)) is not None:
+                return {"": _in_colors(0, block, "bgr", field)}
+            images = np.full(len(values), b"", object) if field.encoded else np.zeros((len(values), *shape), dtype)
 
-            def fill(position: int, cell: bytes | str | None) -> bool:
+            def fill(position: int, cell: Cell) -> bool:
                 """Returns whether the image is a blank file. The shard's writer counts blank pixels."""
                 if not cell:
                     return field.encoded
-                pixels, original = _read(position, cell)
-                if pixels.dtype != np.uint8 and dtype == "uint8":
-                    raise BadValue(position, "holds an image of over 8 bits, unlike the others. Save it as they are")
-                if field.encoded:
-                    images[position] = stored_file(pixels, original, None if field.fitted.get("whole") else size)
-                elif channels in (1, 3):
-                    images[position] = recolored(sized(pixels, size), "rgb", field.fitted["color"] or "raw")
-                else:
-                    raise BadValue(position, f"must have {channels} channels, as no image file has. Use predict")
+                pixels, original = read_cell(position, cell, field.encoded)
+                images[position] = _stored(position, pixels, original, field)
                 return field.encoded and is_blank(pixels)
 
             # Small files on S3 are mostly waiting.
             with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-                count(BLANK_IMAGES, sum(pool.map(fill, range(rows), _cells(values))))
+                each = pool.map if is_text(values.type) else map
+                count(BLANK_IMAGES, sum(each(fill, range(len(values)), values.to_pylist())))
             return {"": images}
 
         return encode
+
+
+def _in_colors(position: int, pixels: Pixels, order: str, field: Field) -> Pixels:
+    found, wanted = pixels.shape[-1], field.column.shape[-1]
+    if found != wanted and {found, wanted} != {1, 3}:
+        raise BadValue(position, f"has {found} channels, and the model takes {wanted}. Give it images of that kind")
+    return recolored(pixels, order, field.fitted["color"] or "raw")
+
+
+def _stored(position: int, pixels: Pixels, original: bytes | None, field: Field) -> Pixels | bytes:
+    """Returns one image as a shard holds it."""
+    height, width, _ = (side or 0 for side in field.column.shape)
+    if pixels.dtype != np.uint8 and field.column.dtype == "uint8":
+        # Values beyond the range of 8 bits, or within its first step, would be lost.
+        if original is None or pixels.min() < 0 or not 1 < pixels.max() < 256:
+            raise BadValue(position, "holds values of over 8 bits, unlike the training images. Save it as they are")
+        pixels, original = pixels.astype(np.uint8), None
+    if not field.encoded:
+        sized = centre_cropped if field.fitted.get("cropped") else resized
+        return _in_colors(position, sized(pixels, (height, width)), "rgb", field)
+    _in_colors(position, pixels[:1, :1], "rgb", field)
+    return stored_file(pixels, original, None if field.fitted.get("whole") else (height, width))

@@ -11,23 +11,26 @@ from farmhash import Fingerprint64
 from trainshed.config.values import Positive
 from trainshed.data.columns.column_type import Array, ColumnType, Fit
 from trainshed.data.columns.statistics import Counts
+from trainshed.data.columns.text_ops import ARROW
 from trainshed.data.columns.values import Texts
 from trainshed.data.shards.earlier_model import extended
 from trainshed.spec import Column
 
 UNKNOWN, FIRST = 1, 2
 Lookup = Callable[[Texts], Array]
+SHORT_NUMBER = r"-?0*(\d{1,15}(\.\d{0,20})?|\.\d{1,20})([eE][-+]?\d\d?)?"
+"""A text that a program may have read as a number on its way, and that a float still tells from its neighbours."""
 
 
 def hashes(texts: pa.Array | Sequence[str]) -> Array:
-    """FarmHash, which is also the hash of Keras's `Hashing` layer."""
+    """Returns each text's FarmHash, which is also the hash of Keras's `Hashing` layer."""
     strings = texts.to_numpy(zero_copy_only=False) if isinstance(texts, pa.Array) else texts
     return np.fromiter(map(Fingerprint64, strings), np.uint64, len(strings))
 
 
 def key_lookup(keys: Array) -> Callable[[Array], Array]:
     """Returns a function from numbers to their indices. Unlike Arrow's `index_in`, it sorts the keys only once."""
-    order = np.argsort(keys)
+    order = np.argsort(keys, kind="stable")
     known, indices = keys[order], (order + FIRST).astype(np.int32)
 
     def find(wanted: Array) -> Array:
@@ -45,6 +48,37 @@ def key_lookup(keys: Array) -> Callable[[Array], Array]:
 def vocabulary_lookup(values: Sequence[str]) -> Lookup:
     find = key_lookup(hashes(values))
     return lambda column: column.spread(find(hashes(column.texts)))
+
+
+def numbers_among(texts: pa.Array) -> Array:
+    """Returns each text's value if it is a short number, and else NaN."""
+    return np.asarray(ARROW.numbers(ARROW.either(ARROW.matches(texts, SHORT_NUMBER), texts, "nan")))
+
+
+def number_keys(values: Sequence[str]) -> tuple[Array, Array]:
+    """Returns the numbers by which a vocabulary's values are also known, and their indices.
+
+    pandas reads `01067` as 1067 and `1.50` as 1.5, and the 0.1 of a float32 column reaches Python as 0.10000000149.
+    """
+    numbers = numbers_among(pa.array(values, pa.string()))
+    places = np.flatnonzero(~np.isnan(numbers))
+    fractions = places[(numbers[places] % 1 != 0)]
+    keys = np.concatenate([numbers[places], numbers[fractions].astype(np.float32)])
+    return keys, FIRST + np.concatenate([places, fractions])
+
+
+def value_lookup(values: Sequence[str]) -> Lookup:
+    """Like `vocabulary_lookup`, and a text that is not among the values is looked for as a number."""
+    by_text, (keys, indices) = key_lookup(hashes(values)), number_keys(values)
+    by_number, indices = key_lookup(keys), np.concatenate([[0, UNKNOWN], indices])
+
+    def find(column: Texts) -> Array:
+        found = by_text(hashes(column.texts))
+        if len(keys) and len(unknown := np.flatnonzero(found == UNKNOWN)):
+            found[unknown] = indices[by_number(numbers_among(column.texts.take(unknown)))]
+        return column.spread(found)
+
+    return find
 
 
 def grown(column: Column, values: int) -> Column:
@@ -85,7 +119,7 @@ class Indexed(ColumnType):
         about = f"{len(before):,} values of the earlier model, and {len(values) - len(before):,} new ones"
         return Fit(shaped.values | {"column": column, "about": about}, _listing(values))
 
-    def lookup(self, file: bytes | None) -> Lookup:
+    def lookup(self, file: bytes | None, find: Callable[[Sequence[str]], Lookup] = vocabulary_lookup) -> Lookup:
         if buckets := self.buckets:
             return lambda column: column.spread((1 + hashes(column.texts) % np.uint64(buckets)).astype(np.int32))
-        return vocabulary_lookup(json.loads(file or b"[]"))
+        return find(json.loads(file or b"[]"))

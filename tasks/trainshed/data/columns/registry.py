@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Mapping
 
-from trainshed.config.data import Data, Typed
+from trainshed.config.data import AUTO, Data, Typed
 from trainshed.config.settings import suggestion, validate
 from trainshed.config.user_code import find_function
-from trainshed.data.columns import labels, packed
+from trainshed.data.columns import class_labels, number_labels, packed
 from trainshed.data.columns.blob import BLOB, Blob, BlobImage
 from trainshed.data.columns.category import Category, Id
 from trainshed.data.columns.column_type import ColumnType
@@ -33,20 +33,26 @@ INPUT_TYPES: Types = {
     BLOB: Blob,
     "blob_image": BlobImage,
 }
-LABEL_TYPES: Types = {"class": labels.Class, "number": labels.NumberLabel, "classes": labels.Classes, BLOB: Blob}
+LABEL_TYPES: Types = {
+    "class": class_labels.Class,
+    "number": number_labels.NumberLabel,
+    "classes": class_labels.Classes,
+    BLOB: Blob,
+}
 _UNLISTED: Types = {
     "unscaled": packed.Unscaled,
     "unscaled_dates": packed.UnscaledDates,
     "one_hot": packed.OneHot,
-    "text_class": packed.TextClass,
-    "guessed_class": labels.GuessedClass,
-    "weight": labels.Weight,
+    "image_class": class_labels.ImageClass,
+    "flags": class_labels.Flags,
+    "guessed_class": class_labels.GuessedClass,
+    "weight": number_labels.Weight,
 }
 """Prepare chooses these, and no recipe names them."""
 
 
 def column_type(key: str, name: str, typed: Typed) -> ColumnType:
-    """`key` is the recipe key that gave the column its type."""
+    """Makes a column's type from its name and options. `key` is the recipe key that gave them."""
     if ":" in typed.type and key == "data.inputs":
         return _own(f"{key}.{name}", typed)
     kind = {**_UNLISTED, **_listed(key)}[typed.type]
@@ -71,7 +77,7 @@ def check_types(data: Data) -> None:
     """Checks the names and options of the built-in types. The user's own code is not imported."""
     for key, columns in (("data.inputs", data.declared_inputs), ("data.label", data.labels)):
         for name, typed in columns.items():
-            if typed == Typed(type="auto") or (":" in typed.type and key == "data.inputs"):
+            if typed == AUTO or (":" in typed.type and key == "data.inputs"):
                 continue
             if typed.type not in _listed(key):
                 raise InputError(

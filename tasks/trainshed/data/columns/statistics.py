@@ -48,9 +48,28 @@ class Moments:
         return {"mean": self.mean.tolist(), "std": np.where(self.std > 0, self.std, 1).tolist()}
 
 
+@dataclass(frozen=True)
+class Extremes:
+    """The smallest and the largest of some numbers."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, numbers: Array) -> "Extremes":
+        return cls(float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf)))
+
+    def __add__(self, other: "Extremes") -> "Extremes":
+        return Extremes(min(self.low, other.low), max(self.high, other.high))
+
+    @property
+    def range(self) -> list[float]:
+        return [self.low, self.high] if self.low <= self.high else [0.0, 0.0]
+
+
 def standardised(numbers: Array, fitted: dict[str, object]) -> Array:
-    """A missing value becomes 0, the mean. Outliers stay within what a network's float32 sums can hold."""
-    scaled = (numbers - np.asarray(fitted["mean"])) / np.asarray(fitted["std"])
+    """Returns numbers in deviations from their mean. NaN becomes 0, and outliers stay within what float32 can sum."""
+    scaled = (numbers.astype(np.float64) - np.asarray(fitted["mean"])) / np.asarray(fitted["std"])
     return np.asarray(np.nan_to_num(scaled).clip(-1e9, 1e9), np.float32)
 
 

@@ -10,13 +10,14 @@ from pydantic import model_validator
 
 from trainshed.config.pretrained import HUB, PretrainedOptions
 from trainshed.config.values import Positive
+from trainshed.data.columns.cleaning import clean_texts
 from trainshed.data.columns.column_type import Array, BadValue, Encoder, Fit
 from trainshed.data.columns.lookup import Indexed
 from trainshed.data.columns.sequence import Length, fitting_length, with_mask
 from trainshed.data.columns.statistics import Quantiles, StatsTuple
 from trainshed.data.columns.values import Texts, as_texts, padded, present_items
 from trainshed.data.pretrained.description import TextModel, describe
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.errors import InputError
 from trainshed.spec import Column
 from trainshed.store import Location
@@ -53,7 +54,7 @@ def _compiled(content: bytes) -> Any:
 
 
 class Text(Indexed, PretrainedOptions):
-    """By the time that it observes and fits, its pretrained encoder is a folder."""
+    """Free text. When it observes and fits, its pretrained encoder has been fetched into a folder."""
 
     vocab_size: Positive = 50_000
     min_count: Positive = 2
@@ -73,6 +74,9 @@ class Text(Indexed, PretrainedOptions):
     @property
     def subwords(self) -> str | None:
         return self.encoder_source or self.tokenizer
+
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        return clean_texts(values, spelling, keeps_spaces=True).array
 
     def reads_other_files(self, field: Field) -> bool:
         return self.tokenizer is not None and not self.tokenizer.startswith(HUB)

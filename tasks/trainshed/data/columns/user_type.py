@@ -1,4 +1,4 @@
-"""`module:Class`: a column type of the user's own. docs/tables.md describes what the class provides."""
+"""`module:Class`: a column type of the user's own. docs/data-reference.md describes what the class provides."""
 
 import json
 import traceback
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trainshed.data.columns.cleaning import clean_texts
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
-from trainshed.data.columns.values import decoded, refuse_any
-from trainshed.data.shards.schema import Field
+from trainshed.data.columns.values import decoded, is_text, refuse_any, value_type
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.errors import InputError
 from trainshed.spec import Column
 
@@ -26,8 +27,14 @@ class _Seen:
 
 
 class UserColumnType(ColumnType):
+    """Runs the user's class. If the training cells were text, that class gets every later cell as text too."""
+
     name: str
     instance: Any
+
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        is_as_text = is_text(value_type(values)) or (spelling.needs_text and not pa.types.is_nested(values.type))
+        return clean_texts(values, spelling, keeps_spaces=True).array if is_as_text else values
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -57,7 +64,8 @@ class UserColumnType(ColumnType):
         example = self._encoded(statistics.example, json.loads(stored))
         size = self._call(self.instance.size, json.loads(stored)) if hasattr(self.instance, "size") else None
         column = Column(example.shape[1:], "int32" if example.dtype.kind in "iu" else "float32", self.name, size)
-        return Fit({"column": column, "about": f"{column.dtype} of the shape {list(column.shape)}"}, stored.encode())
+        about, spelling = f"{column.dtype} of the shape {list(column.shape)}", is_text(statistics.example.type)
+        return Fit({"column": column, "about": about, "spelling": {"needs_text": spelling}}, stored.encode())
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
         state, size = json.loads(file or b"null"), field.column.size

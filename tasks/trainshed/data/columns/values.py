@@ -49,9 +49,11 @@ def decoded(values: pa.Array) -> pa.Array:
 
 
 def refuse_any(is_bad: ArrayLike, problem: str, values: pa.Array | None = None) -> None:
-    """`{}` in the problem stands for the first bad value."""
-    for position in np.flatnonzero(is_bad)[:1].tolist():
-        raise BadValue(position, problem if values is None else problem.format(f"{values[position].as_py()!r:.60}"))
+    """Raises BadValue for the first bad value, if there is one. `{}` in the problem stands for it."""
+    if np.any(is_bad):
+        position = int(np.argmax(is_bad))
+        shown = "" if values is None else f"{values[position].as_py()!r:.60}"
+        raise BadValue(position, problem.replace("{}", shown, 1))
 
 
 def wrong_type(values: pa.Array, wanted: str) -> BadValue:
@@ -86,7 +88,6 @@ def as_floats(values: pa.Array) -> Array:
         in_a_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[values.type.unit]
         values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     numbers: Array = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / in_a_second
-    refuse_any(np.isinf(numbers), "is infinite. Correct it, or leave the cell empty")
     return numbers
 
 
@@ -105,6 +106,10 @@ class Texts(NamedTuple):
     def counts(self) -> Array:
         return np.bincount(self.indices + 1, minlength=len(self.texts) + 1)[1:]
 
+    @property
+    def array(self) -> pa.Array:
+        return pa.DictionaryArray.from_arrays(pa.array(self.indices, pa.int32(), mask=self.indices < 0), self.texts)
+
 
 def as_texts(values: pa.Array, keep_empty: bool = False) -> Texts:
     """Spells each value one way, whatever its type: 7 and 7.0 are both "7"."""
@@ -113,7 +118,9 @@ def as_texts(values: pa.Array, keep_empty: bool = False) -> Texts:
         values = values.cast(pa.string())
     if pa.types.is_nested(value_type(values)):
         raise wrong_type(values, "single values")
-    encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+    # A few rows of a large part would otherwise pay for all its texts.
+    is_encoded = pa.types.is_dictionary(values.type) and len(values.dictionary) <= len(values)
+    encoded = values if is_encoded else decoded(values).dictionary_encode()
     texts = _spelt(encoded.dictionary)
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         texts = pc.utf8_normalize(texts, "NFC")
@@ -158,7 +165,7 @@ def as_lists(values: pa.Array, separator: str | None) -> tuple[Array, pa.Array]:
 
 
 def present_items(values: pa.Array, separator: str | None) -> tuple[Array, Texts]:
-    """Like `as_lists`, without the items that are missing."""
+    """Returns each row's number of items and all the items, as `as_lists` does, without those that are missing."""
     lengths, items = as_lists(values, separator)
     rows = np.repeat(np.arange(len(values)), lengths)
     try:

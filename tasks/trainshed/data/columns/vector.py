@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trainshed.data.columns.cleaning import clean_texts
 from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit, with_earlier_scaling
 from trainshed.data.columns.statistics import Moments, standardised
 from trainshed.data.columns.values import (
@@ -20,22 +22,24 @@ from trainshed.data.columns.values import (
     refuse_any,
     value_type,
 )
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.packing import too_fine_for_float32
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.spec import Column
 
 MOST_VALUES = 2**16
 _VALUES_AT_ONCE = 2**21
+_MLLIB = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
 _ONE_SHAPE = "Give all rows as many, or make the column a sequence in data.inputs"
 
 
 def _parsed(values: pa.Array) -> pa.Array:
-    """A CSV file holds a list as text."""
-    if not is_text(value_type(values)):
-        return values
+    """Reads the lists that a CSV file holds as text."""
     lists = []
     for position, text in enumerate(values.to_pylist()):
         try:
-            lists.append(json.loads(text) if text else None)
+            lists.append(json.loads(re.sub(r"\b(nan|None|-?inf)\b", "null", text)) if text else None)
         except ValueError:
             raise BadValue(position, f"holds {text!r:.60}. Write a vector as [1, 2.5]") from None
     try:
@@ -45,7 +49,7 @@ def _parsed(values: pa.Array) -> pa.Array:
 
 
 def _shape(values: pa.Array) -> tuple[int, ...] | None:
-    """That of the first row that has a value."""
+    """Returns the shape of the first row that has a value."""
     if (first := values.is_valid().index(True).as_py()) < 0:
         return None
     row, shape = values[first].as_py(), []
@@ -59,8 +63,7 @@ def _shape(values: pa.Array) -> tuple[int, ...] | None:
 
 
 def dense(values: pa.Array, shape: tuple[int, ...]) -> Array:
-    """Returns float64 numbers of [rows, *shape], with NaN for what is missing."""
-    values = _parsed(values)
+    """Returns float64 numbers of [rows, *shape], with NaN for what is missing or infinite."""
     rows = np.flatnonzero(values.is_valid())
     numbers = np.full((len(values), *shape), np.nan)
     try:
@@ -69,7 +72,7 @@ def dense(values: pa.Array, shape: tuple[int, ...]) -> Array:
             numbers[rows] = fill(values.take(rows), shape).reshape(-1, *shape)
     except BadValue as error:
         raise BadValue(int(rows[error.position]), error.problem) from None
-    return numbers
+    return np.where(np.isinf(numbers), np.nan, numbers)
 
 
 def _from_lists(values: pa.Array, shape: tuple[int, ...]) -> Array:
@@ -77,8 +80,7 @@ def _from_lists(values: pa.Array, shape: tuple[int, ...]) -> Array:
     try:
         for size in shape:
             lengths = lengths_of(values) if is_list(values.type) else np.ones(len(values), int)
-            for position in np.flatnonzero(lengths != size)[:1].tolist():
-                raise BadValue(position, f"has {lengths[position]} values where others have {size}. {_ONE_SHAPE}")
+            refuse_any(lengths != size, f"has {{}} values where others have {size}. {_ONE_SHAPE}", pa.array(lengths))
             values, in_a_row = values.flatten() if is_list(values.type) else values, in_a_row * size
         return as_floats(values)
     except BadValue as error:
@@ -95,7 +97,6 @@ def _from_mllib(vectors: pa.Array, shape: tuple[int, ...]) -> Array:
     places[~is_dense[rows]] = np.asarray(vectors.field("indices").filter(~is_dense).flatten())
     numbers = np.zeros((len(vectors), size))
     numbers[rows, places] = np.asarray(stored.flatten())
-    refuse_any(np.isinf(numbers).any(axis=1), "holds an infinite number. Correct it")
     return numbers
 
 
@@ -111,10 +112,17 @@ class _Seen:
 
 
 class Vector(ColumnType):
+    """Numbers of one shape."""
+
     standardise: bool = True
 
+    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
+        if is_mllib_vector(values.type):
+            # From Python's dicts, a field that is always None has no type.
+            return values.cast(_MLLIB)
+        return _parsed(clean_texts(values, spelling).array) if is_text(value_type(values)) else values
+
     def observe(self, values: pa.Array) -> Any:
-        values = _parsed(values)
         if (shape := _shape(values)) is None:
             return _Seen(None)
         # Sparse rows grow many times over.
@@ -130,6 +138,7 @@ class Vector(ColumnType):
         if (moments := statistics.moments) is None:
             raise BadValue(0, "is empty in every training row. Leave it out")
         fitted = moments.scaling if self.standardise else {"mean": 0.0, "std": 1.0}
+        fitted |= {"dtype": "float64" if too_fine_for_float32(moments.mean, moments.std) else "float32"}
         about = f"{'x'.join(map(str, moments.mean.shape))} numbers"
         return Fit({"column": Column(moments.mean.shape, "float32", "vector"), "fitted": fitted, "about": about})
 
@@ -137,5 +146,5 @@ class Vector(ColumnType):
         return with_earlier_scaling(fit, earlier)
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
-        shape = tuple(filter(None, field.column.shape))
-        return lambda values: {"": standardised(dense(values, shape), field.fitted)}
+        shape, dtype = tuple(filter(None, field.column.shape)), field.fitted.get("dtype", "float64")
+        return lambda values: {"": standardised(dense(values, shape).astype(dtype), field.fitted)}

@@ -16,6 +16,7 @@ from trainshed.data.readers.csv.pieces import CsvText
 from trainshed.data.readers.text import TextPiece
 from trainshed.data.shards.arrow_io import Part, read_table, write_table
 from trainshed.store import Location
+from trainshed.system.text_encoding import decoded
 
 
 def split_sentences(block: bytes, lowercase: bool) -> pa.ListArray:
@@ -97,3 +98,9 @@ class TokenMapper:
         tokens[is_word] = ids
         numbers = pa.array(np.arange(first_sentence, first_sentence + part.rows)).cast(pa.string())
         return pa.table({"SampleID": numbers, "tokens": pa.ListArray.from_arrays(bounds, tokens)})
+
+
+def sentences_in(given: str, text: Text) -> list[list[str]]:
+    """Splits a caller's text into sentences of words, as prepare splits a file."""
+    block = decoded(given.encode(errors="replace")).encode()
+    return list(split_sentences(tokenized(block) if text.tokenize else block, text.lowercase).to_pylist())

@@ -11,13 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.config.recipe import Recipe
-from trainshed.data.loader.packing import packed
 from trainshed.data.loader.sample_order import Integers, RecordOrder, first_token, locate, share
 from trainshed.data.loader.shard_cache import Columns, ShardCache
+from trainshed.data.shards.packing import Packer
 from trainshed.data.shards.permutation import uniform
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import SAMPLE_ID, Schema
+from trainshed.data.shards.schema import SAMPLE_ID
 
+POSITION = "trainshed:position"
 _RANDOM_NUMBERS = 4
 # Scoring keeps no activations, so this many rows fit wherever training does.
 _SCORING_ROWS = 64
@@ -59,7 +60,7 @@ class Batches(Protocol):
             rank: This worker's number, from 0.
             workers: How many workers share the pass.
             most: How many batches to sample from the split, or None for all.
-            ids: Whether to add the `SampleID` column. Text has none.
+            ids: Whether to add each row's `SampleID`, and its `POSITION` in the split. Text has neither.
 
         Returns:
             Batches of arrays shaped [row, ...]. Over all ranks, each sample of those batches comes exactly once.
@@ -88,7 +89,7 @@ class _Records:
     order: RecordOrder
     rows: range
     scoring_size: int
-    schema: Schema
+    packer: Packer
     rows_continue = False
 
     def _gather(self, shards: Integers, rows: Integers, ids: bool = False) -> Columns:
@@ -101,7 +102,7 @@ class _Records:
                     if name not in gathered:
                         gathered[name] = np.empty(shards.shape + values.shape[1:], values.dtype)
                     gathered[name][chosen] = values
-        return packed(gathered, self.schema)
+        return self.packer(gathered)
 
     def training(self, batches: range) -> Columns:
         places = self.order.places(batches, self.rows)
@@ -120,7 +121,7 @@ class _Records:
             # Files often come sorted by class. In `source` order the first records count, as they do in Caffe.
             if self.order.shuffled and count < total:
                 records = _spread(records, count, total)
-            yield self._gather(*locate(records, self.order.shard_rows), ids)
+            yield self._gather(*locate(records, self.order.shard_rows), ids) | ({POSITION: records} if ids else {})
 
 
 def _spread(numbers: Integers, count: int, total: int) -> Integers:
@@ -195,5 +196,5 @@ def open_batches(
     sizes = [shard.rows for shard in cache.shards]
     order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled", streams)
     return _Records(
-        cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.schema
+        cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.packer
     )

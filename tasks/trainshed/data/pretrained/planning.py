@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from trainshed.config.pretrained import HUB, pretrained_columns
 from trainshed.config.recipe import Recipe, Transform
 from trainshed.config.target import Target
-from trainshed.data.pretrained.columns import as_prepared
+from trainshed.data.pretrained.column_options import pretrained_options
 from trainshed.data.pretrained.stored import check_folder, keep, place_of
 from trainshed.errors import InputError
 from trainshed.runs.run import Run
@@ -14,14 +14,14 @@ from trainshed.system.extras import missing_modules, require_extra
 
 
 def check_pretrained(recipe: Recipe, target: Target) -> None:
-    """Needs no store and no network."""
+    """Refuses what is known to fail without a store or the network."""
     columns, transform = pretrained_columns(recipe.data), recipe.transform
     if columns and target.kind == "local":
         require_extra("pretrained", "A pretrained encoder")
     # Only the first image is transformed.
     image = next((name for name, typed in recipe.data.declared_inputs.items() if typed.type == "image"), None)
     changed = {"mean": transform.mean, "scale": transform.scale != Transform().scale, "color": "bgr" in transform.color}
-    for key in (key for key, is_changed in changed.items() if is_changed and image in columns):
+    if image in columns and (key := next((key for key, is_changed in changed.items() if is_changed), None)):
         raise InputError(f"The encoder of '{image}' brings its own normalisation. Remove transform.{key}.")
 
 
@@ -43,7 +43,7 @@ def plan_pretrained(recipe: Recipe, store: Location, earlier: Run | None) -> dic
         keep(columns[name].source, store, places[name])
     if not trained and len(here) == len(columns):
         # For its refusals, which cost no cluster yet.
-        as_prepared(recipe, {name: store / place for name, place in places.items()})
+        pretrained_options(recipe, {name: store / place for name, place in places.items()})
     return places
 
 
@@ -55,8 +55,3 @@ def why_out_of_reach(recipe: Recipe) -> str | None:
             return f"its encoder {source} is fetched only when a run starts"
         check_folder(Location(source), f"The encoder {source}")
     return "the extra 'pretrained' is not installed here" if sources and missing_modules("pretrained") else None
-
-
-def as_checked(recipe: Recipe) -> Recipe:
-    """The model check reads each encoder where it lies."""
-    return as_prepared(recipe, {name: Location(each.source) for name, each in pretrained_columns(recipe.data).items()})

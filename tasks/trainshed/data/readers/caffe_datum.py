@@ -7,7 +7,8 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from trainshed.data.readers.image_decoding import BadRecord, Pixels, decode_image
+from trainshed.data.readers.image_decoding import BadRecord, Pixels
+from trainshed.data.readers.image_records import Record, file_record, raw_record
 
 
 def _datum_class() -> Any:
@@ -35,22 +36,22 @@ Datum = _datum_class()
 _REMEDY = "Write the LMDB again, or without this record"
 
 
-def decode_datum(record: bytes) -> tuple[Pixels, int, bytes | None]:
-    """Returns the pixels, the label and the image's file, if any. Colours come out as BGR, as they do in Caffe."""
+def decode_datum(record: bytes) -> tuple[Record, int]:
+    """Returns a Datum's image as a cell, and its label."""
     try:
         datum = Datum.FromString(record)
     except DecodeError:
         raise BadRecord(f"is not a Caffe Datum, or is damaged. {_REMEDY}") from None
     data = datum.data
     if datum.encoded:
-        return decode_image(data, upright=False)[..., ::-1], datum.label, data
+        return file_record(data), datum.label
     shape = (datum.channels, datum.height, datum.width)
     values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
     if min(shape) < 1 or values.size != shape[0] * shape[1] * shape[2]:
         raise BadRecord(f"is a Datum of {shape[0]}x{shape[1]}x{shape[2]} with {values.size} values. {_REMEDY}")
     if not data and not np.isfinite(values).all():
         raise BadRecord(f"holds NaN or infinity. {_REMEDY}")
-    return values.reshape(shape).transpose(1, 2, 0), datum.label, None
+    return raw_record(values.reshape(shape).transpose(1, 2, 0)), datum.label
 
 
 def raw_prefix(record: bytes) -> tuple[bytes, tuple[int, int, int]] | None:

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from trainshed.data.files.archives import open_input
 from trainshed.data.files.discovery import InputFile
-from trainshed.data.readers.image_decoding import MAX_PIXELS, Picture, Pixels
+from trainshed.data.readers.image_decoding import MAX_PIXELS, Pixels
+from trainshed.data.readers.image_records import ID, raw_records
+from trainshed.data.readers.rows import ReadOptions, RowPiece
+from trainshed.data.shards.schema import IMAGE, LABEL
 from trainshed.errors import InputError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -30,12 +34,13 @@ class _Records:
                 return
         raise InputError(f"{file.uri} is not an IDX file of {kind}. Check the path, or copy the file again.")
 
-    def read(self, index: int) -> Pixels:
+    def read(self, first: int, count: int) -> Pixels:
         size = math.prod(self.shape) * self._dtype.itemsize
-        data = self._stream.read(size)
-        if len(data) < size:
+        data = self._stream.read(size * count)
+        if len(data) < size * count:
+            index = first + len(data) // size
             raise InputError(f"{self._file.uri} is cut short at record {index} of {self.count}. Copy it again.")
-        return np.frombuffer(data, self._dtype).reshape(self.shape)
+        return np.frombuffer(data, self._dtype).reshape(count, *self.shape)
 
     def finish(self) -> None:
         if self._stream.read(1):
@@ -43,12 +48,10 @@ class _Records:
 
 
 @dataclass(frozen=True)
-class IdxPair:
+class IdxPair(RowPiece):
     """A piece that reads an IDX images file and the labels file beside it."""
 
-    file: InputFile
-
-    def pictures(self, scratch: Path) -> Iterator[Picture]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         labels = self._labels()
         with open_input(self.file) as stream:
             images = _Records(self.file, stream, "images", (3, 4))
@@ -57,19 +60,28 @@ class IdxPair:
                     f"{self.file.uri} has {images.count} images but {len(labels)} labels lie beside it. "
                     "Use the two files of one data set."
                 )
-            for index, label in enumerate(labels):
-                pixels, origin = np.atleast_3d(images.read(index)), f"{self.file.uri}, record {index}"
-                if pixels.dtype != np.uint8:
-                    pixels = pixels.astype(np.float32)
-                    if not np.isfinite(pixels).all():
-                        raise InputError(f"{origin} holds NaN or infinity. Correct or remove it.")
-                yield Picture(f"{index:08d}", pixels, label, origin)
+            shape, step = (*images.shape, 1)[:3], max(1, reading.piece_bytes // math.prod(images.shape))
+            for first in range(0, images.count, step):
+                numbers = range(first, min(first + step, images.count))
+                pixels = images.read(first, len(numbers)).reshape(-1, *shape)
+                pixels = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
+                if pixels.dtype != np.uint8 and not (finite := np.isfinite(pixels).all(axis=(1, 2, 3))).all():
+                    where = f"{self.file.uri}, record {first + finite.argmin()}"
+                    raise InputError(f"{where} holds NaN or infinity. Correct or remove it.")
+                # IDX has red first, and a record blue.
+                cells = raw_records(shape, pixels.dtype.name, len(numbers), pixels[..., :: -1 if shape[2] == 3 else 1])
+                yield pa.table({ID: [f"{n:08d}" for n in numbers], IMAGE: cells, LABEL: labels[first : numbers.stop]})
             images.finish()
 
-    def _labels(self) -> list[int]:
+    def _labels(self) -> Pixels:
         assert self.file.labels is not None
         with open_input(self.file.labels) as stream:
             records = _Records(self.file.labels, stream, "labels", (1,))
-            labels = [int(records.read(index)) for index in range(records.count)]
+            labels = records.read(0, records.count).astype(np.int64)
             records.finish()
         return labels
+
+
+def idx_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
+    # Unpacked, it may be many times its size, so it gets a task to itself.
+    return [IdxPair(file, reading.piece_bytes)]

@@ -1,13 +1,13 @@
 """Decodes images and brings them to one size and one set of channels. Pixels are height, width, channels."""
 
 import io
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
 NEARLY_WHITE = 240
@@ -21,40 +21,43 @@ class BadRecord(Exception):
     """Raised with what is wrong with a record. The caller that catches it adds which record it is."""
 
 
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """One decoded image with its id and label."""
-
-    id: str
-    pixels: Pixels
-    label: int | str
-    """A number, or the path of the folder that names the class."""
-    origin: str
-    """The file and the record, for messages."""
-    file: bytes | None = None
-    """The JPEG, PNG or the like, unless the record holds raw pixels."""
-    was_file: bool = False
-
-
-def decode_image(data: bytes, upright: bool = True) -> Pixels:
-    """Decodes an image file to grey or RGB pixels, of uint8 or float32. `upright` applies its EXIF orientation."""
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
-        image: Image.Image = Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if upright:
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode[0] in "IF":
-            return _deep_pixels(image)
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        pixels = np.asarray((_on_a_background(image) if image.has_transparency_data else image).convert(mode))
+        yield image
     except Image.DecompressionBombError:
         raise BadRecord(f"has more than {MAX_PIXELS:,} pixels. Scale it down") from None
     except UnidentifiedImageError:
         raise BadRecord("is not an image. Replace or remove it") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadRecord(f"is a damaged image ({error}). Replace or remove it") from None
-    return pixels[..., None] if pixels.ndim == 2 else pixels
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return image.mode in ("1", "L", "LA") or image.mode[0] in "IF"
+
+
+def decode_image(data: bytes, upright: bool = True) -> Pixels:
+    """Decodes an image file to grey or RGB pixels, of uint8 or float32. `upright` applies its EXIF orientation."""
+    with _opened(data) as image:
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode[0] in "IF":
+            return _deep_pixels(image)
+        flat = _on_a_background(image) if image.has_transparency_data else image
+        return np.atleast_3d(np.asarray(flat.convert("L" if _is_grey(image) else "RGB")))
+
+
+def shape_of_file(data: bytes, upright: bool) -> tuple[tuple[int, int, int], str]:
+    """Returns the shape and type that `decode_image` would give, from the file's head."""
+    with _opened(data) as image:
+        # Asking a PNG without the tag for it would decode the pixels.
+        is_turned = upright and "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in range(5, 9)
+        height, width = image.size if is_turned else image.size[::-1]
+        return (height, width, 1 if _is_grey(image) else 3), "float32" if image.mode[0] in "IF" else "uint8"
 
 
 def _deep_pixels(image: Image.Image) -> Pixels:

@@ -2,14 +2,18 @@
 
 import posixpath
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import IO
+
+import pyarrow as pa
 
 from trainshed.data.files.archives import is_tar, open_input, tar_members
 from trainshed.data.files.discovery import NOTE_ENDINGS, InputFile
-from trainshed.data.readers.image_decoding import BadRecord, Picture, decode_image
+from trainshed.data.notes import warn
+from trainshed.data.readers.image_records import Row, image_tables
+from trainshed.data.readers.rows import ReadOptions, RowPiece, grouped
 from trainshed.errors import InputError
 
 _FILES_IN_A_PIECE = 2000
@@ -17,53 +21,82 @@ _MAX_FILE_BYTES = 2**29
 
 
 @dataclass(frozen=True)
-class ImageFiles:
-    """A piece that reads a group of image files, or one tar archive of them."""
+class ImageFiles(RowPiece):
+    """A piece that reads a group of image files, or one tar archive of them. `file` is the first."""
 
     files: Sequence[InputFile]
 
-    @property
-    def file(self) -> InputFile:
-        return self.files[0]
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
+        rows = self._members(reading.labelled) if is_tar(self.file) else map(_loose, self.files)
+        return image_tables(map(_with_content, rows), reading.piece_bytes)
 
-    def pictures(self, scratch: Path) -> Iterator[Picture]:
-        for file in self.files:
-            with open_input(file) as stream:
-                if not is_tar(file):
-                    name, label = file.listed or _name_and_folder(file.uri, file.uri)
-                    yield _picture(name, label, stream, file.uri)
-                    continue
-                for name, member in tar_members(file, stream):
-                    origin = f"{file.uri}, member {name}"
-                    if not name.lower().endswith(NOTE_ENDINGS):
-                        yield _picture(*_name_and_folder(name, origin), member, origin)
+    def _members(self, labelled: bool) -> Iterator[Row]:
+        folders: dict[str, str] = {}
+        with open_input(self.file) as stream:
+            for path, member in tar_members(self.file, stream):
+                if not path.lower().endswith(NOTE_ENDINGS):
+                    where = f"{self.file.uri}, member {path}"
+                    folder, name = _folder_and_name(path, where)
+                    folders.setdefault(folder, where)
+                    yield name, member.read(_MAX_FILE_BYTES), posixpath.basename(folder), where
+        if labelled:
+            _check_folders(self.file.uri, folders)
 
 
-def _name_and_folder(path: str, origin: str) -> tuple[str, str]:
+def _loose(file: InputFile) -> Row:
+    folder, name = _folder_and_name(file.uri, file.uri)
+    name, label = file.listed or (name, posixpath.basename(folder))
+    with open_input(file) as stream:
+        return name, stream.read(_MAX_FILE_BYTES), label, file.uri
+
+
+def _with_content(row: Row) -> Row:
+    """Refuses an empty file, which would pass for a missing image."""
+    if not row[1]:
+        raise InputError(f"{row[3]} is not an image. Replace or remove it.")
+    return row
+
+
+def _folder_and_name(path: str, where: str) -> tuple[str, str]:
     # macOS decomposes accents in file names, which would make two classes of one.
     folder, name = posixpath.split(unicodedata.normalize("NFC", path.encode(errors="replace").decode()))
     if not folder:
-        raise InputError(f"{origin} lies in no folder. Put each image into a folder named after its class.")
-    return f"{posixpath.basename(folder)}/{name}", folder
+        raise InputError(f"{where} lies in no folder. Put each image into a folder named after its class.")
+    return folder, f"{posixpath.basename(folder)}/{name}"
 
 
-def _picture(name: str, label: int | str, stream: IO[bytes], origin: str) -> Picture:
-    try:
-        file = stream.read(_MAX_FILE_BYTES)
-        return Picture(name, decode_image(file), label, origin, file)
-    except BadRecord as error:
-        raise InputError(f"{origin} {error}.") from None
+def _check_folders(source: str, folders: Mapping[str, str]) -> None:
+    """Refuses the layouts that would be misread: train/ and test/ together, and images above the class folders.
+
+    `folders` has one image of each folder.
+    """
+    seen: dict[str, str] = {}
+    for folder in folders:
+        if (other := seen.setdefault(posixpath.basename(folder), folder)) != folder and "*" not in source:
+            raise InputError(
+                f"{source} has one class in two folders, {other} and {folder}. Name the folder that holds the "
+                "class folders (in an archive, add '#members=FOLDER/*'), or use a glob if both are meant."
+            )
+        if stray := folders.get(posixpath.dirname(folder)):
+            raise InputError(f"{stray} lies beside the class folders. Move it into the folder of its class.")
+    by_parent = {posixpath.dirname(folder): folder for folder in folders}
+    if len(by_parent) > 1 and "*" not in source:
+        one, other = sorted(by_parent.values())[:2]
+        warn(
+            "nested folders",
+            f"{source}: the {len(folders)} innermost folders are taken for the classes, such as {one} and {other}. "
+            f"If the {len(by_parent)} folders above them are the classes, move the images up into those.",
+        )
 
 
-def image_pieces(files: Sequence[InputFile], piece_bytes: int) -> list[ImageFiles]:
-    groups: list[list[InputFile]] = []
-    size = 0
-    for file in files:
-        last = groups[-1] if groups else None
-        alone = last is None or is_tar(file) or is_tar(last[0]) or file.source != last[0].source
-        if alone or size >= piece_bytes or len(groups[-1]) >= _FILES_IN_A_PIECE:
-            groups.append([])
-            size = 0
-        groups[-1].append(file)
-        size += file.size
-    return [ImageFiles(group) for group in groups]
+def image_pieces(files: Sequence[InputFile], reading: ReadOptions) -> list[RowPiece]:
+    """Groups a split's files. Unlike other formats, this has many files in one piece."""
+    pieces: list[RowPiece] = []
+    for (source, archive), group in groupby(files, lambda file: (file.source, is_tar(file) and file.uri)):
+        some = list(group)
+        if reading.labelled and not archive and not some[0].listed:
+            _check_folders(source, {_folder_and_name(file.uri, file.uri)[0]: file.uri for file in reversed(some)})
+        sizes = [max(file.size, reading.piece_bytes // _FILES_IN_A_PIECE) for file in some]
+        for numbers, size in grouped(sizes, reading.piece_bytes):
+            pieces.append(ImageFiles(some[numbers.start], size, some[numbers.start : numbers.stop]))
+    return pieces

@@ -10,22 +10,25 @@ import pyarrow as pa
 
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.readers.lines import LineRange, line_ranges
-from trainshed.data.readers.rows import LINE, ReadOptions, RowPiece, table_of
+from trainshed.data.readers.rows import BLANK, LINE, ReadOptions, RowPiece, table_of
 from trainshed.errors import InputError
 
 
 @dataclass(frozen=True)
 class JsonLines(RowPiece):
+    """A piece that reads some lines."""
+
     lines: LineRange
 
     def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         first = self.lines.first_line
         for block in self.lines.text.blocks():
-            lines = enumerate(block.split(b"\n"), start=first)
-            records = {number: self._record(line, number) for number, line in lines if line.strip()}
+            lines = dict(enumerate(block.removesuffix(b"\n").split(b"\n") if block else (), start=first))
+            records = [self._record(line, number) if line.strip() else {} for number, line in lines.items()]
             first += block.count(b"\n")
-            if filled := {number: record for number, record in records.items() if record}:
-                yield table_of(list(filled.values()), reading, self.file).append_column(LINE, pa.array(list(filled)))
+            table = table_of(records, reading, self.file)
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            yield pa.table(columns | {LINE: list(lines), BLANK: [not record for record in records]})
 
     def _record(self, line: bytes, number: int) -> dict[str, Any]:
         try:

@@ -10,25 +10,30 @@ from pathlib import Path
 from typing import Any
 
 import lmdb
+import pyarrow as pa
 
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.local_copy import on_this_node
 from trainshed.data.readers.caffe_datum import decode_datum, encode_datum
-from trainshed.data.readers.image_decoding import BadRecord, Picture, Pixels
+from trainshed.data.readers.image_decoding import BadRecord, Pixels
+from trainshed.data.readers.image_records import Row, image_tables
+from trainshed.data.readers.rows import ReadOptions, RowPiece
 from trainshed.errors import InputError
 
 _WRITE_BATCH = 1000
 
 
 @dataclass(frozen=True)
-class KeyRange:
+class KeyRange(RowPiece):
     """A piece that reads consecutive records of an LMDB."""
 
-    file: InputFile
     first_key: bytes
     records: int
 
-    def pictures(self, scratch: Path) -> Iterator[Picture]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
+        return image_tables(self._rows(scratch), reading.piece_bytes)
+
+    def _rows(self, scratch: Path) -> Iterator[Row]:
         with open_lmdb(on_this_node(self.file, scratch)) as database, database.begin() as transaction:
             cursor = transaction.cursor()
             cursor.set_range(self.first_key)
@@ -36,8 +41,7 @@ class KeyRange:
                 name = record_name(key)
                 origin = f"{self.file.uri}, record '{name}'"
                 try:
-                    pixels, label, file = decode_datum(record)
-                    yield Picture(name, pixels, label, origin, file)
+                    yield name, *decode_datum(record), origin
                 except BadRecord as error:
                     raise InputError(f"{origin} {error}.") from None
 
@@ -60,7 +64,7 @@ def key_ranges(file: InputFile, piece_bytes: int, scratch: Path) -> list[KeyRang
         except (BrokenProcessPool, ValueError) as error:
             reason = error if isinstance(error, ValueError) else "reading it crashes"
             raise InputError(f"{file.uri} is no LMDB, or is damaged or cut short ({reason}). Copy it again.") from None
-    return [KeyRange(file, first_key, records) for first_key, records in ranges]
+    return [KeyRange(file, piece_bytes, first_key, records) for first_key, records in ranges]
 
 
 def _scan(path: Path, piece_bytes: int) -> list[tuple[bytes, int]]:

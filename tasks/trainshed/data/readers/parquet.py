@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainshed.config.data import Table
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.files.ranges import open_by_range
-from trainshed.data.readers.caffe_rows import picture_of
-from trainshed.data.readers.image_decoding import Picture
+from trainshed.data.readers.image_records import ID, Row, caffeonspark_row, image_tables
 from trainshed.data.readers.rows import ReadOptions, RowPiece, grouped
 from trainshed.errors import InputError
 
@@ -55,33 +54,35 @@ def parquet_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list
 
 
 @dataclass(frozen=True)
-class RowGroup:
-    """A piece that reads the images in one Parquet row group."""
+class ImageRowGroup(RowPiece):
+    """A piece that reads the images in one row group of CaffeOnSpark's DataFrame."""
 
-    file: InputFile
     number: int
     first_row: int
     columns: dict[str, str]
     """The file's name for each column that it has."""
-    raw_shape: tuple[int | None, ...]
-    id_prefix: str = ""
 
-    def pictures(self, scratch: Path) -> Iterator[Picture]:
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
+        tables = image_tables(self._rows(reading.table.raw_shape or (None, None, None)), reading.piece_bytes)
+        return (table if ID in self.columns else table.drop_columns(ID) for table in tables)
+
+    def _rows(self, raw_shape: tuple[int | None, ...]) -> Iterator[Row]:
         with open_parquet(self.file) as parquet:
             batches = parquet.iter_batches(64, [self.number], list(self.columns.values()), use_threads=False)
             for index, stored in enumerate((row for batch in batches for row in batch.to_pylist()), self.first_row):
                 row = {role: stored[name] for role, name in self.columns.items()}
-                name = f"{self.id_prefix or self.file.name}:{index}" if row.get("id") is None else str(row["id"])
-                shape = tuple(row.get(side) or default for side, default in zip(_SIDES, self.raw_shape, strict=True))
-                origin = f"{self.file.uri}, row {index}" + (f" ('{name}')" if "id" in row else "")
-                yield picture_of(name, row.get("label", 0), shape, row.get("encoded"), row["data"], origin)
+                name = f"{self.file.name}:{index}" if row.get(ID) is None else str(row[ID])
+                shape = tuple(row.get(side) or default for side, default in zip(_SIDES, raw_shape, strict=True))
+                where = f"{self.file.uri}, row {index}" + (f" ('{name}')" if ID in row else "")
+                yield caffeonspark_row(name, row.get("label", 0), shape, row.get("encoded"), row["data"], where)
 
 
-def row_groups(file: InputFile, table: Table, labelled: bool = True) -> list[RowGroup]:
+def dataframe_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
+    table, labelled = reading.table, reading.labelled
     with open_parquet(file) as parquet:
         # Spark's column names ignore case.
         present = {name.lower(): name for name in parquet.schema_arrow.names}
-        rows = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
+        groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
     wanted = {role: role for role in ("id", *_REQUIRED, *_SIDES, "encoded")} | {
         str(k): v for k, v in table.columns.items()
     }
@@ -92,5 +93,5 @@ def row_groups(file: InputFile, table: Table, labelled: bool = True) -> list[Row
                 f"Name the right one in data.table.columns.{role}, or, for a table of features, set data.label."
             )
     columns = {role: present[name.lower()] for role, name in wanted.items() if name.lower() in present}
-    shape = table.raw_shape or (None, None, None)
-    return [RowGroup(file, number, sum(rows[:number]), columns, shape) for number in range(len(rows))]
+    firsts = list(accumulate((group.num_rows for group in groups), initial=0))
+    return [ImageRowGroup(file, group.total_byte_size, n, firsts[n], columns) for n, group in enumerate(groups)]

@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import pyarrow as pa
+
 from trainshed.data.files.archives import open_input
 from trainshed.data.files.discovery import InputFile
-from trainshed.data.readers.caffe_rows import picture_of
-from trainshed.data.readers.image_decoding import Picture
+from trainshed.data.readers.image_records import Row, caffeonspark_row, image_tables
+from trainshed.data.readers.rows import ReadOptions, RowPiece
 from trainshed.errors import InputError
 
 _BYTES_WRITABLE = b"org.apache.hadoop.io.BytesWritable"
@@ -37,18 +39,19 @@ _MAX_DEPTH = 8
 
 
 @dataclass(frozen=True)
-class SequenceFile:
+class SequenceFile(RowPiece):
     """A piece that reads one whole SequenceFile."""
 
-    file: InputFile
+    def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
+        return image_tables(self._rows(), reading.piece_bytes)
 
-    def pictures(self, scratch: Path) -> Iterator[Picture]:
+    def _rows(self) -> Iterator[Row]:
         index = 0
         with open_input(self.file) as stream:
             try:
                 for key, value in _records(stream):
                     # A BytesWritable starts with its length.
-                    yield self._picture(read_fields(key[4:]), value[4:], index)
+                    yield self._row(read_fields(key[4:]), value[4:], index)
                     index += 1
             except (ValueError, OSError) as error:
                 raise InputError(
@@ -56,10 +59,14 @@ class SequenceFile:
                     "of images from CaffeOnSpark, with no compression, zlib, gzip or bzip2."
                 ) from None
 
-    def _picture(self, key: dict[str, object], data: bytes, index: int) -> Picture:
+    def _row(self, key: dict[str, object], data: bytes, index: int) -> Row:
         name, label = str(key.get("_1", key.get("first"))), key.get("_2", key.get("second"))
         shape, encoded = (key.get("_4"), key.get("_5"), key.get("_3")), bool(key.get("_6", True))
-        return picture_of(name, label, shape, encoded, data, f"{self.file.uri}, record {index} ('{name}')")
+        return caffeonspark_row(name, label, shape, encoded, data, f"{self.file.uri}, record {index} ('{name}')")
+
+
+def sequencefile_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[RowPiece]:
+    return [SequenceFile(file, file.size)]
 
 
 def _read_exactly(stream: IO[bytes], size: int) -> bytes:

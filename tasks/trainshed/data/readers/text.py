@@ -6,18 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from bs4.dammit import EncodingDetector
-
 from trainshed.data.files.archives import decompressed, decompressor, is_tar, open_input, peek, tar_members
 from trainshed.data.files.discovery import InputFile
-from trainshed.data.notes import warn
 from trainshed.errors import InputError
-from trainshed.system.text_encoding import NotText, decoded
+from trainshed.system.text_encoding import NotText, decoded, marked_encoding
 
 MAX_LINE_BYTES = 16 * 2**20
 _BLOCK_BYTES = 4 * 2**20
 _LINE_END = re.compile(rb"\r\n?|\n")
-_REMEDY = "Save it as UTF-8 text, or name its encoding in data.encoding."
+_REMEDY = "Save it as UTF-8 text, or name its encoding in data.encoding, such as cp1252 for Western Windows."
 
 Read = Callable[[int], bytes]
 
@@ -77,10 +74,6 @@ class TextPiece:
             return count + (last + stream.read(1) != b"\r\n")
 
 
-def _marked(head: bytes) -> str | None:
-    return EncodingDetector.strip_byte_order_mark(head)[1]
-
-
 def _keeps_ascii(encoding: str | None) -> bool:
     """Whether line ends and quotes can be found in the bytes, as they can in most encodings."""
     return encoding is None or ('\n"'.encode(encoding) == b'\n"' and "2022" not in encoding)
@@ -88,7 +81,7 @@ def _keeps_ascii(encoding: str | None) -> bool:
 
 def _stream_blocks(stream: IO[bytes], encoding: str | None, origin: str) -> Iterator[bytes]:
     read: Read = stream.read
-    encoding = _marked(peek(stream, 4)) or encoding
+    encoding = marked_encoding(peek(stream, 4)) or encoding
     if not _keeps_ascii(encoding):
         text = io.TextIOWrapper(stream, encoding, newline="")
         read, encoding = lambda size: text.read(size).encode(), "utf-8"
@@ -118,13 +111,10 @@ def _cleaned(
     for raw in blocks:
         try:
             _check_line_lengths(raw)
-            text, guessed = decoded(raw, encoding)
+            text = decoded(raw, encoding)
         except NotText as error:
             number = lines_before() + lines + error.line + 1
             raise InputError(f"{origin}, line {number} {error}. {_REMEDY}") from None
-        if guessed:
-            advice = "If that is garbled, name its encoding in data.encoding."
-            warn("encoding", f"{origin} is not UTF-8, and was read as Windows-1252: {guessed!r}. {advice}")
         yield text.encode()
         lines += text.count("\n")
 
@@ -157,5 +147,5 @@ def can_be_cut(file: InputFile) -> bool:
     with file.location.open() as stream:
         head = stream.read(512)
     # Only the first piece would see a mark that overrules the recipe.
-    is_plain = _keeps_ascii(_marked(head) or file.encoding) and not (_marked(head) and file.encoding)
+    is_plain = _keeps_ascii(marked_encoding(head) or file.encoding) and not (marked_encoding(head) and file.encoding)
     return is_plain and not (is_tar(file) or decompressor(head))

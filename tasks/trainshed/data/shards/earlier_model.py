@@ -1,10 +1,10 @@
-"""What the model in `train.init_from` knew of its data. Its encoders carry over, so its weights keep their meaning."""
+"""What the model in `train.init_from` knew of its data. That carries over, so its weights keep their meaning."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from trainshed.config.recipe import Recipe
+from trainshed.data.shards.packing import Packer
 from trainshed.data.shards.prepared import DATA_PROFILE, Manifest, vocabulary_in
 from trainshed.data.shards.schema import SCHEMA, VOCABULARY, Field, Schema
 from trainshed.store import Location
@@ -13,18 +13,20 @@ from trainshed.store.records import digest_of, read_record
 
 @dataclass(frozen=True)
 class EarlierModel:
+    """The schema and the vocabularies of a published model."""
+
     schema: Schema
     folder: Location
     schema_file: Location
 
     @classmethod
-    def of(cls, recipe: Recipe) -> Self | None:
-        """Returns None unless the model lies in a folder that a run published."""
-        if recipe.train.init_from is None:
+    def of(cls, model_file: str | None) -> Self | None:
+        """Opens what lies beside a `model.keras`. Returns None unless that is in a folder that a run published."""
+        if model_file is None:
             return None
-        folder = Location(recipe.train.init_from).parent
-        if (folder / SCHEMA).is_file():
-            return cls(Schema.model_validate_json((folder / SCHEMA).read()), folder, folder / SCHEMA)
+        folder = Location(model_file).parent
+        if schema := read_record(folder / SCHEMA, Schema):
+            return cls(schema, folder, folder / SCHEMA)
         # A run of format 1 keeps its schema beside the model's folder.
         manifest = read_record(folder.parent / DATA_PROFILE, Manifest) if folder.name == "model" else None
         return cls(manifest.data_schema, folder, folder.parent / DATA_PROFILE) if manifest else None
@@ -34,6 +36,10 @@ class EarlierModel:
 
     def file_of(self, field: Field) -> bytes | None:
         return (self.folder / field.file).read() if field.file else None
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return Packer(self.schema, lambda name: (self.folder / name).read()).names
 
     @property
     def vocabulary(self) -> list[str]:

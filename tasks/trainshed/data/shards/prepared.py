@@ -9,18 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from trainshed.data.shards.schema import VOCABULARY, Schema
-from trainshed.data.shards.version1 import from_v1
+from trainshed.config.recipe import Recipe
+from trainshed.data.shards.packing import Packer
+from trainshed.data.shards.schema import FEATURES, VOCABULARY, Schema
+from trainshed.data.shards.upgrades import current_manifest, first_scalings
 from trainshed.errors import TrainshedError
+from trainshed.runs.run import Run
+from trainshed.runs.serving import serving_of
 from trainshed.spec import Column
 from trainshed.store import Location
 from trainshed.store.records import MANIFEST, Damaged, Record, StoredFile, Versioned, read_record
 
 MEAN = "mean.npy"
-STD = "deviation.npy"
+EXAMPLES = "examples.arrow"
+"""Some rows as their file has them, beside their encoded columns, with which the served forms are checked."""
 DATA_PROFILE = "data.json"
 """A run's own copy of the manifest, which outlives the prepared data."""
-PREPARED_NAMES = r"manifest\.json|vocab\.txt|input\d+\.json|(mean|deviation)\.npy|(train|validation|test)-\d{5,}\.arrow"
+PREPARED_NAMES = (
+    r"manifest\.json|vocab\.txt|input\d+\.json|(mean|deviation)\.npy|(examples|(train|validation|test)-\d{5,})\.arrow"
+)
 """The files that prepared data consists of."""
 
 
@@ -40,7 +47,7 @@ class Split(Record):
     unknown: dict[str, int] = Field(default_factory=dict)
     """By the input's key, how many of its values are not in its vocabulary."""
     values: dict[str, int] = Field(default_factory=dict)
-    """Out of how many."""
+    """By the input's key, how many of its values are not missing."""
     constant: list[str] = Field(default_factory=list)
     """The keys under which all rows have the same value."""
 
@@ -60,14 +67,14 @@ class Split(Record):
 class Manifest(Versioned):
     """Describes prepared data: its schema, its splits and its other files."""
 
-    format: int = 2
+    format: int = 3
     order: str
     data_schema: Schema = Field(alias="schema")
     columns: dict[str, Column]
     """What a shard holds, beside `SampleID`."""
     splits: dict[str, Split]
     files: list[StoredFile]
-    """Vocabularies, the mean image, or the mean and standard deviation of `features`."""
+    """Vocabularies, the mean image and the examples."""
     warnings: list[str] = Field(default_factory=list)
     """What was doubtful as the data was read. Every run that uses it repeats them."""
 
@@ -75,29 +82,22 @@ class Manifest(Versioned):
     def of(cls, order: str, schema: Schema, splits: dict[str, Split], files: list[StoredFile]) -> "Manifest":
         return cls(order=order, data_schema=schema, columns=schema.stored_columns, splits=splits, files=files)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _upgraded(cls, document: Any) -> Any:
-        if not isinstance(document, dict) or document.keys() & {"schema", "data_schema"}:
-            return document
-        try:
-            return from_v1(document)
-        except (LookupError, TypeError, AttributeError) as error:
-            raise ValueError(f"it describes no data: {error}") from None
+    _door = model_validator(mode="before")(current_manifest)
 
 
-def write_array(location: Location, array: NDArray[Any], dtype: str = "float32") -> StoredFile:
+def write_array(location: Location, array: NDArray[Any]) -> StoredFile:
     buffer = io.BytesIO()
-    np.save(buffer, array.astype(dtype))
+    np.save(buffer, array.astype(np.float32))
     location.write(buffer.getvalue())
     return StoredFile.of(location.name, buffer.getvalue())
 
 
-def trained_schema(run_folder: Location) -> Schema:
-    manifest = read_record(run_folder / DATA_PROFILE, Manifest)
+def trained_schema(run: Run) -> Schema:
+    """Returns the schema of a run that has a model."""
+    manifest = read_record(run.folder / DATA_PROFILE, Manifest)
     if manifest is None:
-        raise TrainshedError(f"{run_folder / DATA_PROFILE} is missing. Run the recipe again with the same run id.")
-    return manifest.data_schema
+        raise TrainshedError(f"{run.folder / DATA_PROFILE} is missing. Run the recipe again with the same run id.")
+    return manifest.data_schema.for_model(serving_of(run).recipe)
 
 
 def vocabulary_in(listing: bytes) -> list[str]:
@@ -126,7 +126,24 @@ class Prepared:
             return None
         sizes = {folder.relative(file): file.size for file in folder.walk()}
         listed = [*manifest.files, *(shard for split in manifest.splits.values() for shard in split.shards)]
-        return cls(folder, manifest) if all(sizes.get(file.name) == file.size for file in listed) else None
+        if any(sizes.get(file.name) != file.size for file in listed):
+            return None
+        return cls(folder, manifest)._with_scalings() if FEATURES in manifest.columns else cls(folder, manifest)
+
+    def _with_scalings(self) -> "Prepared":
+        """Completes the schema of a table of format 1, whose shards hold the one vector `features`."""
+        inputs = self.schema.inputs
+        widths = {e.key: len(e.fitted["values"]) if e.column.size else e.column.shape[0] or 0 for e in inputs}
+        found = first_scalings(widths, self.mean, self._array("deviation.npy"))
+        filled = [each if each.column.size else each.model_copy(update={"fitted": found[each.key]}) for each in inputs]
+        return self._with(self.schema.model_copy(update={"inputs": tuple(filled)}))
+
+    def _with(self, schema: Schema) -> "Prepared":
+        return Prepared(self.folder, self.manifest.model_copy(update={"data_schema": schema}))
+
+    def for_model(self, recipe: Recipe) -> "Prepared":
+        """Returns the data with its schema as the recipe's model meets it."""
+        return self._with(self.schema.for_model(recipe))
 
     @classmethod
     def open(cls, folder: Location) -> "Prepared":
@@ -158,10 +175,9 @@ class Prepared:
 
     @cached_property
     def mean(self) -> NDArray[Any]:
-        """The mean of each pixel or feature over the training split."""
+        """The mean of each pixel over the training split."""
         return self._array(MEAN)
 
     @cached_property
-    def std(self) -> NDArray[Any]:
-        """The standard deviation of each table feature over the training split; 1 for constant or one-hot ones."""
-        return self._array(STD)
+    def packer(self) -> Packer:
+        return Packer(self.schema, self.read)

@@ -1,12 +1,17 @@
 """The fitted schema: all that the stages after prepare know about the data."""
 
+import re
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field as Default
+from pydantic import model_validator
 
+from trainshed.config.code_refs import DEFAULT_BUILDER, builder_of
+from trainshed.config.recipe import Recipe
+from trainshed.data.shards.upgrades import current_schema
 from trainshed.spec import Column
-from trainshed.store.records import Record
+from trainshed.store.records import Record, Versioned
 
 SAMPLE_ID = "SampleID"
 IMAGE, FEATURES, TOKENS, LABEL, ROW_WEIGHT = "image", "features", "tokens", "label", "row_weight"
@@ -14,6 +19,8 @@ IMAGE, FEATURES, TOKENS, LABEL, ROW_WEIGHT = "image", "features", "tokens", "lab
 MIXED_WITH, OWN_SHARE = "mixed_with", "own_share"
 """What mixup adds to a training batch: for each row, the row that was mixed into it, and how much of it is its own."""
 VOCABULARY, SCHEMA = "vocab.txt", "schema.json"
+KEPT = "kept:"
+"""In the shards of a prediction, the start of the name of each column that is copied to the output."""
 
 
 def input_key(number: int) -> str:
@@ -25,16 +32,52 @@ def label_key(number: int) -> str:
 
 
 def input_name(column: str) -> str:
-    """Keras allows no slash in the name of an input."""
+    """Returns a column's name without the slashes that Keras forbids in the name of an input."""
     return column.replace("/", "_")
 
 
-class Field(Record):
+class Spelling(Record):
+    """How the training files wrote a column's cells. Every cell that the model is given later is read by it."""
+
+    decimal: Literal["point", "comma", "mixed"] | None = None
+    dates: Literal["day_first", "month_first", "year_first"] | None = None
+    """Where this or `decimal` is None, the training cells did not show it."""
+    last_year: int | None = None
+    """The latest year that two digits stand for."""
+    is_plain: bool = True
+    """Whether all its numbers were written as programs write them."""
+    needs_text: bool = False
+    """Whether codes such as `007` would lose their meaning if they were given as numbers."""
+    cleaning: Literal["full", "light", "none"] = "full"
+    """How far text is brought to one spelling; `columns.cleaning` has the rules."""
+    missing: tuple[str, ...] = ()
+    """What `data.csv.missing` lists."""
+
+
+class _Spelt(Record):
+    spelling: Spelling = Spelling()
+
+    def spelt(self, **changes: Any) -> Self:
+        """Returns a copy with some keys of the spelling changed."""
+        return self.model_copy(update={"spelling": self.spelling.model_copy(update=changes)})
+
+
+class SourceColumn(_Spelt):
+    """A column of a file of text, as the DataFrame for `data.prepare` held it in training."""
+
+    type: Literal["string", "bool", "int64", "float64", "timestamp"]
+    examples: tuple[str, ...] = ()
+    """For a label, its two commonest cells."""
+
+
+class Field(_Spelt):
     """One column of the user's data, with what its type learnt from the training rows."""
 
     name: str
     key: str
     """What shards and batches call it. A user's name might be taken there, or be no valid name in a graph."""
+    input: str = ""
+    """What the model's dict of inputs calls it: its name, unless Keras forbids that or another input has it."""
     column: Column
     """As a batch holds it, and unless it is `encoded`, a shard too."""
     encoded: bool = False
@@ -49,37 +92,47 @@ class Field(Record):
     unknown: int | None = None
     """The index of values that are not in the vocabulary."""
     about: str = ""
+    loss_unit: float = 1.0
+    """For a label that is a number, the error that the default loss counts as 1."""
 
     @property
     def type(self) -> str:
         return self.column.type
 
+    @property
+    def scaling(self) -> tuple[float, float]:
+        """The mean and the deviation by which a label's stored numbers were standardised."""
+        return self.fitted.get("mean", 0.0), self.fitted.get("std", 1.0)
+
     def input_name(self, extra: str = "") -> str:
-        return input_name(self.name) + f":{extra}" * bool(extra)
+        return (self.input or self.name) + f":{extra}" * bool(extra)
 
     def key_of(self, extra: str) -> str:
         return f"{self.key}_{extra}" if extra else self.key
 
 
-class Schema(Record):
+class Schema(Versioned):
     """The model's inputs, its labels and the rows' weight, and how a batch of them is put together."""
 
+    format: int = 3
     source: Literal["table", "images", "text"]
-    """What the data was prepared from, and so what `predict` prepares."""
+    """The kind of files that the data was read from, and so the kind that `predict` looks for."""
     inputs: tuple[Field, ...]
     labels: tuple[Field, ...]
     weight: Field | None = None
     id: str | None = None
-    model_takes: Literal["dict", "tensor", "packed"] = "tensor"
-    """The inputs by name, the only one, or all of them joined into the vector `features`."""
+    model_takes: Literal["dict", "tensor", "packed"] | None = None
+    """The inputs by name, the only one, or all of them joined into the vector `features`. `for_model` settles it."""
     sampling: Literal["rows", "token_stream"] = "rows"
     left_out: dict[str, str] = Default(default_factory=dict)
     """The columns that `inputs: auto` did not take, each with the reason."""
     inferred: bool = False
-    spellings: dict[str, str] = Default(default_factory=dict)
-    """How the training files spelt each column of numbers or dates, for later files that leave it in doubt."""
+    before_prepare: dict[str, SourceColumn] = Default(default_factory=dict)
+    """By name, so that `data.prepare` gets new rows with the types that it got in training."""
     reads_other_files: bool = False
     """Whether files that the fingerprint does not cover went into the data, such as the images that a table names."""
+
+    _door = model_validator(mode="before")(current_schema)
 
     @property
     def label(self) -> Field:
@@ -111,8 +164,27 @@ class Schema(Record):
     def unit(self) -> str:
         return "tokens" if self.sampling == "token_stream" else "samples"
 
+    def for_model(self, recipe: Recipe) -> "Schema":
+        """Returns the schema as a recipe's model meets it. The prepared data is the same for every model."""
+        if self.model_takes:
+            return self._with_earlier_cleaning(recipe)
+        is_one = self.sampling == "token_stream" or [each.type for each in self.inputs] == ["image"]
+        takes = "dict" if recipe.takes_dict and self.sampling == "rows" else "tensor" if is_one else "packed"
+        # The default model learns a number relative to its spread, so that one learning rate suits any unit.
+        scales = builder_of(recipe.model) == DEFAULT_BUILDER
+        labels = [e.model_copy(update={"loss_unit": e.column.std or 1.0}) if scales else e for e in self.labels]
+        return self.model_copy(update={"model_takes": takes, "labels": tuple(labels)})
+
+    def _with_earlier_cleaning(self, recipe: Recipe) -> "Schema":
+        """Marks the columns whose cells an earlier release's CSV reader had cleaned, which only the recipe tells."""
+        data = recipe.data
+        if data.prepare or not (data.format == "csv" or re.search(r"(?i)\.[ct]sv(\.\w+)?\b", data.source_of("train"))):
+            return self
+        inputs = [e.spelt(cleaning="light") if e.spelling.cleaning == "none" else e for e in self.inputs]
+        return self.model_copy(update={"inputs": tuple(inputs)})
+
     def for_prediction(self) -> "Schema":
-        """Training shrinks large photographs to save room. A served model gets them whole, so a prediction does too."""
+        """Returns the schema with large images left whole, as a served model gets them. Training shrinks them."""
         whole = [e.model_copy(update={"fitted": e.fitted | {"whole": True}}) if e.encoded else e for e in self.inputs]
         return self.model_copy(update={"inputs": tuple(whole)})
 
@@ -121,29 +193,8 @@ class Schema(Record):
 
 
 def class_lines(names: Iterable[str]) -> str:
-    """For `classes.txt`. A line break within a name is written as `\\n`."""
+    """Returns the text of `classes.txt`. A line break within a name is written as `\\n`."""
     return "".join("\\n".join(name.splitlines()) + "\n" for name in names)
-
-
-def image_schema(
-    image: Column,
-    color: str | None,
-    classes: int,
-    names: tuple[str, ...] | None,
-    by_name: bool = False,
-    form: str = "stretched",
-) -> Schema:
-    """`form` is how images of other sizes are stored: `stretched`, `cropped` or `encoded`."""
-    fitted = {"color": color} | ({} if form == "stretched" else {"cropped": True})
-    about = f"{'x'.join(map(str, image.shape))} pixels, {color}"
-    pixels = Column(image.shape, image.dtype, "image")
-    label = Column((), "int32", "class", classes, names)
-    return Schema(
-        source="images",
-        inputs=(Field(name=IMAGE, key=IMAGE, column=pixels, encoded=form == "encoded", fitted=fitted, about=about),),
-        labels=(Field(name=LABEL, key=LABEL, column=label, about=f"{classes:,} classes"),),
-        model_takes="dict" if by_name else "tensor",
-    )
 
 
 def text_schema(words: int, unknown: int | None) -> Schema:

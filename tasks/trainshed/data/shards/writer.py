@@ -10,7 +10,7 @@ import pyarrow as pa
 from trainshed.data.shards.arrow_io import column_array, write_table
 from trainshed.data.shards.prepared import Shard, Split
 from trainshed.data.shards.row_facts import blank_images, only_value, row_hashes
-from trainshed.data.shards.schema import IMAGE, SAMPLE_ID, TOKENS, Schema
+from trainshed.data.shards.schema import IMAGE, KEPT, SAMPLE_ID, TOKENS, Schema
 from trainshed.store import Location
 
 
@@ -63,7 +63,7 @@ def merge_stats(first: StatsBySplit, second: StatsBySplit) -> StatsBySplit:
 
 @dataclass(frozen=True)
 class ShardWriter:
-    """Small enough to send to every task, which a schema with its class names and vectors' statistics is not."""
+    """Writes shards. It is small enough to send to every task, which a schema with all its statistics is not."""
 
     folder: Location
     class_keys: tuple[str, ...]
@@ -94,7 +94,7 @@ class ShardWriter:
             stats.unknown[key] = int(np.count_nonzero(indices == unknown))
             # In a table, 0 stands for a missing value or for padding.
             stats.values[key] = tokens or int(np.count_nonzero(indices))
-        keys = sorted(name for name in table.column_names if name != SAMPLE_ID)
+        keys = sorted(name for name in table.column_names if name != SAMPLE_ID and not name.startswith(KEPT))
         stats.constant = {key: value for key in keys if (value := only_value(table, key)) is not None}
         if self.hashes:
             (self.hashes / stats.shards[number].name).write(row_hashes(table, keys).tobytes())

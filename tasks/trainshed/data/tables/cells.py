@@ -1,30 +1,34 @@
 """Reads a part's columns as their types want them, its rows' ids, and which of its rows are held out."""
 
+import base64
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainshed.data.columns.cleaning import clean_texts
 from trainshed.data.columns.column_type import Array
 from trainshed.data.columns.lookup import hashes
-from trainshed.data.columns.values import as_texts, is_text, refuse_any, value_type
+from trainshed.data.columns.values import as_texts, decoded, is_text, refuse_any, value_type
 from trainshed.data.shards.permutation import mix
-from trainshed.data.tables.parts import TablePart
+from trainshed.data.shards.schema import Spelling
+from trainshed.data.tables.parts import SOURCE_ID, TablePart
 from trainshed.data.tables.roles import TypedColumn
-from trainshed.data.tables.spellings import converted
 from trainshed.store import absolute_uri
 from trainshed.store.location import scheme_of
 
 
 def read_column(part: TablePart, table: pa.Table, column: TypedColumn) -> pa.Array:
-    values = part.column(table, column.name)
-    if spelling := part.spellings.get(column.name):
-        return converted(values, str(column.type.reads), spelling)
+    """Returns a column's cells as its type has cleaned them."""
+    values, spelling = part.column(table, column.name), part.spelling_of(column.name, column.spelling)
     if column.type.reads == "paths" and is_text(value_type(values)):
         root = column.typed.options.get("root") or part.origin.folder or "."
-        return pa.array([path and _below(root, path) for path in values.to_pylist()], pa.string())
-    return values
+        paths = clean_texts(values, spelling, keeps_spaces=True).array.to_pylist()
+        find = base64.b64decode if part.origin.base64_images else partial(_below, root)
+        values = pa.array([path and find(path) for path in paths])
+    return column.type.cleaned(values, spelling)
 
 
 def _below(root: str, path: str) -> str:
@@ -33,13 +37,17 @@ def _below(root: str, path: str) -> str:
 
 
 def row_ids(part: TablePart, table: pa.Table, column: str | None) -> pa.Array:
+    """Returns each row's `SampleID`: its cell in the id's column, or else its file and its number there."""
+    if SOURCE_ID in table.schema.names:
+        return decoded(table[SOURCE_ID].combine_chunks())
     if column is None:
-        numbers = pa.array(np.arange(part.first_row, part.first_row + len(table))).cast(pa.string())
-        return pc.binary_join_element_wise(part.origin.id_prefix, numbers, ":")
+        return pc.binary_join_element_wise(part.origin.id_prefix, pa.array(part.records(table)).cast(pa.string()), ":")
     with part.blaming(table, column):
-        texts, indices = as_texts(part.column(table, column))
+        values = part.column(table, column)
+        texts, indices = as_texts(values) if part.origin.has_types else clean_texts(values, Spelling(cleaning="light"))
         refuse_any(indices < 0, "is empty, and it is the rows' id. Fill it in, or name another column in data.id")
-    return texts.take(indices)
+    ids = texts.take(indices)
+    return pc.binary_join_element_wise(part.origin.key_prefix, ids, "") if part.origin.key_prefix else ids
 
 
 @dataclass(frozen=True)
@@ -49,9 +57,11 @@ class HashedHoldout:
     share: float
     id: str | None
 
+    @classmethod
+    def of(cls, holdout: float, identifier: str | None) -> "HashedHoldout | None":
+        """Returns None for a number of rows, which `Placement` holds out by position."""
+        return cls(holdout, identifier) if 0 < holdout < 1 else None
+
     def held(self, part: TablePart, table: pa.Table) -> Array:
-        if self.id:
-            numbers = mix(hashes(row_ids(part, table, self.id)))
-        else:
-            numbers = mix(hashes([part.origin.place]), np.arange(part.first_row, part.first_row + len(table)))
-        return np.asarray(numbers < np.uint64(self.share * 2**64))
+        keys = [hashes(row_ids(part, table, self.id))] if self.id else [hashes([part.origin.place]), part.numbers]
+        return np.asarray(mix(*keys) < np.uint64(self.share * 2**64))

@@ -2,34 +2,39 @@
 
 import math
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from trainshed.data.columns.column_type import Array, Encoder
+from trainshed.data.columns.values import decoded
 from trainshed.data.shards.arrow_io import file_column, tensor_column
 from trainshed.data.shards.placement import HELD_OUT
-from trainshed.data.shards.schema import SAMPLE_ID, Schema
+from trainshed.data.shards.schema import KEPT, SAMPLE_ID, Schema
 from trainshed.data.tables.cells import HashedHoldout, read_column, row_ids
-from trainshed.data.tables.parts import TablePart
+from trainshed.data.tables.parts import SOURCE_CELL, TablePart
 from trainshed.data.tables.roles import Roles
 from trainshed.store import Location
 
 _ID_BYTES = 24
 _ENCODERS: dict[str, dict[str, Encoder]] = {}
-"""Those of the newest encoding. Spark's tasks share their process, and a large vocabulary is slow to load."""
+"""Caches the newest encoding's encoders. Spark's tasks share their process, and a large vocabulary is slow to load."""
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Labels that `roles` lacks, as in a prediction, become zeros."""
+    """Converts a table's rows to a shard's columns. Labels that `roles` lacks, as in a prediction, become zeros."""
 
     schema: Schema
     roles: Roles
     folder: Location
     """Where the vocabularies are."""
+    scratch: Callable[[], Path]
+    kept: Mapping[str, pa.DataType] = field(default_factory=dict)
+    """The columns that a prediction copies to its output."""
     token: str = field(default_factory=secrets.token_hex)
 
     def load_encoders(self) -> dict[str, Encoder]:
@@ -56,7 +61,8 @@ class Encoding:
         return arrays
 
     def finish(self, part: TablePart, holdout: HashedHoldout | None = None) -> pa.Table:
-        table, fields = part.table(), {each.key: each for each in self.schema.fields}
+        """Returns a part's rows as a shard holds them."""
+        table, fields = part.whole(part.table(), self.scratch()), {each.key: each for each in self.schema.fields}
         arrays = self.arrays(part, table, self._encoders())
         columns = {SAMPLE_ID: row_ids(part, table, self.roles.id)}
         for key, stored in self.schema.stored_columns.items():
@@ -66,11 +72,14 @@ class Encoding:
             rows = arrays[key] if key in arrays else np.zeros((len(table), *filter(None, stored.shape)))
             rows = rows.astype(stored.dtype, copy=False)
             columns[key] = tensor_column(rows) if stored.shape else pa.array(rows)
+        for name, kind in self.kept.items():
+            source = SOURCE_CELL + name
+            cells = table[source].combine_chunks() if source in table.schema.names else part.column(table, name)
+            columns[KEPT + name] = decoded(cells).cast(kind)
         return pa.table(columns | ({HELD_OUT: pa.array(holdout.held(part, table))} if holdout else {}))
 
-    def sized(self, parts: Sequence[TablePart], piece_bytes: int) -> list[TablePart]:
-        """Returns the parts with their size once encoded, cut where that is large: a path becomes a whole image."""
+    @property
+    def row_bytes(self) -> int:
+        """What a row takes in a shard, unless it holds an image's file."""
         stored = self.schema.stored_columns.values()
-        row_bytes = _ID_BYTES + sum(math.prod(filter(None, c.shape)) * np.dtype(c.dtype).itemsize for c in stored)
-        slices = (each for part in parts for each in part.slices(max(1, 2 * piece_bytes // row_bytes)))
-        return [replace(each, size=each.rows * row_bytes) for each in slices]
+        return _ID_BYTES + sum(math.prod(filter(None, c.shape)) * np.dtype(c.dtype).itemsize for c in stored)

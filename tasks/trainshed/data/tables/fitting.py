@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any
 
@@ -14,8 +15,7 @@ from trainshed.data.columns.column_type import Array, BadValue, Fit
 from trainshed.data.loader.sample_order import share
 from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.placement import Placement
-from trainshed.data.shards.prepared import MEAN, STD, write_array
-from trainshed.data.shards.schema import LABEL, Field, Schema
+from trainshed.data.shards.schema import LABEL, Field, Schema, Spelling, input_name
 from trainshed.data.tables.cells import HashedHoldout, read_column
 from trainshed.data.tables.parts import TablePart
 from trainshed.data.tables.roles import Roles, TypedColumn
@@ -26,23 +26,18 @@ from trainshed.store.records import StoredFile
 
 # Fixed, so that sums are formed in the same order on any cluster.
 _MOST_GROUPS = 256
+_YEAR = 365.2425 * 86_400
 
 IsKept = Callable[[TablePart, pa.Table, int], Array]
 
 
-def hashed_holdout(work: Workspace, roles: Roles) -> HashedHoldout | None:
-    """A number of rows is held out by position, and so is a share for a builder that takes `features`."""
-    data = work.recipe.data
-    by_hash = not data.validation and 0 < (data.holdout or 0) < 1 and (work.recipe.names_inputs or data.id)
-    return HashedHoldout(data.holdout or 0, roles.id) if by_hash else None
-
-
 def _kept_rows(work: Workspace, roles: Roles, parts: Sequence[TablePart]) -> IsKept:
-    if hashed := hashed_holdout(work, roles):
+    if hashed := HashedHoldout.of(work.plan.holdout, roles.id):
         return lambda part, table, first: ~hashed.held(part, table)
-    data = work.recipe.data
-    placement = Placement.of(parts, 0 if data.validation else data.holdout or 0, True, work.piece_bytes)
-    return lambda part, table, first: placement.is_kept(first, len(table))
+    placement = Placement.of(parts, work.plan.holdout, True, work.piece_bytes)
+    return lambda part, table, first: (
+        placement.is_kept(first, len(table)) if placement.held_out else np.ones(len(table))
+    )
 
 
 def _observed(columns: Sequence[TypedColumn], is_kept: IsKept, group: Sequence[tuple[TablePart, int]]) -> list[Any]:
@@ -72,6 +67,7 @@ def _carried_over(column: TypedColumn, fit: Fit, earlier: EarlierModel | None) -
         return fit
     values = {name: getattr(field, name) for name in ("column", "extras", "fitted", "unknown", "about")}
     carried = column.type.carried_over(fit, Fit(values, earlier.file_of(field)))
+    carried = Fit(carried.values | {"spelling": fit.values.get("spelling", {})}, carried.file)
     now, first_size = carried.values["column"], field.column.first_size or field.column.size
     if now.size != first_size and not column.key.startswith(LABEL):
         return Fit(carried.values | {"column": replace(now, first_size=first_size)}, carried.file)
@@ -99,25 +95,38 @@ def _fitted(
     stored = None if content is None else StoredFile.of(f"{column.key}.json", content)
     if stored and content is not None:
         (folder / stored.name).write(content)
-    declared = column.typed.model_dump(mode="json")
-    return Field(name=column.name, key=column.key, declared=declared, file=stored and stored.name, **values), stored
+    declared, spelling = column.typed.model_dump(mode="json"), _spelling(column, values)
+    values |= {"declared": declared, "file": stored and stored.name, "spelling": spelling}
+    return Field(name=column.name, key=column.key, **values), stored
+
+
+def _spelling(column: TypedColumn, fitted: dict[str, Any]) -> Spelling:
+    spelling = column.spelling.model_copy(update=fitted.get("spelling", {}))
+    if column.type.reads != "dates" or spelling.last_year:
+        return spelling
+    # Training wrote its years in full. One of two digits then lies within fifty years of those.
+    now, middle = datetime.now(UTC).year, 1970 + int(fitted["fitted"]["mean"] // _YEAR)
+    return spelling.model_copy(update={"last_year": min(max(middle + 50, now), now + 50)})
+
+
+def _with_input_names(inputs: Sequence[Field], labels: Sequence[Field]) -> tuple[Field, ...]:
+    """Gives each input, and so its extras, a name that no other has. Those that need no change go first."""
+    taken, named = {label.name for label in labels}, {}
+    for each in sorted(inputs, key=lambda each: ("/" in each.name, ":" in each.name)):
+        name = input_name(each.name)
+        while not taken.isdisjoint(own := {name, *(f"{name}:{extra}" for extra in each.extras)}):
+            name += "_"
+        taken |= own
+        named[each.key] = each.model_copy(update={"input": name})
+    return tuple(named[each.key] for each in inputs)
 
 
 def fit_schema(
-    work: Workspace,
-    parts: Sequence[TablePart],
-    roles: Roles,
-    spellings: dict[str, str],
-    folder: Location,
-    earlier: EarlierModel | None,
+    work: Workspace, parts: Sequence[TablePart], roles: Roles, folder: Location, earlier: EarlierModel | None
 ) -> tuple[Schema, list[StoredFile]]:
-    """Writes the vocabularies into `folder`, and returns them with the schema."""
-    columns, scratch, is_kept, origin = (
-        roles.columns,
-        work.scratch,
-        _kept_rows(work, roles, parts),
-        parts[0].origin.name,
-    )
+    """Fits every column. Returns the schema, and the vocabularies that it has written into `folder`."""
+    columns, scratch, origin = roles.columns, work.scratch, parts[0].origin.name
+    is_kept = _kept_rows(work, roles, parts)
     placed = list(zip(parts, accumulate((part.rows for part in parts), initial=0), strict=False))
     count = min(len(parts), _MOST_GROUPS)
     groups = [(number, [placed[n] for n in share(len(parts), number, count)]) for number in range(count)]
@@ -131,27 +140,15 @@ def fit_schema(
     tasks = [(each, [(file, ends[n], ends[n + 1]) for file, ends in observed]) for n, each in enumerate(columns)]
     fitted = work.map(lambda task: _fitted(task[0], task[1], folder, origin, earlier), tasks)
     fields: dict[str, Field] = {field.key: field for field, _ in fitted}
+    labels = tuple(fields[each.key] for each in roles.labels)
     schema = Schema(
-        source="table",
-        inputs=tuple(fields[each.key] for each in roles.inputs),
-        labels=tuple(fields[each.key] for each in roles.labels),
+        source=work.plan.kind,
+        inputs=_with_input_names([fields[each.key] for each in roles.inputs], labels),
+        labels=labels,
         weight=fields[roles.weight.key] if roles.weight else None,
         id=roles.id,
-        model_takes="dict" if work.recipe.names_inputs else "packed",
         left_out=roles.left_out,
         inferred=roles.inferred,
-        spellings=spellings,
         reads_other_files=any(each.type.reads_other_files(fields[each.key]) for each in columns),
     )
-    files = [stored for _, stored in fitted if stored]
-    return schema, files + (_packed_scaling(schema, folder) if schema.model_takes == "packed" else [])
-
-
-def _packed_scaling(schema: Schema, folder: Location) -> list[StoredFile]:
-    dtype = "float64" if any(each.column.dtype == "float64" for each in schema.inputs) else "float32"
-
-    def joined(name: str, neutral: float) -> Array:
-        blocks = (each.fitted.get(name, [neutral] * len(each.fitted.get("values", ()))) for each in schema.inputs)
-        return np.concatenate(list(map(np.ravel, blocks)))
-
-    return [write_array(folder / MEAN, joined("mean", 0), dtype), write_array(folder / STD, joined("std", 1), dtype)]
+    return schema, [stored for _, stored in fitted if stored]

@@ -1,80 +1,109 @@
-"""Encodes rows that a Python caller holds in memory, by the steps that `predict` takes on Spark."""
+"""Encodes rows that a Python caller holds in memory, with the column types that prepare and `predict` use."""
 
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import gettempdir
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from trainshed.config.recipe import Recipe
+from trainshed.config.data import Data
 from trainshed.data.columns.column_type import Array
-from trainshed.data.columns.values import is_text
-from trainshed.data.shards.placement import SHARD_BYTES
+from trainshed.data.readers.rows import by_column
 from trainshed.data.shards.schema import SAMPLE_ID, Schema
 from trainshed.data.tables.cells import row_ids
 from trainshed.data.tables.encoding import Encoding
 from trainshed.data.tables.parts import Origin, TablePart, flattened
-from trainshed.data.tables.roles import Roles, TypedColumn
-from trainshed.data.tables.steps import as_trained
-from trainshed.data.tables.workspace import Workspace
+from trainshed.data.tables.roles import Roles, prediction_id, require_columns
 from trainshed.errors import InputError
 from trainshed.store import Location
+
+_GIVEN = "The given data"
 
 
 @dataclass(frozen=True)
 class GivenRows(TablePart):
+    """Some of a caller's rows. `picked` holds their places among all."""
+
     given: pa.Table = None
 
-    @classmethod
-    def of(cls, rows: Any, missing: Sequence[str] = ()) -> "GivenRows":
-        """Takes dicts or a pandas DataFrame. `missing` are texts that stand for no value."""
-        if is_frame := hasattr(rows, "iloc"):
-            cells = {name: rows.iloc[:, number].tolist() for number, name in enumerate(rows.columns)}
-        elif isinstance(rows, Sequence) and not isinstance(rows, str) and all(isinstance(r, Mapping) for r in rows):
-            cells = {name: [row.get(name) for row in rows] for name in {name: 0 for row in rows for name in row}}
-        else:
-            raise InputError(f"predict got a {type(rows).__name__}. Give it a list of dicts, or a pandas DataFrame.")
-        table = pa.table({str(name): _column(values, missing) for name, values in cells.items()})
-        # As in JSON lines, a dict may leave out what is missing.
-        origin = Origin("The given data", "frame" if is_frame else "jsonl")
-        return cls("", len(rows), 0, origin, table.schema, flattened(table).schema, given=table)
-
     def nested(self) -> pa.Table:
-        return self.given.slice(self.start, self.rows)
+        return self.given
 
 
-def _column(cells: list[Any], missing: Sequence[str]) -> pa.Array:
-    cells = [c.tolist() if isinstance(c, np.ndarray) else str(c) if isinstance(c, Path) else c for c in cells]
+def given_parts(rows: Any, claimed: Sequence[str], base64_images: bool = False) -> Iterator[GivenRows]:
+    """Takes dicts or a pandas DataFrame, and groups the rows whose cells have the same types.
+
+    A cell then never has to be converted because of its neighbours: 3.125 stays a number beside "1.234,5".
+    """
+    columns: dict[str, Any]
+    if hasattr(rows, "iloc"):
+        if rows.columns.has_duplicates:
+            raise InputError(f"{_GIVEN} has the column '{rows.columns[rows.columns.duplicated()][0]}' twice. Drop one.")
+        columns = {
+            str(name): cells.tolist() if cells.dtype == object else pa.array(cells) for name, cells in rows.items()
+        }
+    elif isinstance(rows, Sequence) and not isinstance(rows, str) and all(isinstance(row, Mapping) for row in rows):
+        columns = by_column([{str(name): cell for name, cell in row.items()} for row in rows], claimed)
+    else:
+        raise InputError(f"predict got a {type(rows).__name__}. Give it a list of dicts, or a pandas DataFrame.")
+    # As in JSON lines, a dict may leave out what is missing.
+    origin = Origin(_GIVEN, "jsonl" if isinstance(rows, Sequence) else "frame", base64_images=base64_images)
+    columns = {name: list(map(_plain, cells)) if isinstance(cells, list) else cells for name, cells in columns.items()}
+    mixed = [
+        cells for cells in columns.values() if isinstance(cells, list) and len(set(map(type, cells)) - {NoneType}) > 1
+    ]
+    groups: dict[tuple[type, ...], list[int]] = {}
+    for number in range(len(rows)):
+        groups.setdefault(tuple(type(cells[number]) for cells in mixed), []).append(number)
+    for numbers in groups.values():
+        table = pa.table({name: _column(cells, numbers) for name, cells in columns.items()})
+        schemas, places = (table.schema, flattened(table).schema), np.array(numbers)
+        yield GivenRows("", len(numbers), 0, origin, *schemas, picked=places, claimed=frozenset(claimed), given=table)
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray | np.bool_ | np.number):
+        cell = cell.tolist()
+    is_absent = (isinstance(cell, float) and math.isnan(cell)) or type(cell).__name__ in ("NAType", "NaTType")
+    return None if is_absent else str(cell) if isinstance(cell, Path) else cell
+
+
+def _column(cells: Any, numbers: list[int]) -> pa.Array:
+    if not isinstance(cells, list):
+        return cells.take(numbers)
+    some = [cells[number] for number in numbers]
     try:
-        values = pa.array(cells, from_pandas=True)
+        return pa.array(some, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        # Cells of several types, as a file of text would hold them.
-        absent = [cell is None or (isinstance(cell, float) and np.isnan(cell)) for cell in cells]
-        values = pa.array(list(map(str, cells)), mask=np.array(absent))
-    return pc.if_else(pc.is_in(values, pa.array(missing)), None, values) if missing and is_text(values.type) else values
+        # Such as whole numbers beyond 64 bits, or lists whose items differ in type.
+        return pa.array([None if cell is None else str(cell) for cell in some])
 
 
 class RowEncoder:
     """Holds a trained model's encoders. `folder` has its vocabularies."""
 
-    def __init__(self, schema: Schema, recipe: Recipe, folder: Location) -> None:
-        self._schema, self._folder = schema, folder
-        scratch = Path(tempfile.gettempdir())
-        self._work = Workspace(recipe, lambda f, items: list(map(f, items)), folder, lambda: scratch, SHARD_BYTES)
-        roles = Roles([TypedColumn.trained("data.inputs", each) for each in schema.inputs])
-        self._encoders = Encoding(schema, roles, folder).load_encoders()
+    def __init__(self, schema: Schema, data: Data, folder: Location) -> None:
+        self._encoding = Encoding(schema, Roles.trained(schema, data.csv.missing), folder, lambda: Path(gettempdir()))
+        self._encoders, self._stated_id, self._stored = self._encoding.load_encoders(), data.id, schema.stored_columns
 
-    def batches(self, rows: GivenRows, size: int) -> list[dict[str, Array]]:
-        """Returns batches as a shard would hold them."""
-        ready = as_trained(self._work, {"test": [rows]}, self._schema, self._folder)
-        stored, batches = self._schema.stored_columns, []
-        for part in (each for some in ready.parts["test"] for each in some.slices(size)):
-            table = part.table()
-            arrays = ready.encoding.arrays(part, table, self._encoders).items()
-            batch = {key: a if a.dtype == object else a.astype(stored[key].dtype, copy=False) for key, a in arrays}
-            batches.append(batch | {SAMPLE_ID: np.asarray(row_ids(part, table, ready.encoding.roles.id))})
-        return batches
+    def encoded(self, parts: Sequence[GivenRows]) -> dict[str, Array]:
+        """Returns the rows of `given_parts`, in their order, as a shard would hold them."""
+        roles = self._encoding.roles
+        identifier = prediction_id(self._encoding.schema, self._stated_id, parts)
+        require_columns({"given": [*parts]}, replace(roles, id=identifier))
+        batches = []
+        for part in parts:
+            arrays = self._encoding.arrays(part, table := part.table(), self._encoders).items()
+            batch = {
+                key: a if a.dtype == object else a.astype(self._stored[key].dtype, copy=False) for key, a in arrays
+            }
+            batches.append(batch | {SAMPLE_ID: np.asarray(row_ids(part, table, identifier))})
+        if len(parts) == 1:
+            return batches[0]
+        order = np.argsort(np.concatenate([part.numbers for part in parts]))
+        return {key: np.concatenate([batch[key] for batch in batches])[order] for key in batches[0]}

@@ -1,39 +1,28 @@
-"""The first pass over a table: copies its rows into parts, scratch files that the later steps can read quickly."""
+"""Parts: the scratch files into which the first pass copies a table's rows, for the later steps to read quickly."""
 
-import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from trainshed.data.columns.column_type import Array, BadValue
-from trainshed.data.columns.values import is_mllib_vector, is_text
-from trainshed.data.files.discovery import InputFile, partition_values
-from trainshed.data.formats import Source
-from trainshed.data.readers.csv.pieces import csv_pieces
-from trainshed.data.readers.hdf5 import hdf5_pieces
-from trainshed.data.readers.jsonl import jsonl_pieces
-from trainshed.data.readers.orc import orc_pieces
-from trainshed.data.readers.parquet import parquet_pieces
-from trainshed.data.readers.rows import LINE, ReadOptions, RowPiece, find_name, grouped
-from trainshed.data.readers.tfrecord import tfrecord_pieces
+from trainshed.data.columns.values import is_mllib_vector, is_text, value_type
+from trainshed.data.readers.image_records import ID, is_record
+from trainshed.data.readers.rows import BLANK, HIDDEN, LINE, WHERE, Fetch, Names
 from trainshed.data.shards.arrow_io import Part, read_table, write_table
-from trainshed.data.tables.workspace import Workspace
+from trainshed.data.shards.schema import Spelling
 from trainshed.errors import InputError
 from trainshed.store import Location
 
-READERS: dict[str, Callable[[InputFile, ReadOptions, Path], list[RowPiece]]] = {
-    "csv": csv_pieces,
-    "jsonl": jsonl_pieces,
-    "parquet": parquet_pieces,
-    "orc": orc_pieces,
-    "tfrecord": tfrecord_pieces,
-    "hdf5": hdf5_pieces,
-}
+SOURCE_ID = f"{HIDDEN}id"
+"""In a prediction, the id that each row had before `data.prepare`."""
+SOURCE_CELL = f"{HIDDEN}cell:"
+"""Likewise, the start of the name of each column that is copied to the output."""
+_SKIPPED = f"{HIDDEN}skipped"
 
 
 @dataclass(frozen=True)
@@ -43,12 +32,19 @@ class Origin:
     name: str
     format: str
     id_prefix: str = "row"
+    """What goes before the number of a row that has no id."""
     place: str = ""
     """What tells it from the split's other files, wherever the split lies."""
     folder: str | None = None
     """Where the paths in its rows start."""
     path_values: Mapping[str, str | None] = field(default_factory=dict)
     """The partition columns of its whole path, for when the recipe names one partition."""
+    key_prefix: str = ""
+    """What goes before each id, where the split's other files have the same ones."""
+    has_semicolons: bool = False
+    fetch: Fetch | None = None
+    base64_images: bool = False
+    """Whether text in an image's column is the file itself, and not its path."""
 
     @property
     def has_types(self) -> bool:
@@ -61,6 +57,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class TablePart(Part):
+    """Some rows of a table, with their cells as the reader found them."""
+
     origin: Origin
     nested_schema: pa.Schema
     schema: pa.Schema
@@ -69,32 +67,70 @@ class TablePart(Part):
     """Within its origin."""
     start: int = 0
     """Within the scratch file, of which this may be a slice."""
+    picked: Array | None = None
+    """If set, the part has only these rows of the slice, in this order."""
+    blank_rows: tuple[int, int] = (0, 0)
+    """How many its origin had before the scratch file, and within it."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """How its origin spells each column of text that holds numbers or dates."""
+    """The decimal mark or the order of dates in each column, where its file has shown that."""
+    claimed: frozenset[str] = frozenset()
+    """The names of all columns that are read, none of which may stand for another."""
 
     def nested(self) -> pa.Table:
-        return read_table(Location(self.uri)).slice(self.start, self.rows)
+        table = read_table(Location(self.uri)).slice(self.start, self.rows)
+        return table if self.picked is None else table.take(self.picked)
 
     def table(self) -> pa.Table:
         return flattened(self.nested())
 
+    def whole(self, table: pa.Table, scratch: Path) -> pa.Table:
+        """Returns the part's table with the cells that its reader left in their file."""
+        return self.origin.fetch(table, scratch) if self.origin.fetch else table
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.schema.names, self.claimed)
+
     def find(self, name: str) -> str | None:
-        return find_name(name, self.schema.names)
+        return self._names.find(name)
 
     def has(self, name: str) -> bool:
-        return bool(self.find(name) or find_name(name, list(self.origin.path_values)))
+        return bool(self.find(name) or Names(self.origin.path_values).find(name))
+
+    def holds_text(self, name: str) -> bool:
+        found = self.find(name)
+        return is_text(value_type(self.schema.field(found))) if found else self.has(name)
 
     def column(self, table: pa.Table, name: str) -> pa.Array:
         if found := self.find(name):
-            return table[found].chunk(0) if table[found].num_chunks == 1 else table[found].combine_chunks()
+            cells = table[found]
+            return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         values = self.origin.path_values
-        return _repeated(values.get(find_name(name, list(values)) or ""), len(table))
+        return repeated(values.get(Names(values).find(name) or ""), len(table))
+
+    def spelling_of(self, name: str, trained: Spelling) -> Spelling:
+        """Returns the spelling by which this part's cells of a column are read."""
+        changes = {"cleaning": "light"} if trained.cleaning == "none" and self.origin.format == "csv" else {}
+        if choice := self.spellings.get(name):
+            changes["decimal" if choice in ("point", "comma") else "dates"] = choice
+        return trained.model_copy(update=changes) if changes else trained
+
+    @property
+    def numbers(self) -> Array:
+        """Each row's number within its origin."""
+        return self.first_row + (np.arange(self.rows) if self.picked is None else self.picked)
+
+    def records(self, table: pa.Table) -> Array:
+        """Returns each row's number within its origin, counting blank rows too."""
+        return self.numbers + self.blank_rows[0] + np.asarray(table[_SKIPPED] if self.blank_rows[1] else 0, np.int64)
+
+    def slice(self, first: int, rows: int) -> "TablePart":
+        rows = min(rows, self.rows - first)
+        size = self.size * rows // self.rows
+        return replace(self, start=self.start + first, first_row=self.first_row + first, rows=rows, size=size)
 
     def slices(self, most_rows: int) -> list["TablePart"]:
-        return [
-            replace(self, start=self.start + n, first_row=self.first_row + n, rows=min(most_rows, self.rows - n))
-            for n in range(0, self.rows, most_rows)
-        ]
+        return [self.slice(first, most_rows) for first in range(0, self.rows, most_rows)]
 
     @contextmanager
     def blaming(self, table: pa.Table, name: str, rows: Array | None = None) -> Iterator[None]:
@@ -102,45 +138,59 @@ class TablePart(Part):
         try:
             yield
         except BadValue as error:
-            row = error.position if rows is None else int(rows[error.position])
-            where = f"line {table[LINE][row]}" if LINE in table.column_names else f"row {self.first_row + row}"
-            problem = " ".join(error.problem.split())
+            row, problem = (
+                error.position if rows is None else int(rows[error.position]),
+                " ".join(error.problem.split()),
+            )
+            if WHERE in table.column_names:
+                raise InputError(f"{table[WHERE][row]} {problem}.") from None
+            if self.origin.format in ("lmdb", "idx"):
+                raise InputError(f"{self.origin.name}, record '{table[ID][row]}' {problem}.") from None
+            where = f"line {table[LINE][row]}" if LINE in table.column_names else f"row {self.numbers[row]}"
             raise InputError(f"{self.origin.name}, {where}: the column '{name}' {problem}.") from None
 
 
 PartsBySplit = dict[str, list[TablePart]]
-"""By split, in input order."""
+"""In input order."""
 
 
-def _repeated(value: str | None, rows: int) -> pa.Array:
+def repeated(value: str | None, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows)
     return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.array([value]))
 
 
 def flattened(table: pa.Table) -> pa.Table:
-    for number, column in reversed(list(enumerate(table.schema))):
-        if pa.types.is_struct(column.type) and not is_mllib_vector(column.type):
+    """Replaces each struct by its fields, unless it is a vector or an image."""
+    for number, kind in reversed(list(enumerate(table.schema.types))):
+        if pa.types.is_struct(kind) and not is_mllib_vector(kind) and not is_record(kind):
             fields, table = flattened(table.select([number]).flatten()), table.remove_column(number)
             for name in reversed(fields.column_names):
                 table = table.add_column(number, name, fields[name])
     return table
 
 
+def _write_part(table: pa.Table, origin: Origin, location: Location) -> TablePart:
+    blank = np.asarray(table[BLANK]) if BLANK in table.column_names else np.zeros(0, bool)
+    table = table.drop_columns([BLANK] if len(blank) else [])
+    if blank.any():
+        table = table.append_column(_SKIPPED, pa.array(np.cumsum(blank))).filter(~blank)
+    # Once here, so that each later step works on a column's few distinct texts.
+    columns = (each.cast(pa.string()).dictionary_encode() if is_text(each.type) else each for each in table.columns)
+    table = pa.table(list(columns), table.column_names)
+    empty = table.select([name for name in table.column_names if not name.startswith(HIDDEN)]).slice(0, 0)
+    size, schemas = write_table(table, location).size, (empty.schema, flattened(empty).schema)
+    return TablePart(location.uri, len(table), size, origin, *schemas, blank_rows=(0, int(blank.sum())))
+
+
 def write_parts(tables: Iterable[pa.Table], origin: Origin, stem: Location, part_bytes: int) -> list[TablePart]:
+    """Writes an origin's rows as scratch files of up to about `part_bytes`."""
     parts: list[TablePart] = []
     pending: list[pa.Table] = []
 
     def flush() -> None:
         table = pa.concat_tables(pending).combine_chunks()
-        # Once here, so that each later step works on a column's few distinct texts.
-        arrays = [each.cast(pa.string()).dictionary_encode() if is_text(each.type) else each for each in table.columns]
-        table, location = pa.table(arrays, table.column_names), Location(f"{stem}-{len(parts)}.arrow")
-        empty, size = (
-            table.select([n for n in table.column_names if n != LINE]).slice(0, 0),
-            write_table(table, location).size,
-        )
-        parts.append(TablePart(location.uri, len(table), size, origin, empty.schema, flattened(empty).schema))
+        parts.append(_write_part(table, origin, Location(f"{stem}-{len(parts)}.arrow")))
         pending.clear()
 
     for table in filter(len, tables):
@@ -153,58 +203,11 @@ def write_parts(tables: Iterable[pa.Table], origin: Origin, stem: Location, part
 
 
 def numbered(parts: Iterable[TablePart]) -> list[TablePart]:
-    rows: dict[str, int] = {}
+    """Gives each part its place within its origin, and drops those that have only blank rows."""
+    before: dict[str, tuple[int, int]] = {}
     placed = []
     for part in parts:
-        placed.append(replace(part, first_row=rows.get(part.origin.name, 0)))
-        rows[part.origin.name] = placed[-1].first_row + part.rows
+        rows, blank = before.get(part.origin.name, (0, 0))
+        placed += [replace(part, first_row=rows, blank_rows=(blank, part.blank_rows[1]))] if part.rows else []
+        before[part.origin.name] = rows + part.rows, blank + part.blank_rows[1]
     return placed
-
-
-def id_prefixes(files: Sequence[InputFile]) -> dict[str, str]:
-    """Returns each file's path from the folder that they all share."""
-    shared = posixpath.commonprefix([file.uri for file in files]).rpartition("/")[0]
-    return {file.uri: file.name if len(files) == 1 else file.uri[len(shared) :].lstrip("/") for file in files}
-
-
-def _with_partitions(table: pa.Table, file: InputFile) -> pa.Table:
-    for name, value in partition_values(file.below_source).items():
-        if not find_name(name, table.column_names):
-            table = table.append_column(name, _repeated(value, len(table)))
-    return table
-
-
-def read_parts(
-    work: Workspace, sources: Mapping[str, Source], reading: ReadOptions, sample: bool = False
-) -> PartsBySplit:
-    """With `sample`, only the first rows of each split are read."""
-    scratch, task_scratch = work.scratch, work.task_scratch
-    files = [(split, source.format, file) for split, source in sources.items() for file in source.files if file.size]
-    found = work.map(lambda item: READERS[item[1]](item[2], reading, task_scratch()), files)
-    tasks = []
-    for split, source in sources.items():
-        prefixes = id_prefixes(source.files)
-        pieces = [
-            (piece, _origin(file, kind, prefixes[file.uri]))
-            for (owner, kind, file), pieces in zip(files, found, strict=True)
-            for piece in pieces
-            if owner == split
-        ][: 1 if sample else None]
-        for numbers, _ in grouped([piece.size for piece, _ in pieces], work.piece_bytes):
-            tasks.append((split, [(*pieces[n], scratch / f"{split}-{n}") for n in numbers]))
-
-    def read(piece: RowPiece, origin: Origin, stem: Location) -> list[TablePart]:
-        batches = islice(piece.batches(reading, task_scratch()), 1 if sample else None)
-        return write_parts(
-            (_with_partitions(table, piece.file) for table in batches), origin, stem, reading.piece_bytes
-        )
-
-    written = work.map(lambda task: [part for item in task[1] for part in read(*item)], tasks)
-    by_split = [(split, part) for (split, _), parts in zip(tasks, written, strict=True) for part in parts]
-    return {split: numbered(part for owner, part in by_split if owner == split) for split in sources}
-
-
-def _origin(file: InputFile, kind: str, id_prefix: str) -> Origin:
-    return Origin(
-        file.uri, kind, id_prefix, file.below_source, Location(file.uri).parent.uri, partition_values(file.uri)
-    )

@@ -1,48 +1,51 @@
 """Decides which columns of a table are inputs, labels, the weight and the id, and the type of each."""
 
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
-from trainshed.config.data import Data, Typed
+from trainshed.config.data import AUTO, Typed
 from trainshed.config.settings import suggestion
-from trainshed.data.columns import values as arrow
-from trainshed.data.columns.column_type import ColumnType
-from trainshed.data.columns.registry import column_type
+from trainshed.data.columns.column_type import BadValue, ColumnType
+from trainshed.data.columns.registry import INPUT_TYPES, column_type
+from trainshed.data.columns.values import is_list, is_text
 from trainshed.data.notes import warn
-from trainshed.data.readers.rows import ReadOptions, find_name
-from trainshed.data.shards.schema import IMAGE, ROW_WEIGHT, Field, Schema, input_key, label_key
+from trainshed.data.plan import DataPlan
+from trainshed.data.readers.rows import Names, ReadOptions
+from trainshed.data.shards.schema import IMAGE, ROW_WEIGHT, Field, Schema, Spelling, input_key, label_key
 from trainshed.data.tables.parts import PartsBySplit, TablePart
 from trainshed.data.tables.sample import column_names, sample_columns
-from trainshed.data.tables.type_inference import LeftOut, input_type, label_type, spelt_as
+from trainshed.data.tables.type_inference import UNIQUE, LeftOut, input_type, label_type
 from trainshed.data.tables.workspace import Undecided, Workspace
 from trainshed.errors import InputError
 
-_AUTO = Typed(type="auto")
 _LISTED_NAMES = 60
 
 
 @dataclass(frozen=True)
 class TypedColumn:
+    """A column of the user's table, with its key in a batch, its type and its spelling."""
+
     name: str
     key: str
     typed: Typed
     type: ColumnType
+    spelling: Spelling
 
     @classmethod
-    def of(cls, role: str, name: str, key: str, typed: Typed) -> "TypedColumn":
-        return cls(name, key, typed, column_type(role, name, typed))
-
-    @classmethod
-    def trained(cls, role: str, field: Field) -> "TypedColumn":
-        return cls.of(role, field.name, field.key, Typed.model_validate(field.declared or {"type": field.type}))
+    def trained(cls, role: str, field: Field, missing: tuple[str, ...] = ()) -> "TypedColumn":
+        """Returns a model's column. `missing` is what `data.csv.missing` lists now."""
+        typed = Typed.model_validate(field.declared or {"type": field.type})
+        spelling = field.spelling.model_copy(update={"missing": missing})
+        return cls(field.name, field.key, typed, column_type(role, field.name, typed), spelling)
 
 
 @dataclass(frozen=True)
 class Roles:
+    """What each column of a table is for."""
+
     inputs: list[TypedColumn]
     labels: list[TypedColumn] = field(default_factory=list)
     weight: TypedColumn | None = None
@@ -56,147 +59,155 @@ class Roles:
 
     @property
     def spelt(self) -> dict[str, str]:
+        """The columns that hold `numbers` or `dates`."""
         return {each.name: str(each.type.reads) for each in self.columns if each.type.reads in ("numbers", "dates")}
 
+    def with_spellings(self, spellings: Mapping[str, Spelling]) -> "Roles":
+        def spelt(column: TypedColumn) -> TypedColumn:
+            return replace(column, spelling=spellings.get(column.name, column.spelling))
+
+        inputs, labels = list(map(spelt, self.inputs)), list(map(spelt, self.labels))
+        return replace(self, inputs=inputs, labels=labels, weight=self.weight and spelt(self.weight))
+
     @classmethod
-    def for_prediction(cls, schema: Schema, stated_id: str | None, parts: Sequence[TablePart]) -> "Roles":
-        inputs = [TypedColumn.trained("data.inputs", each) for each in schema.inputs]
-        wanted = stated_id or schema.id or "id"
-        is_id = wanted not in (each.name for each in inputs) or stated_id
-        return cls(inputs, id=wanted if is_id and all(part.has(wanted) for part in parts) else None)
+    def trained(cls, schema: Schema, missing: tuple[str, ...], labelled: bool = False) -> "Roles":
+        """Returns a model's inputs and, if the rows are `labelled`, its labels, weight and id."""
+        inputs = [TypedColumn.trained("data.inputs", each, missing) for each in schema.inputs]
+        if not labelled:
+            return cls(inputs)
+        labels = [TypedColumn.trained("data.label", each, missing) for each in schema.labels]
+        weight = TypedColumn.trained("data.weight", schema.weight, missing) if schema.weight else None
+        return cls(inputs, labels, weight, schema.id)
 
 
-def stated_id(data: Data) -> str | None:
-    return data.id or data.table.columns.get("id")
+def prediction_id(schema: Schema, stated: str | None, parts: Sequence[TablePart]) -> str | None:
+    """Returns the column that names the rows of a prediction, if they have one."""
+    wanted = stated or schema.id or "id"
+    is_id = stated or not Names(each.name for each in schema.inputs).find(wanted)
+    return wanted if is_id and all(part.has(wanted) for part in parts) else None
 
 
-def reading_of(data: Data, piece_bytes: int) -> ReadOptions:
-    """Where the recipe lists the inputs, no other column is read."""
-    listed = [*data.declared_inputs, *(data.features or ())]
-    others = [*data.labels, *filter(None, [data.weight]), stated_id(data) or "id"]
-    columns = (*listed, *others) if listed and not data.prepare else None
-    return ReadOptions(columns, (*data.labels, *listed), data.csv, piece_bytes)
+def read_options(work: Workspace) -> ReadOptions:
+    """Says what to read for training. Where the plan lists the inputs, no other column is read."""
+    plan = work.plan
+    others = [*plan.labels, *filter(None, [plan.weight]), plan.id or "id"]
+    columns = (*plan.inputs, *others) if plan.inputs and not plan.prepare else None
+    return ReadOptions(columns, (*plan.labels, *plan.inputs), plan.csv, work.piece_bytes, plan.table)
 
 
-def _missing(key: str, part: TablePart, name: str) -> InputError:
-    names = part.schema.names
-    advice = suggestion(name, names)[: 40 * _LISTED_NAMES]
+def missing_column(key: str, part: TablePart, name: str) -> InputError:
+    advice = suggestion(name, part.schema.names)[: 40 * _LISTED_NAMES]
     if part.origin.format == "csv":
         advice += " If the file has no header, list its columns in data.csv.names."
     return InputError(f"{key}: {part.origin.name} has no column '{name}'. {advice}")
 
 
 def require_columns(parts: PartsBySplit, roles: Roles) -> None:
-    """A format that does not list its columns leaves out what is empty, but a label cannot be."""
+    """Refuses a file that lacks a column. A format that does not list its columns may leave out an empty input."""
     needed = {each.name: "data.label" for each in roles.labels} | {each.name: "data.inputs" for each in roles.inputs}
     needed |= {roles.weight.name: "data.weight"} if roles.weight else {}
     needed |= {roles.id: "data.id"} if roles.id else {}
     for split in parts.values():
         kinds = list({(tuple(part.schema.names), *part.origin.path_values): part for part in reversed(split)}.values())
-        absent = [name for name in needed if not any(part.has(name) for part in kinds)]
+        absent = {name: None for name in needed if not any(part.has(name) for part in kinds)}
         for name, key in needed.items():
-            for part in (part for part in kinds if part.origin.lists_columns and not part.has(name)):
-                raise _missing(key, part, name)
+            if lacking := [part for part in kinds if part.origin.lists_columns and not part.has(name)]:
+                remedy = " Other files have it: add it to all, or to data.exclude." * (name not in absent)
+                raise InputError(f"{missing_column(key, lacking[-1], name)}{remedy}")
             if name in absent and (key != "data.inputs" or all(each.name in absent for each in roles.inputs)):
-                raise _missing(key, split[0], name)
+                raise missing_column(key, split[0], name)
         if absent:
-            warn(
-                split[0].origin.name, f"{split[0].origin.name}: no row has a value for {', '.join(map(repr, absent))}."
-            )
+            origin = split[0].origin.name
+            warn(origin, f"{origin}: no row has a value for {', '.join(map(repr, absent))}.")
 
 
 def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | None) -> Roles:
-    data, named, names = work.recipe.data, work.recipe.names_inputs, column_names(parts)
+    """Finds the plan's columns in the training rows, and infers the types that it leaves open."""
+    plan, names = work.plan, column_names(parts)
+    present, base = Names(names), Spelling(missing=plan.csv.missing)
 
     def found(key: str, name: str) -> str:
-        if not (find_name(name, names) or parts[0].has(name)):
-            raise _missing(key, parts[0], name)
-        return find_name(name, names) or name
+        if not (present.find(name) or parts[0].has(name)):
+            raise missing_column(key, parts[0], name)
+        return present.find(name) or name
 
-    labels = {name if named else found("data.label", name): typed for name, typed in data.labels.items()}
-    taken = {found("data.label", name) for name in labels} | {found("data.exclude", n) for n in data.exclude or ()}
-    taken |= {found("data.weight", data.weight)} if data.weight else set()
-    listed = {name: found("data.inputs", name) for name in data.declared_inputs}
-    identifier = found("data.id", given) if (given := stated_id(data)) else find_name("id", names)
-    if not given and named and identifier in (*taken, *listed.values()):
-        identifier = None
+    taken = {found("data.label", name) for name in plan.labels} | {found("data.exclude", n) for n in plan.exclude}
+    taken |= {found("data.weight", plan.weight)} if plan.weight else set()
+    listed = {found("data.inputs", name) for name in plan.inputs}
+    identifier = found("data.id", plan.id) if plan.id else present.find("id")
+    identifier = None if not plan.id and identifier in taken | listed else identifier
     # pandas stores its index under such a name.
-    others = [name for name in names if name not in (*taken, identifier) and not name.startswith("__index_level_")]
-    inputs = data.declared_inputs or dict.fromkeys([found("data.features", n) for n in data.features or others], _AUTO)
-    inferred = named and _AUTO in inputs.values()
-    left_out: dict[str, str] = {}
-    if inferred and earlier and earlier.model_takes == "dict":
-        # Today's rows might be read otherwise, and the earlier model's weights would then not fit.
-        left_out = {name: reason for name, reason in earlier.left_out.items() if inputs.get(name) == _AUTO}
-        known = {each.name: Typed(type=each.type) for each in earlier.inputs if inputs.get(each.name) == _AUTO}
-        order = inputs if data.declared_inputs else known | inputs
-        inputs = {name: known.get(name, inputs[name]) for name in order if name not in left_out}
-    open_names = [name for name, typed in (inputs | labels).items() if typed == _AUTO or not named]
+    others = [name for name in names if name not in {*taken, identifier} and not name.startswith("__index_level_")]
+    inputs, left_out = _as_before(plan.inputs or dict.fromkeys(others, AUTO), plan, earlier)
+    open_names = [name for name, typed in inputs.items() if typed == AUTO]
+    open_names += [name for name, typed in plan.labels.items() if typed.type in ("auto", "class", "classes")]
     sample = sample_columns(work, parts, open_names) if open_names else {}
-
-    reads_text = named or not parts[0].origin.has_types
-    chosen: dict[str, Typed] = {}
-    for name, typed in inputs.items():
-        kind = (
-            None if typed != _AUTO else input_type(name, sample[name]) if named else _packed(sample[name], reads_text)
-        )
+    for name in [name for name, typed in inputs.items() if typed == AUTO]:
+        kind = input_type(name, sample[name], base, is_wanted=name in plan.inputs)
         if isinstance(kind, LeftOut):
             left_out[name] = kind.reason
+            del inputs[name]
         else:
-            chosen[name] = Typed(type=kind) if kind else typed
-    if not chosen:
+            inputs[name] = Typed(type=kind)
+    origin = parts[0].origin
+    if not inputs:
         reasons = "".join(f" '{name}' is {reason}." for name, reason in list(left_out.items())[:5])
-        raise Undecided(
-            f"{parts[0].origin.name} has no column to learn from beside its label.{reasons} Add the inputs."
-        )
+        raise Undecided(f"{origin.name} has no column to learn from beside its label.{reasons} Add the inputs.")
+
+    def column(role: str, name: str, key: str, typed: Typed, options: Mapping[str, Any] = {}) -> TypedColumn:
+        kind = column_type(role, name, Typed.model_validate(typed.model_dump() | dict(options)))
+        return TypedColumn(name, key, typed, kind, base)
+
+    def label(number: int, name: str, typed: Typed) -> TypedColumn:
+        try:
+            typed = _label(typed, sample[name], base, origin.format != "csv") if name in sample else typed
+        except BadValue as error:
+            raise Undecided(f"{origin.name}: the label '{name}' {error.problem.replace('NAME', name)}.") from None
+        return column("data.label", name, label_key(number), typed)
+
+    keyed = _keyed_inputs(inputs, plan)
     return Roles(
-        inputs=_keyed_inputs(chosen, work),
-        labels=[
-            TypedColumn.of("data.label", name, label_key(n), _label(name, typed, sample.get(name), named, reads_text))
-            for n, (name, typed) in enumerate(labels.items())
-        ],
-        weight=TypedColumn.of("data.weight", data.weight, ROW_WEIGHT, Typed(type="weight")) if data.weight else None,
+        inputs=[column("data.inputs", name, *keyed[name], plan.pretrained.get(name, {})) for name in inputs],
+        labels=[label(number, *item) for number, item in enumerate(plan.labels.items())],
+        weight=column("data.weight", plan.weight, ROW_WEIGHT, Typed(type="weight")) if plan.weight else None,
         id=identifier,
         left_out=left_out,
-        inferred=inferred,
+        inferred=not plan.inputs or AUTO in plan.inputs.values(),
     )
 
 
-def _keyed_inputs(inputs: dict[str, Typed], work: Workspace) -> list[TypedColumn]:
-    transform, keys = work.recipe.transform, {name: input_key(number) for number, name in enumerate(inputs)}
+def _as_before(
+    inputs: dict[str, Typed], plan: DataPlan, earlier: Schema | None
+) -> tuple[dict[str, Typed], dict[str, str]]:
+    """Gives open columns the types that they have in the model to start from, whose weights would else not fit.
+
+    Returns them, and the keys that it left out. A column that was empty or constant then may be of use now.
+    """
+    if earlier is None:
+        return dict(inputs), {}
+    keys = {name: why for name, why in earlier.left_out.items() if why == UNIQUE and name not in plan.inputs}
+    known = {e.name: Typed(type=e.type) for e in earlier.inputs if inputs.get(e.name) == AUTO and e.type in INPUT_TYPES}
+    order = inputs if plan.inputs else known | inputs
+    left_out = {name: why for name, why in keys.items() if name in inputs}
+    return {name: known.get(name, inputs[name]) for name in order if name not in left_out}, left_out
+
+
+def _keyed_inputs(inputs: dict[str, Typed], plan: DataPlan) -> dict[str, tuple[str, Typed]]:
+    """Gives each input its key in a batch, and the first image what `transform` says of it."""
+    keyed = {name: (input_key(number), typed) for number, (name, typed) in enumerate(inputs.items())}
     images = [name for name, typed in inputs.items() if typed.type == "image"]
-    changed: dict[str, Any] = transform.model_dump(exclude_defaults=True)
-    if work.recipe.names_inputs and changed and len(images) != 1:
+    if plan.transforms and len(images) != 1:
         raise InputError(f"transform applies to a table with one image column, and this has {len(images)}. Remove it.")
     if images:
-        keys[images[0]] = IMAGE
-        options = {option: changed[key] for key, option in (("resize", "size"), ("color", "color")) if key in changed}
-        inputs = inputs | {images[0]: Typed.model_validate(options | inputs[images[0]].model_dump())}
-    return [TypedColumn.of("data.inputs", name, keys[name], typed) for name, typed in inputs.items()]
+        stated = {key: value for key, value in inputs[images[0]].model_dump().items() if value != "auto"}
+        keyed[images[0]] = IMAGE, Typed.model_validate(plan.image | stated)
+    return keyed
 
 
-def _packed(values: pa.Array, reads_text: bool) -> str:
-    if arrow.is_time(values.type):
-        return "unscaled_dates"
-    if not arrow.is_text(values.type):
-        return "unscaled"
-    spelt = spelt_as(values) if reads_text else None
-    return "one_hot" if spelt is None else "unscaled" if spelt[0] == "numbers" else "unscaled_dates"
-
-
-def _label(name: str, typed: Typed, values: pa.Array | None, named: bool, reads_text: bool) -> Typed:
-    if values is None:
-        return typed
-    kind = label_type(values, reads_text, named) if typed == _AUTO else typed.type
-    if kind == "class" and named:
-        spellings: dict[str, str] = {}
-        for text in arrow.as_texts(values).texts.to_pylist():
-            plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-            if len(text) > 1 and (other := spellings.setdefault(plain, text)) != text:
-                raise InputError(
-                    f"The label '{name}' has both {other!r} and {text!r}. Spell the class one way or, if they are two "
-                    f"classes, write data.label as {{{name}: class}}."
-                )
-    if kind == "class" and not reads_text and arrow.is_text(values.type):
-        return Typed(type="text_class")
-    return Typed.model_validate({"type": kind} | ({"standardise": False} if kind == "number" and not named else {}))
+def _label(typed: Typed, values: pa.Array, spelling: Spelling, has_types: bool) -> Typed:
+    kind = label_type(values, spelling, typed.type) if typed.type != "class" else "class"
+    options: dict[str, Any] = {"inferred": True} if typed == AUTO and kind == "class" else {}
+    if kind in ("class", "classes", "guessed_class"):
+        items = values.flatten() if is_list(values.type) else values
+        options |= typed.options | ({"as_text": True} if has_types and is_text(items.type) else {})
+    return Typed.model_validate(options | {"type": kind})

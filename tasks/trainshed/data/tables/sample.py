@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from trainshed.data.columns.values import as_texts, decoded, is_list
 from trainshed.data.loader.sample_order import share
-from trainshed.data.readers.rows import find_name
+from trainshed.data.readers.rows import united
 from trainshed.data.shards.permutation import permute
 from trainshed.data.tables.parts import TablePart
 from trainshed.data.tables.workspace import Workspace
@@ -19,15 +19,12 @@ _EXCEPTIONS = 100
 
 
 def column_names(parts: Sequence[TablePart]) -> list[str]:
-    """The first file's columns. In a format that does not list them, any row may bring more."""
-    names = list(parts[0].schema.names)
-    for schema in dict.fromkeys(tuple(part.schema.names) for part in parts if not part.origin.lists_columns):
-        names += [name for name in schema if not find_name(name, names)]
-    return names
+    """Returns the columns that any part has, in the order in which they first occur."""
+    return list(dict.fromkeys(united(dict.fromkeys(tuple(part.schema.names) for part in parts)).values()))
 
 
 def _joined(chunks: Sequence[pa.Array]) -> pa.Array:
-    """Files may differ in a column's type."""
+    """Joins a column's cells from several files, which may differ in its type."""
     if any(is_list(chunk.type) for chunk in chunks):
         chunks = [chunk for chunk in chunks if is_list(chunk.type)]
     with suppress(pa.ArrowException):
@@ -44,7 +41,7 @@ def _is_constant(values: pa.Array) -> bool:
 
 
 def sample_columns(work: Workspace, parts: Sequence[TablePart], names: Sequence[str]) -> dict[str, pa.Array]:
-    """A column that is constant in the result is constant in all the rows."""
+    """Returns some cells of each column. One that is constant among them is constant in all the rows."""
     count = min(len(parts), _PARTS)
     chosen = [parts[share(len(parts), number, count).start] for number in range(count)]
     size, rows = sum(part.size for part in chosen), sum(part.rows for part in chosen)

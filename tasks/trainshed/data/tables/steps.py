@@ -1,14 +1,21 @@
-"""The steps from a table's parts to their encoding, for training and for prediction."""
+"""The steps from a table's parts to their encoding, for training and for a trained model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
+import pyarrow as pa
+
+from trainshed.config.data import SPLITS
+from trainshed.data.columns.values import value_type
 from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.schema import Schema
 from trainshed.data.tables.encoding import Encoding
-from trainshed.data.tables.file_spellings import gather_evidence, shown_spellings, with_spellings
+from trainshed.data.tables.file_spellings import FileSpellings
 from trainshed.data.tables.fitting import fit_schema
-from trainshed.data.tables.parts import PartsBySplit
-from trainshed.data.tables.roles import Roles, TypedColumn, decide_roles, require_columns, stated_id
+from trainshed.data.tables.parts import PartsBySplit, TablePart
+from trainshed.data.tables.roles import Roles, decide_roles, missing_column, prediction_id, require_columns
+from trainshed.data.tables.typed_rows import wider
 from trainshed.data.tables.workspace import Workspace
 from trainshed.store import Location
 from trainshed.store.records import StoredFile
@@ -16,34 +23,52 @@ from trainshed.store.records import StoredFile
 
 @dataclass(frozen=True)
 class ReadyTable:
+    """A table's parts with all that is needed to encode them, and the vocabularies that were written."""
+
     encoding: Encoding
     parts: PartsBySplit
     files: list[StoredFile]
 
-    @classmethod
-    def of(cls, encoding: Encoding, parts: PartsBySplit, files: list[StoredFile], piece_bytes: int) -> "ReadyTable":
-        return cls(encoding, {split: encoding.sized(some, piece_bytes) for split, some in parts.items()}, files)
+
+def _checked(parts: PartsBySplit, roles: Roles) -> PartsBySplit:
+    claimed = frozenset(each.name for each in roles.columns)
+    parts = {split: [replace(part, claimed=claimed) for part in parts[split]] for split in SPLITS if split in parts}
+    require_columns(parts, roles)
+    return parts
 
 
 def fit_table(work: Workspace, parts: PartsBySplit, folder: Location) -> ReadyTable:
-    earlier = EarlierModel.of(work.recipe)
+    """Fits the column types to the training rows, and writes their vocabularies into `folder`."""
+    earlier = EarlierModel.of(work.plan.earlier_model)
     roles = decide_roles(work, parts["train"], earlier.schema if earlier else None)
-    require_columns(parts, roles)
-    evidence = gather_evidence(work, parts, roles.spelt)
-    parts = with_spellings(work, parts, roles.spelt, evidence, {})
-    schema, files = fit_schema(work, parts["train"], roles, shown_spellings(evidence, roles.spelt), folder, earlier)
-    return ReadyTable.of(Encoding(schema, roles, folder), parts, files, work.piece_bytes)
+    parts, spellings = FileSpellings(work, _checked(parts, roles), roles.spelt).for_training()
+    roles = roles.with_spellings(spellings)
+    schema, files = fit_schema(work, parts["train"], roles, folder, earlier)
+    roles = roles.with_spellings({each.name: each.spelling for each in schema.fields})
+    return ReadyTable(Encoding(schema, roles, folder, work.task_scratch), parts, files)
 
 
 def as_trained(
-    work: Workspace, parts: PartsBySplit, schema: Schema, folder: Location, labelled: bool = False
+    work: Workspace, parts: PartsBySplit, schema: Schema, folder: Location, labelled: bool, kept: dict[str, pa.DataType]
 ) -> ReadyTable:
-    """`folder` holds the trained model's vocabularies."""
-    roles = Roles.for_prediction(schema, stated_id(work.recipe.data), next(iter(parts.values())))
-    if labelled:
-        labels = [TypedColumn.trained("data.label", each) for each in schema.labels]
-        weight = TypedColumn.trained("data.weight", schema.weight) if schema.weight else None
-        roles = replace(roles, labels=labels, weight=weight, id=schema.id)
-    require_columns(parts, roles)
-    parts = with_spellings(work, parts, roles.spelt, gather_evidence(work, parts, roles.spelt), schema.spellings)
-    return ReadyTable.of(Encoding(schema, roles, folder), parts, [], work.piece_bytes)
+    """Readies rows for a trained model, whose vocabularies are in `folder`."""
+    roles = Roles.trained(schema, work.plan.csv.missing, labelled)
+    roles = roles if labelled else replace(roles, id=prediction_id(schema, work.plan.id, next(iter(parts.values()))))
+    files, trained = (
+        FileSpellings(work, _checked(parts, roles), roles.spelt),
+        {e.name: e.spelling for e in roles.columns},
+    )
+    # Labelled rows are another run's own, and must be read as that run read them.
+    parts = files.for_training(trained)[0] if labelled else files.for_a_model(trained)
+    return ReadyTable(Encoding(schema, roles, folder, work.task_scratch, kept), parts, [])
+
+
+def kept_types(parts: Sequence[TablePart], names: Sequence[str]) -> dict[str, pa.DataType]:
+    """Returns, for each column to copy into a prediction, a type that holds its cells in every file."""
+    types = {}
+    for name in names:
+        if not any(part.has(name) for part in parts):
+            raise missing_column("--keep", parts[0], name)
+        found = [value_type(part.schema.field(own)) for part in parts if (own := part.find(name))]
+        types[name] = reduce(wider, found) if found else pa.string()
+    return types

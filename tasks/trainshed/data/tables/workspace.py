@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.recipe import Recipe
+from trainshed.data.plan import DataPlan
+from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.errors import InputError
 from trainshed.store import Location
 
@@ -16,10 +17,17 @@ class Undecided(InputError):
 
 @dataclass(frozen=True)
 class Workspace:
-    """A function given to `map` must not refer to this object, which cannot be sent to a task."""
+    """A plan, with the means to carry it out. It cannot be sent to a task, so no task may refer to it."""
 
-    recipe: Recipe
+    plan: DataPlan
     map: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
     scratch: Location
     task_scratch: Callable[[], Path]
     piece_bytes: int
+
+    @classmethod
+    def here(cls, plan: DataPlan, scratch: Path) -> "Workspace":
+        """Returns a workspace that runs each task in this process."""
+        return cls(
+            plan, lambda task, items: list(map(task, items)), Location(str(scratch)), lambda: scratch, SHARD_BYTES
+        )

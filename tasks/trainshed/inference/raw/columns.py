@@ -1,4 +1,4 @@
-"""Each column type's encoder as graph operations. A test holds each to the one in `data.columns`."""
+"""Each column type's encoder as graph operations. Every run holds them to those in `data.columns`."""
 
 import json
 import re
@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainshed.config.data import Csv
-from trainshed.data.columns.datetime import PERIODS
-from trainshed.data.columns.lookup import FIRST, UNKNOWN, hashes
+from trainshed.data.columns.cleaning import SPACE, missing_words, respelt
+from trainshed.data.columns.datetime import CALENDAR, PERIODS
+from trainshed.data.columns.lookup import FIRST, SHORT_NUMBER, UNKNOWN, hashes, number_keys
+from trainshed.data.columns.spellings import DAY, Parsed, dates_in, days_to, missing_numbers, numbers_in
 from trainshed.data.columns.text import STANDS_ALONE
 from trainshed.data.columns.values import AROUND_ITEMS, BRACKETED, SEPARATORS
-from trainshed.data.shards.schema import Field
-from trainshed.inference.raw.dates import calendar_of, seconds_of
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.inference.raw.images import pixels_of
+from trainshed.inference.raw.text_ops import GRAPH
 from trainshed.training.interfaces import Array, Tensor
 
 _HASHES = 2**63 - 1
-_SPACES = r"[\p{Z}\t-\r\x1c-\x1f\x85]+"
 # Arrow lowers each letter by itself, where TensorFlow looks at the letters around these.
 _LOWERED = {"\u03a3": "\u03c3", "\u0130": "i"}
 
@@ -29,29 +29,57 @@ Encoded = dict[str, Tensor]
 """As a column type's encoder returns it."""
 
 
+def type_of(field: Field) -> str:
+    return str(field.declared.get("type", field.type))
+
+
 @dataclass(frozen=True)
 class RawColumn:
+    """One input of the model, with all that its encoder needs."""
+
     field: Field
     type: Any
     """Its column type, with the recipe's options."""
     file: bytes | None
-    csv: Csv
-    spelling: str | None
+    spelling: Spelling
 
-    def texts(self, given: Tensor) -> Tensor:
-        return tf.where(tf.reduce_any(given[:, None] == self.csv.missing, 1), "", given) if self.csv.missing else given
+    @property
+    def spec(self) -> tf.TensorSpec:
+        """The tensor that a caller gives. Numbers are text if the training files did not write them plainly."""
+        field, kind = self.field, type_of(self.field)
+        if kind == "number" and self.spelling.is_plain:
+            return tf.TensorSpec((None,), field.fitted.get("dtype", "float32"))
+        if kind in ("vector", "blob", "unscaled"):
+            shape = np.shape(field.fitted["mean"]) if kind == "unscaled" else field.column.shape
+            shape = () if (kind, shape) == ("unscaled", (1,)) else shape
+            return tf.TensorSpec((None, *shape), field.fitted.get("dtype", field.column.dtype))
+        return tf.TensorSpec((None, None) if field.fitted.get("as_list") else (None,), tf.string)
 
-    def seconds(self, given: Tensor) -> Tensor:
-        return seconds_of(self.texts(given), self.field.name, self.csv.dates or self.spelling)
+    def texts(self, given: Tensor, keeps_spaces: bool = False) -> Tensor:
+        texts = respelt(GRAPH, given, self.spelling, keeps_spaces)
+        return tf.where(GRAPH.is_in(texts, missing_words(self.spelling)), "", texts)
 
-    def indices(self, texts: Tensor) -> Tensor:
+    def read(self, rules: Callable[..., Parsed], given: Tensor, noun: str) -> Tensor:
+        """Parses text, and fails the request if a cell does not fit."""
+        values, misfits = rules(GRAPH, given, self.spelling)
+        problem = f"The column {self.field.name} holds no {noun} as the training files write one:"
+        with tf.control_dependencies([tf.Assert(~tf.reduce_any(misfits), [problem, tf.boolean_mask(given, misfits)])]):
+            return tf.identity(values)
+
+    def indices(self, texts: Tensor, or_as_numbers: bool = False) -> Tensor:
         if buckets := self.type.buckets:
             return 1 + tf.strings.to_hash_bucket_fast(texts, buckets)
-        return _in_vocabulary(json.loads(self.file or b"[]"), texts)
+        found = _in_vocabulary(values := json.loads(self.file or b"[]"), texts)
+        keys, indices = number_keys(values if or_as_numbers else [])
+        if not len(keys):
+            return found
+        is_number = GRAPH.matches(texts, SHORT_NUMBER)
+        as_number = _found(keys, indices, GRAPH.numbers(tf.where(is_number, texts, "0")))
+        return tf.where(is_number & (found == UNKNOWN), as_number, found)
 
 
 def _found(keys: Array, indices: Array, wanted: Tensor) -> Tensor:
-    """A search in constants, since a lookup table would have to be set up by whatever loads the model."""
+    """Returns each wanted key's index. It searches constants, since whatever loads a lookup table must set it up."""
     keys, first = np.unique(keys, return_index=True)
     if not len(keys):
         return tf.fill(tf.shape(wanted), np.int64(UNKNOWN))
@@ -78,21 +106,29 @@ def _standardised(numbers: Tensor, field: Field) -> Tensor:
     return tf.clip_by_value(_or_zero((tf.cast(numbers, tf.float64) - mean) / std), -1e9, 1e9)
 
 
-def _number(column: RawColumn, numbers: Tensor) -> Encoded:
-    # Rounded as the numbers are, or one that equals an edge could fall on its other side.
-    edges = np.array(column.field.fitted["edges"], np.float32)
+def _number(column: RawColumn, given: Tensor) -> Encoded:
+    fitted, dtype = column.field.fitted, column.field.fitted.get("dtype", "float32")
+    numbers = tf.cast(column.read(numbers_in, given, "number"), dtype) if given.dtype == tf.string else given
+    if missing := missing_numbers(column.spelling):
+        numbers = tf.where(tf.reduce_any(numbers[:, None] == missing, axis=1), tf.constant(np.nan, dtype), numbers)
+    low, high = (tf.constant(each, dtype) for each in fitted.get("range", (np.nan, np.nan)))
+    numbers = tf.where(tf.math.is_inf(numbers), tf.where(numbers > 0, high, low), numbers)
     present, known = tf.cast(~tf.math.is_nan(numbers), tf.int64), _or_zero(numbers)
-    bins = 1 + tf.searchsorted(edges, known, out_type=tf.int64)
+    bins = 1 + tf.searchsorted(np.array(fitted["edges"], dtype), known, out_type=tf.int64)
     encoded = {"": _standardised(numbers, column.field)[:, None], "bin": bins * present}
     if column.file:
-        values = np.array(json.loads(column.file), np.float32)
+        values = np.array(json.loads(column.file), dtype)
         encoded["value"] = _found(values, FIRST + np.arange(len(values)), known) * present
     return encoded
 
 
+def _vector(column: RawColumn, numbers: Tensor) -> Encoded:
+    return {"": _standardised(numbers, column.field) * tf.cast(tf.math.is_finite(numbers), tf.float64)}
+
+
 def _category(column: RawColumn, given: Tensor) -> Encoded:
     texts = column.texts(given)
-    return {"": column.indices(texts) * tf.cast(texts != "", tf.int64)}
+    return {"": column.indices(texts, or_as_numbers=True) * tf.cast(texts != "", tf.int64)}
 
 
 def _padded(column: RawColumn, items: tf.RaggedTensor, keep_last: bool = False) -> Encoded:
@@ -103,27 +139,35 @@ def _padded(column: RawColumn, items: tf.RaggedTensor, keep_last: bool = False) 
 
 
 def _text(column: RawColumn, given: Tensor) -> Encoded:
-    texts = tf.strings.regex_replace(column.texts(given), "\u2019", "'")
+    texts = tf.strings.regex_replace(column.texts(given, keeps_spaces=True), "\u2019", "'")
     if column.type.lowercase:
         for letter, lowered in _LOWERED.items():
             texts = tf.strings.regex_replace(texts, letter, lowered)
         texts = tf.strings.lower(texts, "utf-8")
-    spaced = tf.strings.regex_replace(tf.strings.regex_replace(texts, STANDS_ALONE, r" \1 "), _SPACES, " ")
+    spaced = tf.strings.regex_replace(tf.strings.regex_replace(texts, STANDS_ALONE, r" \1 "), f"{SPACE}+", " ")
     return _padded(column, tf.strings.split(spaced, " "))
 
 
 def _sequence(column: RawColumn, given: Tensor) -> Encoded:
-    bare, separator = tf.strings.regex_replace(column.texts(given), BRACKETED, r"\1"), column.type.separator
+    if given.shape.rank == 2:
+        return _padded(column, tf.RaggedTensor.from_tensor(given), keep_last=True)
+    bare, separator = tf.strings.regex_replace(column.texts(given, True), BRACKETED, r"\1"), column.type.separator
     items = tf.strings.split(bare if separator else tf.strings.regex_replace(bare, SEPARATORS, ","), separator or ",")
     around = f"[{re.escape(AROUND_ITEMS)}]+"
     return _padded(column, tf.strings.regex_replace(items, f"^{around}|{around}$", ""), keep_last=True)
 
 
 def _datetime(column: RawColumn, given: Tensor) -> Encoded:
-    seconds = column.seconds(given)
+    seconds = tf.round(column.read(dates_in, given, "date") * 1e6) / 1e6
     angles = 2 * np.pi * (seconds[:, None] / PERIODS % 1)
     vector = tf.concat([_standardised(seconds, column.field)[:, None], tf.sin(angles), tf.cos(angles)], axis=1)
-    return {"": _or_zero(vector)} | calendar_of(seconds)
+    whole, present = tf.cast(tf.floor(_or_zero(seconds)), tf.int64), tf.cast(~tf.math.is_nan(seconds), tf.int64)
+    days = whole // DAY
+    # The months since 1970, by a guess that is off by one at most.
+    guess = days * 4800 // 146_097
+    months = guess - 1 + sum(tf.cast(days_to(1970, guess + n) <= days, tf.int64) for n in (1, 2))
+    counted = {"month": months, "weekday": days + 3, "hour": whole // 3600}
+    return {"": _or_zero(vector)} | {name: (1 + counted[name] % size) * present for name, size in CALENDAR.items()}
 
 
 def _image(column: RawColumn, files: Tensor) -> Encoded:
@@ -136,34 +180,24 @@ def _unscaled(column: RawColumn, numbers: Tensor) -> Encoded:
     return {"": tf.reshape(filled, (-1, *column.field.column.shape))}
 
 
-def _numbers_of_its_shape(field: Field) -> tf.TensorSpec:
-    shape = np.shape(field.fitted["mean"]) if field.type == "unscaled" else field.column.shape
-    return tf.TensorSpec((None, *(() if (field.type, shape) == ("unscaled", (1,)) else shape)), field.column.dtype)
-
-
-def _texts(field: Field) -> tf.TensorSpec:
-    return tf.TensorSpec((None,), tf.string)
-
-
 def _blob_image(column: RawColumn, files: Tensor) -> Encoded:
     if column.type.pixels == "encoded":
         return _image(column, files)
     return {"": tf.reshape(tf.io.decode_raw(files, tf.uint8), (-1, *column.type.shape))}
 
 
-ENCODERS: dict[str, tuple[Callable[[Field], tf.TensorSpec], Callable[[RawColumn, Tensor], Encoded]]] = {
-    "number": (lambda field: tf.TensorSpec((None,), tf.float32), _number),
-    "category": (_texts, _category),
-    "id": (_texts, _category),
-    "text": (_texts, _text),
-    "sequence": (_texts, _sequence),
-    "datetime": (_texts, _datetime),
-    "image": (_texts, _image),
-    "vector": (_numbers_of_its_shape, lambda column, numbers: {"": _standardised(numbers, column.field)}),
-    "blob": (_numbers_of_its_shape, lambda column, numbers: {"": numbers}),
-    "blob_image": (_texts, _blob_image),
-    "unscaled": (_numbers_of_its_shape, _unscaled),
-    "unscaled_dates": (_texts, lambda column, given: _unscaled(column, column.seconds(given))),
-    "one_hot": (_texts, lambda column, given: {"": _in_vocabulary(column.field.fitted["values"], column.texts(given))}),
+ENCODERS: dict[str, Callable[[RawColumn, Tensor], Encoded]] = {
+    "number": _number,
+    "category": _category,
+    "id": _category,
+    "text": _text,
+    "sequence": _sequence,
+    "datetime": _datetime,
+    "image": _image,
+    "vector": _vector,
+    "blob": lambda column, numbers: {"": numbers},
+    "blob_image": _blob_image,
+    "unscaled": _unscaled,
+    "unscaled_dates": lambda column, given: _unscaled(column, column.read(dates_in, given, "date")),
+    "one_hot": lambda column, given: {"": _in_vocabulary(column.field.fitted["values"], column.texts(given))},
 }
-"""By type, the tensor that a caller gives, and its encoder."""

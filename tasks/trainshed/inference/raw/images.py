@@ -1,4 +1,4 @@
-"""Brings a JPEG or PNG file to the model's pixels in the graph, to the same bits as prepare does with Pillow."""
+"""Brings a JPEG, PNG or WebP file to the model's pixels in the graph, to the same bits as prepare does with Pillow."""
 
 import tensorflow as tf
 
@@ -15,6 +15,11 @@ _EXIF_BYTES = 2**16
 _PILLOW_UNIT = 2.0**22
 
 
+def is_readable(file: bytes) -> bool:
+    """Whether the graph decodes an image file. TensorFlow reads no other format as Pillow does."""
+    return file.startswith((b"\xff\xd8\xff", b"\x89PNG")) or file[8:12] == b"WEBP"
+
+
 def _orientation(file: Tensor) -> Tensor:
     head, found = tf.strings.substr(file, 0, _EXIF_BYTES), []
     for entry in _ORIENTATION:
@@ -24,22 +29,27 @@ def _orientation(file: Tensor) -> Tensor:
     return tf.maximum(*found)
 
 
-def _upright(file: Tensor, orientation: Tensor) -> Tensor:
-    pixels = tf.io.decode_jpeg(file, 3, dct_method=DCT_METHOD)
+def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
     pixels = tf.cond((orientation >= 5) & (orientation <= 8), lambda: tf.transpose(pixels, (1, 0, 2)), lambda: pixels)
     flipped = tf.reduce_any(orientation == tf.constant([[3, 4, 7, 8], [2, 3, 6, 7]]), axis=1)
     return tf.reverse(pixels, tf.where(flipped)[:, 0])
 
 
 def _on_a_background(file: Tensor) -> Tensor:
-    pixels = tf.cast(tf.io.decode_png(file, 4), tf.float32)
+    def webp() -> Tensor:
+        found = tf.raw_ops.DecodeWebP(contents=file)[0]
+        return tf.pad(found, [[0, 0], [0, 0], [0, 4 - tf.shape(found)[-1]]], constant_values=255)
+
+    is_png = tf.strings.substr(file, 0, 4) == b"\x89PNG"
+    pixels = tf.ensure_shape(tf.cond(is_png, lambda: tf.io.decode_png(file, 4), webp), (None, None, 4))
+    pixels = tf.cast(pixels, tf.float32)
     colors, opacity = pixels[..., :3], pixels[..., 3:] / 255
     on_white = tf.round(colors * opacity + 255 * (1 - opacity))
     return tf.cast(tf.where(tf.reduce_min(on_white) < NEARLY_WHITE, on_white, tf.round(colors * opacity)), tf.uint8)
 
 
 def _weights(found: Tensor, window: Tensor, wanted: int) -> Tensor:
-    """Pillow's bilinear filter, from the middle `window` of `found` pixels to `wanted` ones."""
+    """Returns Pillow's bilinear filter, from the middle `window` of `found` pixels to `wanted` ones."""
     start, end = (tf.cast(edge, tf.float32) for edge in ((found - window) / 2, (found - window) / 2 + window))
     scale = tf.cast(end - start, tf.float64) / wanted
     centres = tf.cast(start, tf.float64) + (tf.range(wanted, dtype=tf.float64) + 0.5) * scale
@@ -73,7 +83,10 @@ def pixels_of(file: Tensor, field: Field) -> Tensor:
         orientation = _orientation(file)
 
         def decoded() -> Tensor:
-            return tf.cond(is_jpeg, lambda: _upright(file, orientation), lambda: _on_a_background(file))
+            pixels = tf.cond(
+                is_jpeg, lambda: tf.io.decode_jpeg(file, 3, dct_method=DCT_METHOD), lambda: _on_a_background(file)
+            )
+            return _upright(pixels, orientation)
 
         if field.encoded:
             as_stored = tf.cond(is_jpeg & (orientation < 2), lambda: file, lambda: tf.io.encode_png(decoded(), 0))

@@ -3,38 +3,43 @@
 Rows cross as Arrow batches, and not as files: Spark without extra jars cannot open a store on S3.
 """
 
+import inspect
 import pickle
 import secrets
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from py4j.protocol import Py4JError
 from pyspark import TaskContext
 from pyspark.errors import PySparkException, PythonException
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import BinaryType, StructField, StructType
 
+from trainshed.config.data import SPLITS
 from trainshed.config.user_code import find_function
 from trainshed.data.columns.values import is_mllib_vector
 from trainshed.data.tables.parts import Origin, PartsBySplit, TablePart, numbered, write_parts
-from trainshed.data.tables.typed_rows import as_typed, with_common_types
+from trainshed.data.tables.typed_rows import SourceColumns, as_typed, common_schema, source_columns
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError, TrainshedError
 from trainshed.spark.errors import cause_of
 from trainshed.spark.session import sql_session
 
+ROW = "trainshed_row"
+"""A row's number, as bytes: they sort, and no function takes them for a feature."""
 _BATCH_ROWS = 10_000
 
 
 @contextmanager
-def _blaming(what: str, remedy: str) -> Iterator[None]:
-    """Spark's own exceptions are about the query or its data. Its failures, such as a lost executor, are Py4J's."""
+def blaming(what: str) -> Iterator[None]:
+    """Reports an error in the user's query or function. Spark's failures, such as a lost executor, pass."""
     try:
         yield
     except (TrainshedError, Py4JError):
@@ -49,12 +54,12 @@ def _blaming(what: str, remedy: str) -> Iterator[None]:
         else:
             place = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"{error!r} in {place.name}, line {place.lineno}"
-        raise InputError(f"{what} failed: {' '.join(reason.split())[:1000].rstrip('.')}. {remedy}") from None
+        raise InputError(f"{what} failed: {' '.join(reason.split())[:1000].rstrip('.')}. Correct it.") from None
 
 
-def _parts_of(work: Workspace, frame: DataFrame, origin: Origin) -> list[TablePart]:
-    for name in (name for name in frame.columns if frame.columns.count(name) > 1):
-        raise InputError(f"{origin.name} gives the column '{name}' twice. Rename one of them.")
+def parts_of(work: Workspace, frame: DataFrame, origin: Origin) -> list[TablePart]:
+    if twice := [name for name in frame.columns if frame.columns.count(name) > 1]:
+        raise InputError(f"{origin.name} gives the column '{twice[0]}' twice. Rename one of them.")
     scratch, size, names = work.scratch, work.piece_bytes, frame.columns
 
     def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -70,56 +75,63 @@ def _parts_of(work: Workspace, frame: DataFrame, origin: Origin) -> list[TablePa
     return numbered(part for row in written for part in pickle.loads(row.parts))
 
 
-def _frame_of(parts: Sequence[TablePart], schema: pa.Schema) -> DataFrame:
-    fields = [
-        StructField(f"c{n}", VectorUDT() if is_mllib_vector(each.type) else from_arrow_type(each.type))
-        for n, each in enumerate(schema)
-    ]
-    session = sql_session()
-    wanted, shared = to_arrow_schema(StructType(fields)), session.sparkContext.broadcast(list(parts))
+def frame_of(work: Workspace, parts: Sequence[TablePart], stated: SourceColumns, numbered: bool = False) -> DataFrame:
+    """Returns parts as a DataFrame. If it is `numbered`, its last column is `ROW`."""
+    schema, session, scratch = common_schema(parts, stated), sql_session(), work.task_scratch
+    types = [VectorUDT() if is_mllib_vector(each.type) else from_arrow_type(each.type) for each in schema]
+    fields = [StructField(f"c{n}", kind) for n, kind in enumerate([*types, *[BinaryType()] * numbered])]
+    # A part that holds only the places of its images is far larger once they are read.
+    parts = [each for part in parts for each in part.slices(_BATCH_ROWS if part.origin.fetch else part.rows)]
+    placed = list(zip(parts, accumulate((part.rows for part in parts), initial=0), strict=False))
+    wanted, shared = to_arrow_schema(StructType(fields)), session.sparkContext.broadcast(placed)
 
     def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
-            table = as_typed(shared.value[number], schema)
-            columns = [each.cast(field.type, safe=False) for each, field in zip(table.columns, wanted, strict=True)]
+        for part, first in (shared.value[number] for batch in numbers for number in batch["id"].to_pylist()):
+            columns = as_typed(part, schema, stated, scratch()).columns
+            if numbered:
+                columns.append(pa.array(np.arange(first, first + part.rows).byteswap()).view(pa.binary(8)))
+            columns = [each.cast(field.type, safe=False) for each, field in zip(columns, wanted, strict=True)]
             yield from pa.table(columns, schema=wanted).to_batches(_BATCH_ROWS)
 
-    return session.range(0, len(parts), 1, len(parts)).mapInArrow(read, StructType(fields)).toDF(*schema.names)
+    frame = session.range(0, len(parts), 1, len(parts)).mapInArrow(read, StructType(fields))
+    return frame.toDF(*schema.names, *[ROW] * numbered)
 
 
-def _prepared(frame: DataFrame, name: str, absent: Sequence[str]) -> DataFrame:
+def applied(name: str, frame: DataFrame, training: bool) -> DataFrame:
+    """Calls `data.prepare`, with `training` if it has such a parameter."""
     function: Any = find_function("data.prepare", name)
-    # New data has no labels, and the function may tidy them.
-    for label in (label for label in absent if label.casefold() not in map(str.casefold, frame.columns)):
-        frame = frame.withColumn(label, functions.lit(None))
-    result = function(frame)
+    result = function(frame, **({"training": training} if "training" in inspect.signature(function).parameters else {}))
     if not isinstance(result, DataFrame):
         raise InputError(f"data.prepare '{name}' returned {type(result).__name__}. Return a Spark DataFrame.")
     return result
 
 
-def through_dataframes(work: Workspace, read: PartsBySplit, queries: Mapping[str, str], labelled: bool) -> PartsBySplit:
-    """`read` holds the splits that are files. Returns the parts of all splits, after `data.prepare`."""
-    data, frames, origins = work.recipe.data, {}, {}
-    for split, query in queries.items():
-        origins[split] = Origin(f"the query of data.{split}", "sql", folder=work.recipe.model.folder)
-        with _blaming(f"The query of data.{split}", "Correct it."):
-            frames[split] = sql_session().sql(query)
-    if data.prepare and read:
-        typed, schemas = with_common_types(work, read)
-        frames |= {split: _frame_of(parts, schemas[split]) for split, parts in typed.items()}
-        origins |= {
-            split: Origin(parts[0].origin.name, "sql", folder=parts[0].origin.folder) for split, parts in typed.items()
-        }
-    parts = dict(read)
-    for split, frame in frames.items():
-        origin = origins[split]
-        with _blaming(
-            f"data.prepare '{data.prepare}' on {origin.name}" if data.prepare else origin.name.capitalize(),
-            "Correct it.",
-        ):
-            if data.prepare:
-                frame = _prepared(frame, data.prepare, [] if labelled else [*data.labels, *filter(None, [data.weight])])
-                origin = replace(origin, name=f"{origin.name} after {data.prepare}")
-            parts[split] = _parts_of(work, frame, origin)
-    return parts
+def origin_after(origin: Origin, function: str) -> Origin:
+    return Origin(f"{origin.name} after {function}", "sql", folder=origin.folder)
+
+
+def _query(work: Workspace, split: str, query: str) -> tuple[DataFrame, Origin]:
+    with blaming(f"The query of data.{split}"):
+        return sql_session().sql(query), Origin(f"the query of data.{split}", "sql", folder=work.plan.code_folder)
+
+
+def query_parts(work: Workspace, split: str, query: str) -> list[TablePart]:
+    with blaming(f"The query of data.{split}"):
+        return parts_of(work, *_query(work, split, query))
+
+
+def through_dataframes(
+    work: Workspace, read: PartsBySplit, queries: Mapping[str, str], trained: SourceColumns | None
+) -> tuple[PartsBySplit, SourceColumns]:
+    """Returns the parts of all splits after `data.prepare`, and the types that it got. `read` has those of files."""
+    if not (function := work.plan.prepare):
+        return read | {split: query_parts(work, split, query) for split, query in queries.items()}, {}
+    read, columns = source_columns(work, read, trained, labelled=True) if read else ({}, {})
+    frames = {split: _query(work, split, query) for split, query in queries.items()}
+    frames |= {split: (frame_of(work, parts, columns), parts[0].origin) for split, parts in read.items()}
+    parts = {}
+    for split in (split for split in SPLITS if split in frames):
+        frame, origin = frames[split]
+        with blaming(f"data.prepare '{function}' on {origin.name}"):
+            parts[split] = parts_of(work, applied(function, frame, training=True), origin_after(origin, function))
+    return parts, columns

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from trainshed.config.data import Data
 from trainshed.data.notes import BLANK_IMAGES, Notes
-from trainshed.data.shards.prepared import Manifest, Split
+from trainshed.data.shards.prepared import Manifest, Prepared, Split
 from trainshed.data.shards.row_facts import Hashes
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
@@ -24,6 +24,18 @@ def _has_one_value(train: Split, label: Field) -> bool:
     return label.key in train.constant or len(train.class_counts.get(label.key, ())) == 1
 
 
+def refuse_misfit(prepared: Prepared) -> None:
+    """Refuses data that a builder which takes one tensor cannot be given as it expects."""
+    schema = prepared.schema
+    if schema.model_takes == "packed":
+        _ = prepared.packer
+    elif schema.model_takes == "tensor" and (sizes := schema.inputs[0].fitted.get("found_sizes")):
+        raise InputError(
+            f"The images have {'sizes such as' if sizes[1:] else 'the size'} {' and '.join(sizes)}, which leaves open "
+            "what the model should get. Set transform.resize to [height, width]."
+        )
+
+
 def refuse_useless(manifest: Manifest, data: Data) -> None:
     schema, train, source = manifest.data_schema, manifest.splits["train"], data.source_of("train")
     if data.classes != "any" and all(_has_one_value(train, label) for label in schema.labels):
@@ -31,7 +43,8 @@ def refuse_useless(manifest: Manifest, data: Data) -> None:
         found = f"the one class {classes}" if classes else "the same value"
         raise InputError(
             f"{source}: all {train.rows:,} training rows have {found} in '{schema.label.name}', so there is nothing to "
-            "learn. Check the labels. For a model that uses none, set data.classes to any."
+            "learn. Check the labels, and that each class of images has a folder. For a model that uses no labels, "
+            "set data.classes to any."
         )
     keys = {each.key for each in schema.inputs}
     if schema.sampling == "rows" and train.rows > 1 and keys <= set(train.constant):
@@ -97,7 +110,7 @@ def content_warnings(job: PrepareJob, manifest: Manifest, notes: Notes) -> Itera
     if blank := notes.counts[BLANK_IMAGES]:
         images = sum(split.rows for split in splits.values()) * sum(each.type == "image" for each in schema.inputs)
         yield f"{blank:,} of {images:,} images are of one colour all over, or are missing."
-    for name in job.recipe.data.splits:
+    for name in job.plan.sources:
         if job.row_hashes and name != "train":
             repeated, compared = _repeated_rows(job, job.row_hashes, splits["train"], splits[name])
             if repeated:

@@ -4,25 +4,30 @@ The first pass reads pieces (slices of the input, one for each Spark task) and w
 turns the parts into shards, shuffled or in order, and holds out a share for validation.
 """
 
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import RDD, SparkContext
 
 from trainshed.config.data import SPLITS
-from trainshed.config.recipe import Recipe
 from trainshed.data.notes import BLANK_IMAGES, count, with_notes, without_notes
+from trainshed.data.plan import DataPlan
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize
 from trainshed.data.shards.placement import HELD_OUT, Placement, gather
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Schema
 from trainshed.data.shards.writer import ShardWriter, StatsBySplit, merge_stats
+from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError
+from trainshed.spark.session import task_scratch
 from trainshed.store import Location
 from trainshed.store.records import StoredFile
 
@@ -42,18 +47,7 @@ class IndexedPart:
     part: Any
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """Says that data is encoded for another model with a run's labels, to score that model on it."""
-
-    recipe: Recipe
-    """The run's own."""
-    split: str
-    """`train` if what counts are the rows that the run held out of it, and else `test`."""
-
-
 Finish = Callable[[IndexedPart], pa.Table]
-Load = Callable[[pa.Table], pa.Table]
 Write = Callable[[pa.Table, str, int], StatsBySplit]
 
 
@@ -62,19 +56,22 @@ class PrepareJob:
     """The Spark context, settings and folders with which one recipe's data is prepared."""
 
     spark: SparkContext
-    recipe: Recipe
-    order: str
+    plan: DataPlan
     folder: Location
     scratch: Location
     piece_bytes: int
     row_hashes: Location | None = None
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.plan, self.map, self.scratch, task_scratch, self.piece_bytes)
 
     def spread(self, items: Sequence[Item]) -> "RDD[Item]":
         """Returns an RDD with one Spark task for each item."""
         return self.spark.parallelize(items, max(1, len(items)))
 
     def map(self, function: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
-        """Many items share a task, which costs tens of milliseconds however little it does."""
+        """Calls a function on each item in Spark's tasks. Many share a task, which costs tens of milliseconds."""
         tasks = min(len(items), _TASKS_PER_SLOT * self.spark.defaultParallelism)
         return _collected(self.spark.parallelize(items, tasks), function) if items else []
 
@@ -92,18 +89,17 @@ class PrepareJob:
         return parts
 
     def refuse_empty(self, parts: Mapping[str, Sequence[Part]], after: str | None = None) -> None:
-        for split in (split for split, found in parts.items() if not found):
-            source = self.recipe.data.source_of(split)
+        if split := next((split for split, found in parts.items() if not found), None):
             remedy = f" after {after}. Correct that function" if after else f". Point data.{split} at the data"
-            raise InputError(f"data.{split}: {source} is empty: it holds no records{remedy}.")
+            raise InputError(f"data.{split}: {self.plan.sources[split]} is empty: it holds no records{remedy}.")
 
     def placement(self, train: Sequence[Part], scattered: bool) -> Placement:
-        data = self.recipe.data
-        placement = Placement.of(train, 0 if data.validation else data.holdout or 0, scattered, self.piece_bytes)
+        """Returns where each training record goes, with the hold-out taken by position."""
+        placement = Placement.of(train, self.plan.holdout, scattered, self.piece_bytes)
         if placement.kept < 1:
             raise InputError(
                 f"data.holdout takes {placement.held_out} of the {placement.rows} records of "
-                f"{data.source_of('train')}, and leaves none to train on. Lower it."
+                f"{self.plan.sources['train']}, and leaves none to train on. Lower it."
             )
         return placement
 
@@ -113,31 +109,28 @@ class PrepareJob:
         placement: Placement,
         finish: Finish,
         schema: Schema,
-        load: Load | None = None,
+        shuffles_first: bool = False,
     ) -> StatsBySplit:
         """Writes the parts as shards, and returns each split's statistics.
 
-        `finish` converts a part to its final columns. With `load`, shuffled rows hold only the location of their
-        contents, and `load` fetches those for each shard.
+        `finish` converts a part to its final columns. If it `shuffles_first`, that gets only the rows of one shard.
         """
         write = partial(_write, ShardWriter.of(self.folder, schema, self.row_hashes))
         indexed = [item for split in parts for item in place(split, parts[split])]
-        shuffled = [item for item in indexed if item.split == "train" and self.order == "shuffled"]
-        in_order = [item for item in indexed if item.split != "train" or self.order != "shuffled"]
+        shuffled = [item for item in indexed if item.split == "train" and self.plan.order == "shuffled"]
+        in_order = [item for item in indexed if item.split != "train" or self.plan.order != "shuffled"]
         split_stats = (
             [self.spread(in_order).map(partial(_write_in_order, finish, write, placement))] if in_order else []
         )
-        if shuffled:
-            scatter = partial(_scatter, finish, placement)
-            if load:
-                # These rows are so small that each task reads them all faster than Spark can shuffle them.
-                tasks = min(placement.shards, self.spark.defaultParallelism)
-                blocks = self.spread(range(tasks)).flatMap(
-                    lambda task: (block for item in shuffled for block in scatter(item) if block[0] % tasks == task)
-                )
-            else:
-                blocks = self.spread(shuffled).flatMap(scatter).partitionBy(placement.shards, int)
-            split_stats.append(blocks.mapPartitions(partial(_write_gathered, write, placement, load)))
+        if shuffled and shuffles_first:
+            tasks = min(placement.shards, self.spark.defaultParallelism)
+            shares = self.spread([range(task, placement.shards, tasks) for task in range(tasks)])
+            split_stats.append(shares.map(partial(_write_picked, finish, write, placement, shuffled)))
+        elif shuffled:
+            blocks = self.spread(shuffled).flatMap(partial(_scatter, finish, placement))
+            split_stats.append(
+                blocks.partitionBy(placement.shards, int).mapPartitions(partial(_write_gathered, write, placement))
+            )
         # Reduced as a tree, since each task's statistics hold a sum the size of an image.
         return reduce(
             merge_stats, (rdd.treeReduce(merge_stats, depth=2 if len(indexed) > 64 else 1) for rdd in split_stats)
@@ -146,7 +139,7 @@ class PrepareJob:
     def manifest(self, schema: Schema, stats: StatsBySplit, files: list[StoredFile]) -> Manifest:
         count(BLANK_IMAGES, sum(each.blank_images for each in stats.values()))
         return Manifest.of(
-            self.order, schema, {split: stats[split].split() for split in SPLITS if split in stats}, files
+            self.plan.order, schema, {split: stats[split].split() for split in SPLITS if split in stats}, files
         )
 
 
@@ -181,16 +174,34 @@ def _scatter(finish: Finish, placement: Placement, item: IndexedPart) -> Iterato
     return ((shard, serialize(rows)) for shard, rows in placement.scatter(finish(item), item.first_row))
 
 
-def _write_gathered(
-    write: Write, placement: Placement, load: Load | None, blocks: Iterator[tuple[int, bytes]]
-) -> list[StatsBySplit]:
+def _write_shard(write: Write, placement: Placement, shard: int, tables: Sequence[pa.Table]) -> StatsBySplit:
+    table, held = gather(tables), shard - placement.train_shards
+    return write(table, "train", shard) if held < 0 else write(table, "validation", held)
+
+
+def _write_gathered(write: Write, placement: Placement, blocks: Iterator[tuple[int, bytes]]) -> list[StatsBySplit]:
     by_shard: dict[int, list[pa.Table]] = {}
     for shard, block in blocks:
         by_shard.setdefault(shard, []).append(deserialize(block))
+    return [reduce(merge_stats, (_write_shard(write, placement, *item) for item in by_shard.items()), {})]
 
-    def written(shard: int) -> StatsBySplit:
-        table, held = gather(by_shard[shard]), shard - placement.train_shards
-        table = load(table) if load else table
-        return write(table, "train", shard) if held < 0 else write(table, "validation", held)
 
-    return [reduce(merge_stats, map(written, by_shard), {})]
+def _write_picked(
+    finish: Finish, write: Write, placement: Placement, items: Sequence[IndexedPart], shards: range
+) -> StatsBySplit:
+    """Writes some shards from their rows in each part. For small rows, that is faster than Spark's shuffle."""
+    with tempfile.TemporaryDirectory(dir=task_scratch()) as folder:
+        parts = [replace(item.part, uri=str(Location(item.part.uri).local_copy(Path(folder)))) for item in items]
+        places = [
+            dict(placement.scatter(pa.table({"row": np.arange(item.part.rows)}), item.first_row)) for item in items
+        ]
+
+        def rows_of(shard: int) -> Iterator[pa.Table]:
+            for item, part, by_shard in zip(items, parts, places, strict=True):
+                if own := by_shard.get(shard):
+                    table = finish(replace(item, part=replace(part, picked=own["row"].to_numpy())))
+                    yield table.append_column("position", own["position"])
+
+        return reduce(
+            merge_stats, (_write_shard(write, placement, shard, list(rows_of(shard))) for shard in shards), {}
+        )

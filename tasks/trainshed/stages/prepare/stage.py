@@ -10,14 +10,13 @@ from pyspark import SparkContext
 from trainshed.config.code_refs import data_code_digest, pack_code
 from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe
-from trainshed.data.catalog import Catalog, catalog_inputs
+from trainshed.data.catalog import Catalog, catalog_inputs, fingerprint_for
 from trainshed.data.describe import inferred_inputs, summary
 from trainshed.data.downloads import copy_into_store, needs_copy
 from trainshed.data.notes import Notes, taking_notes
-from trainshed.data.pretrained.columns import as_prepared, with_sources
+from trainshed.data.pretrained.column_options import pretrained_options
 from trainshed.data.pretrained.planning import places_of
 from trainshed.data.pretrained.stored import keep
-from trainshed.data.reuse import fingerprint_for
 from trainshed.data.shards.placement import SHARD_BYTES
 from trainshed.data.shards.prepared import DATA_PROFILE, Prepared, prepared_folder
 from trainshed.errors import InputError, StoreError
@@ -27,18 +26,14 @@ from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark, task_scratch
 from trainshed.stages.context import StageContext
 from trainshed.stages.metric_check import check_metrics
-from trainshed.stages.prepare.guards import content_warnings, label_warnings, refuse_useless
-from trainshed.stages.prepare.images import prepare_images
+from trainshed.stages.prepare.guards import content_warnings, label_warnings, refuse_misfit, refuse_useless
 from trainshed.stages.prepare.passes import PrepareJob
-from trainshed.stages.prepare.table import prepare_table
+from trainshed.stages.prepare.rows import prepare_rows
 from trainshed.stages.prepare.text import prepare_text
 from trainshed.stages.prepare.user_modules import user_modules
 from trainshed.stages.resume_check import check_rebuilt
-from trainshed.stages.starting_model import starting_from
 from trainshed.store import Location
 from trainshed.store.records import MANIFEST, write_record
-
-_PREPARERS = {"table": prepare_table, "images": prepare_images, "text": prepare_text}
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +50,7 @@ def prepare(context: StageContext) -> PrepareResult:
         log.warning("%s", warning)
     if run.recipe.train.steps != 0 and not run.has_snapshots():
         refuse_useless(prepared.manifest, run.recipe.data)
+    refuse_misfit(prepared.for_model(run.recipe))
     check_metrics(run.recipe, prepared.manifest)
     return PrepareResult(prepared=prepared.folder.uri, reused=reused, warnings=warnings)
 
@@ -85,17 +81,13 @@ def _prepare_data(
     folder, encoders = prepared_folder(store, fingerprint), _stored_encoders(recipe, store, run)
     if prepared := Prepared.find(folder):
         return prepared, True
-    afresh = starting_from(recipe, None)
-    # A run of format 1 fitted its own encoders, also where it started from a model.
-    if run and run.has_snapshots() and fingerprint == fingerprint_for(catalog, afresh, run.attempt.data_code, store):
-        recipe = afresh
     # Two runs may prepare the same data at once. Their shards are equal, and their scratch files apart.
     scratch = (run.scratch if run else store / "scratch") / secrets.token_hex(8)
-    order, hashes = catalog.order(recipe.data), scratch / "hashes" if len(catalog.splits) > 1 else None
-    job = PrepareJob(spark, as_prepared(recipe, encoders), order, folder, scratch, piece_bytes, hashes)
+    plan = catalog.plan(recipe).model_copy(update={"pretrained": pretrained_options(recipe, encoders)})
+    job = PrepareJob(spark, plan, folder, scratch, piece_bytes, scratch / "hashes" if len(catalog.splits) > 1 else None)
     try:
         with plain_errors(), user_modules(recipe, run.code() if run else pack_code(recipe)):
-            manifest = with_sources(_PREPARERS[catalog.kind](job, with_copies(spark, catalog, store)), recipe)
+            manifest = (prepare_text if plan.kind == "text" else prepare_rows)(job, with_copies(spark, catalog, store))
             warnings = [*notes.warnings.values(), *content_warnings(job, manifest, notes)]
             manifest = manifest.model_copy(update={"warnings": warnings})
     finally:
@@ -109,7 +101,7 @@ def _prepare_data(
 
 
 def _stored_encoders(recipe: Recipe, store: Location, run: Run | None) -> dict[str, Location]:
-    """Fetches those that the plan could not, or that were lost since."""
+    """Returns each pretrained encoder's folder. Fetches those that the plan could not, or that were lost since."""
     places = run.attempt.encoders if run else places_of(recipe)
     for name, options in pretrained_columns(recipe.data).items():
         # A YARN container may have no home to write to.
@@ -123,6 +115,7 @@ def _refuse_change(expected_digest: str, catalog: Catalog) -> None:
 
 
 def with_copies(spark: SparkContext, catalog: Catalog, store: Location) -> Catalog:
+    """Copies downloads and bundled data into the store, and returns the catalog with those copies."""
     files = [file for source in catalog.splits.values() for file in source.files] + [catalog.vocab]
     # One archive often serves several splits, and is fetched once.
     wanted = list({file.uri: file for file in files if file and needs_copy(file)}.values())

@@ -18,7 +18,7 @@ from trainshed.data.shards.prepared import Manifest, vocabulary_in
 from trainshed.data.shards.schema import VOCABULARY, Schema, text_schema
 from trainshed.data.shards.writer import StatsBySplit
 from trainshed.spark.session import task_scratch
-from trainshed.stages.prepare.passes import IndexedPart, Labelled, PrepareJob, place
+from trainshed.stages.prepare.passes import IndexedPart, PrepareJob, place
 from trainshed.store import Location
 from trainshed.store.records import StoredFile
 
@@ -28,7 +28,7 @@ Piece = TextPiece | CsvText
 
 
 def _text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[Part]]:
-    data, size = job.recipe.data, job.piece_bytes
+    data, size = job.plan, job.piece_bytes
 
     def pieces_of(source: Source) -> Sequence[Piece]:
         if source.format != "csv":
@@ -45,18 +45,18 @@ def _text_parts(job: PrepareJob, sources: dict[str, Source]) -> dict[str, list[P
 def _mapper_for(job: PrepareJob, words: Sequence[str]) -> TokenMapper:
     table = job.scratch / "vocabulary.arrow"
     write_table(pa.table({"word": pa.array(words, pa.string())}), table)
-    return TokenMapper(table.uri, job.recipe.data.text)
+    return TokenMapper(table.uri, job.plan.text)
 
 
 def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
-    data = job.recipe.data
+    data = job.plan
     given = catalog.vocab and vocabulary.from_file(catalog.vocab, data.text, data.vocab_size)
     parts = _text_parts(job, catalog.splits)
-    placement = job.placement(parts["train"], scattered=job.order == "shuffled")
+    placement = job.placement(parts["train"], scattered=data.order == "shuffled")
     words = given or vocabulary.from_counts(_count(job, parts["train"], placement), data.text, data.vocab_size)
     if (
         not given
-        and (earlier := EarlierModel.of(job.recipe))
+        and (earlier := EarlierModel.of(data.earlier_model))
         and set(data.text.special_tokens) <= set(earlier.vocabulary)
     ):
         words = extended(earlier.vocabulary, words, data.vocab_size)
@@ -70,12 +70,12 @@ def prepare_text(job: PrepareJob, catalog: Catalog) -> Manifest:
 
 
 def encode_text(
-    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: Labelled | None = None
+    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: str | None
 ) -> StatsBySplit:
     mapper = _mapper_for(job, vocabulary_in((model_folder / VOCABULARY).read()))
-    parts, placement = _text_parts(job, {labelled.split if labelled else "test": source}), IN_ORDER
-    if labelled and "train" in parts:
-        placement = job.placement(parts["train"], scattered=labelled.recipe.data.order == "shuffled")
+    parts, placement = _text_parts(job, {labelled or "test": source}), IN_ORDER
+    if labelled == "train":
+        placement = job.placement(parts["train"], scattered=job.plan.order == "shuffled")
     return job.second_pass(parts, placement, lambda item: mapper.finish(item.part, item.first_row), schema)
 
 
@@ -94,7 +94,7 @@ def _grouped(pieces: Sequence[Piece], piece_bytes: int) -> list[list[Piece]]:
 
 def _count(job: PrepareJob, parts: Sequence[Part], placement: Placement) -> pa.Table:
     """Counts the training words. One task sums each bucket of words, and only its commonest reach the driver."""
-    limit = job.recipe.data.vocab_size
+    limit = job.plan.vocab_size
     buckets = min(len(parts), job.spark.defaultParallelism)
 
     def counted(items: Iterable[IndexedPart]) -> Iterator[tuple[int, bytes]]:

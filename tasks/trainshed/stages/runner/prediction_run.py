@@ -15,7 +15,6 @@ from trainshed.runs.lookup import named_run
 from trainshed.runs.result import (
     FEATURES_MANIFEST,
     PART_NAMES,
-    PREDICTION,
     FeaturesManifest,
     refuse_script_run,
     succeeded_result,
@@ -42,14 +41,18 @@ def plan_prediction(prediction: Prediction, store: Location, target: Target, wor
     # An earlier try of this very prediction may have begun to fill it.
     if output and _is_taken(output) and not (folder / "run.yaml").is_file():
         raise InputError(f"{output} exists, and is never overwritten. Give --output a new or empty folder.")
-    features = {"layers": list(prediction.layers) or [PREDICTION], "label": None, "format": prediction.format}
     inputs = prediction.model_dump(mode="json")["inputs"]
-    changes = {"data.test": inputs, "data.format": "auto", "features": features, "sweep": None}
-    recipe = recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict")
-    prediction_source(recipe.data, trained_schema(trained.folder))
+    changes = {"data.test": inputs, "data.format": "auto", "features": None, "sweep": None} | prediction.overrides
+    recipe, schema = (
+        recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict"),
+        trained_schema(trained),
+    )
+    prediction_source(recipe.data, schema)
+    if schema.sampling == "token_stream" and (prediction.layers or prediction.keep):
+        raise InputError("--layers and --keep are for images and tables, and this is text. Leave them out.")
     now = datetime.now(UTC).isoformat(timespec="seconds")
     attempt = {"recipe": recipe, "target": target, "workers": workers, "created": now, "number": 1, "inputs": {}}
-    return Run(folder, trained.attempt.model_copy(update=attempt))
+    return Run(folder, trained.attempt.model_copy(update=attempt | {"prediction": prediction}))
 
 
 def new_prediction_name() -> str:

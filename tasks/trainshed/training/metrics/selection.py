@@ -49,11 +49,11 @@ def _check_label(metric: Metric, label: Column) -> None:
     if label.type == "next_word":
         problem = "is not offered for language models. Use a function that scores each token."
     elif label.type == "number" and metric.name in (*RANKING, *BY_CLASS):
-        problem = f"needs classes, and the label is a number. Use rmse or mae, or set data.task. {by_label}"
-    elif label.type != "number" and metric.name == "rmse":
         problem = (
-            f"needs a label that is a number, and this one is a class. Use auc or f1, or set data.task. {by_label}"
+            f"needs classes, and the label is a number. Use rmse or mae, or give the label the type `class`. {by_label}"
         )
+    elif label.type != "number" and metric.name == "rmse":
+        problem = f"needs a number, and this label is a class. Use auc or f1, or give it the type `number`. {by_label}"
     elif metric.name in RANKING and (label.size or 0) > MOST_RANKED_CLASSES and "positive" not in metric.args:
         problem = f"takes at most {MOST_RANKED_CLASSES:,} classes. Use f1, or name one with args: {{positive: CLASS}}."
     if problem:

@@ -20,7 +20,7 @@ Values = dict[str, Tensor]
 
 
 class Head:
-    """`probabilities` says whether the output holds those, and not logits."""
+    """Gives one label's loss and metrics. In a call, `probabilities` says whether the output holds those or logits."""
 
     default_loss: Named | None = None
 
@@ -30,6 +30,7 @@ class Head:
         self._output = f"output for '{label.name}'" if len(manifest.data_schema.labels) > 1 else "output"
         loss = train.loss_of(label.name) or self.default_loss
         self._loss = measure("train.loss", loss) if loss else None
+        self._unit = 1.0 if train.loss_of(label.name) else label.loss_unit
         self._metrics = {
             metric.result_name: measure("train.metrics", metric)
             for metric in metrics_of(train, manifest, label)
@@ -94,7 +95,7 @@ class NextWordHead(ClassHead):
 
 
 class ClassesHead(Head):
-    """Each class is a yes or no of its own. A row counts as accurate if all of them are right."""
+    """Scores a set of classes, each a yes or no of its own. A row counts as accurate if all of them are right."""
 
     def targets(self, labels: Tensor) -> Tensor:
         return tf.reduce_sum(tf.one_hot(labels - 1, self._size), axis=1)
@@ -115,7 +116,7 @@ class ClassesHead(Head):
 
 
 class NumberHead(Head):
-    """The loss is on the scaled label, which the model learns. The metrics are in the label's own units."""
+    """Scores a number. The metrics are in the label's own units, even if the recipe has it standardised."""
 
     default_loss = Named(name="mse")
 
@@ -126,11 +127,9 @@ class NumberHead(Head):
             )
         assert self._loss is not None
         behind = logits_behind(output, independent=True) if probabilities else None
-        loss = self._loss(targets, output, behind)
-        if scaling := self.label.fitted:
-            targets, output = (
-                tf.cast(each, tf.float32) * scaling["std"] + scaling["mean"] for each in (targets, output)
-            )
+        loss, (mean, std) = self._loss(targets / self._unit, output / self._unit, behind), self.label.scaling
+        if (mean, std) != (0, 1):
+            targets, output = (tf.cast(each, tf.float32) * std + mean for each in (targets, output))
         values = {"loss": loss} | self._measured(targets, output, behind)
         return values, Outputs(targets, tf.cast(output, tf.float32), None)
 

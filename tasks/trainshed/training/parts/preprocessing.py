@@ -24,7 +24,7 @@ class Preprocessing:
         schema, self._transforms = prepared.schema, dict[str, ImageTransform | Standardisation]()
         stored = schema.stored_columns
         if schema.model_takes == "packed":
-            stored[FEATURES] = Column(prepared.mean.shape, prepared.mean.dtype.name, "vector")
+            stored[FEATURES] = Column(prepared.packer.mean.shape, prepared.packer.dtype, "vector")
             self._transforms[FEATURES] = Standardisation(prepared)
         if IMAGE in stored:
             self._transforms[IMAGE] = ImageTransform(recipe.transform, prepared)
@@ -61,7 +61,7 @@ class Standardisation:
     """Brings each numeric feature to a mean of 0 and a standard deviation of 1 over the training split."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self._mean, self._std = prepared.mean, prepared.std
+        self._mean, self._std = prepared.packer.mean, prepared.packer.std
         self.shape = self._mean.shape
 
     def __call__(self, features: Tensor, random: Tensor | None) -> Tensor:

@@ -35,7 +35,7 @@ class Published:
             column = self.feed.published_column(key)
             # A network that takes text of any length keeps doing so.
             shape = own_inputs[0].shape[1:] if own_inputs and schema.sampling == "token_stream" else column.shape
-            batch[key] = given[name] = keras.Input(shape, dtype=column.dtype, name=name)
+            batch[key] = given[name] = keras.Input(shape, dtype=column.dtype, name=f"given_{key}" if by_name else name)
             for layer in layers[key]:
                 batch[key] = layer(batch[key])
         first = next(iter(given.values()))
@@ -55,8 +55,8 @@ class Published:
             return prediction
         outputs = {}
         for label, output in zip(self.schema.labels, self.wiring.by_label(prediction), strict=True):
-            scaling = label.fitted
-            in_units = keras.layers.Rescaling(scaling["std"], scaling["mean"], dtype="float32") if scaling else None
+            mean, std = label.scaling
+            in_units = keras.layers.Rescaling(std, mean, dtype="float32") if (mean, std) != (0, 1) else None
             outputs[label.name] = in_units(output) if in_units else output
         return outputs if len(outputs) > 1 else outputs[self.schema.label.name]
 

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras.layers import Layer
 
-from trainshed.data.loader.packing import feature_names
 from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Field
@@ -56,7 +55,7 @@ def changed_axes(model: keras.Model, wiring: Wiring, earlier: EarlierModel, prep
     if schema.sampling == "token_stream":
         return list(_by_name(earlier.vocabulary, prepared.vocabulary, layers))
     mixing = next((n for n, each in enumerate(layers) if any(len(w.shape) > 1 for w in own_weights(each))), 0)
-    axes += _by_name(feature_names(earlier.schema) or (), feature_names(schema) or (), layers[: mixing + 1], 0)
+    axes += _by_name(earlier.feature_names, prepared.packer.names, layers[: mixing + 1], 0)
     only = earlier.schema.label if len(schema.labels) == len(earlier.schema.labels) == 1 else None
     pairs = [(only or earlier.field(label.name), label) for label in schema.labels]
     if any(before and _classes(before) != _classes(label) for before, label in pairs):

@@ -29,7 +29,7 @@ def start_from(model: keras.Model, wiring: Wiring, recipe: Recipe, prepared: Pre
         return 0
     uri, module = str(recipe.train.init_from), sys.modules.get(builder_of(recipe.model).partition(":")[0])
     network = load_network(file, uri, model, vars(module).values() if module else ())
-    earlier = EarlierModel.of(recipe)
+    earlier = EarlierModel.of(recipe.train.init_from)
     axes = changed_axes(model, wiring, earlier, prepared) if earlier else []
     pairs = matched_layers(model, network, uri)
     fresh = ["/".join(path) for path, layer, before in pairs if not (before and _copied(before, layer, axes))]

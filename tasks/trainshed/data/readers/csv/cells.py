@@ -89,7 +89,7 @@ class Splitter:
             lines += block.count(b"\n")
             return b" " * block.startswith(b"\n") + block.replace(b"\n\n", b"\n \n").replace(b"\n\n", b"\n \n")
 
-        with _as_file(chain(map(visible, blocks), [f"\n{_END}\n".encode()]), scratch) as file:
+        with _as_file(chain(map(visible, _ended(blocks)), [f"{_END}\n".encode()]), scratch) as file:
             size = file.tell()
             values = {
                 "path": file.name,
@@ -136,6 +136,11 @@ class Splitter:
             f"{where}: the row has {fields} fields, not {self.width - 1}. "
             f"Quote each field that holds {self.delimiter!r} or a line break, or set data.csv.delimiter."
         )
+
+
+def _ended(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Adds the line end that the last line may lack."""
+    return (block if block.endswith(b"\n") else block + b"\n" for block in blocks if block)
 
 
 def _unclosed(where: str) -> InputError:

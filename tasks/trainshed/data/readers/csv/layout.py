@@ -55,11 +55,12 @@ def _delimiter_beside(known: Sequence[str], text: bytes) -> str | None:
 
 def _rows(file: InputFile, text: bytes, delimiter: str, quoted: bool, scratch: Path) -> dict[int, Row]:
     """Returns the rows that are not blank, by line. It passes over damaged ones, since the text may end in a field."""
-    widest = max(line.count(delimiter.encode()) for line in text.split(b"\n")) + 1
+    # Each quoted field counts as one, whatever it holds.
+    unquoted = re.sub(rb'(^|[,;|\t\n]) *"[^"]*(?:""[^"]*)*"', rb"\1", text) if quoted else text
+    widest = max(line.count(delimiter.encode()) for line in unquoted.split(b"\n")) + 1
     if widest > _MOST_COLUMNS:
         raise InputError(f"{file.uri} has over {_MOST_COLUMNS:,} columns. Write it as Parquet, with them as a vector.")
-    # A row that spans lines may be wider than any of them.
-    splitter = Splitter(file, delimiter, quoted, 2 * widest if quoted and b'"' in text else widest)
+    splitter = Splitter(file, delimiter, quoted, widest)
     tables = splitter.tables([text], 1, len(text), scratch, lenient=True)
     rows = {row[-1]: row[:-1] for table in tables for row in zip(*table.to_pydict().values(), strict=True)}
     cells = {line: [cell.strip() for cell in row if cell is not None] for line, row in rows.items()}
@@ -83,7 +84,7 @@ def read_layout(file: InputFile, settings: Csv, known: Sequence[str], scratch: P
         by_line = _rows(file, text, delimiter := NO_DELIMITER, quoted, scratch)
     # With no row, reading in earnest raises the error that left the sample empty.
     lines, rows = list(by_line) or [1], list(by_line.values()) or [["0"]]
-    top = _table_start(rows)
+    top = _table_start(rows, has_header)
     header = _named_header(rows, top, known) if has_header else None
     if has_header and header is None:
         below = b"\n".join(text.split(b"\n")[lines[top] - 1 :])
@@ -98,7 +99,9 @@ def read_layout(file: InputFile, settings: Csv, known: Sequence[str], scratch: P
                 f"{file.uri}, line {lines[top]} has {len(rows[top])} fields, and data.csv.names {len(names)} names. "
                 "List every column."
             )
-        header = top if settings.names and list(map(plain_name, rows[top])) == list(map(plain_name, names)) else None
+        plain = list(map(plain_name, names))
+        same = (n for n, row in enumerate(rows[:_MOST_TITLE_ROWS]) if list(map(plain_name, row)) == plain)
+        header = next(same, None) if settings.names else None
     start, first_line = (top, lines[top]) if header is None else (header + 1, lines[header] + 1)
     # Some programs end each row with a delimiter, but not the header.
     ends_empty = len(rows) > start and all(len(row) == len(names) + 1 and not row[-1] for row in rows[start:])
@@ -107,12 +110,15 @@ def read_layout(file: InputFile, settings: Csv, known: Sequence[str], scratch: P
     ]
 
 
-def _table_start(rows: Sequence[Row]) -> int:
-    """Returns the index of the first row that is no title. A title is narrower, or is padded with empty cells."""
+def _table_start(rows: Sequence[Row], has_header: bool) -> int:
+    """Returns the index of the first row that is no title.
+
+    A title is narrower or, above a header, padded with empty cells. With no header, such a row may be a sparse record.
+    """
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    fullest = max(map(_filled, rows))
-    fits = (n for n, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(row) >= width - 1 and _filled(row) > fullest / 2)
-    return next(fits, 0)
+    least = max(map(_filled, rows)) / 2 if has_header else 0
+    fits = (len(row) >= width - has_header and _filled(row) > least for row in rows[:_MOST_TITLE_ROWS])
+    return next((number for number, fit in enumerate(fits) if fit), 0)
 
 
 def _named_header(rows: Sequence[Row], top: int, known: Sequence[str]) -> int | None:

@@ -14,42 +14,50 @@ from trainshed.config.data import Csv
 from trainshed.data.files.discovery import InputFile
 from trainshed.data.readers.csv.layout import Layout, Row, read_layout
 from trainshed.data.readers.lines import LineRange, line_ranges
-from trainshed.data.readers.rows import LINE, ReadOptions, RowPiece, plain_name
+from trainshed.data.readers.rows import BLANK, LINE, ReadOptions, RowPiece, plain_name
 from trainshed.errors import InputError
 
 _TEXT_NAMES = ("text", "body", "comment", "content", "sentence")
-_BOOLEANS = pa.array(["True", "TRUE", "False", "FALSE"])
 
 
 @dataclass(frozen=True)
 class CsvRows(RowPiece):
+    """A piece that reads some lines of a CSV file. Each cell is text, as the file has it."""
+
     lines: LineRange
     layout: Layout
 
+    @property
+    def has_semicolons(self) -> bool:
+        return self.layout.splitter.delimiter == ";"
+
     def batches(self, reading: ReadOptions, scratch: Path) -> Iterator[pa.Table]:
         names = [name or f"column{number}" for number, name in enumerate(self.layout.names)]
-        chosen = reading.chosen(self.file, names)
+        chosen, places = reading.chosen(self.file, names), {name: n for n, name in reversed(list(enumerate(names)))}
         needed = max((number for number, name in enumerate(self.layout.names, start=1) if name), default=1)
         for cells in self.cells(reading, scratch, needed):
-            columns = {name: _values(cells[str(names.index(name))], reading.csv) for name in chosen}
-            yield pa.table(columns | {LINE: cells[LINE]})
+            yield pa.table({name: cells[places[name]] for name in chosen} | {LINE: cells[LINE], BLANK: cells[BLANK]})
 
     def cells(self, reading: ReadOptions, scratch: Path, needed: int) -> Iterator[pa.Table]:
-        """Yields the rows that are not blank, each with `needed` fields or more."""
-        splitter, named = self.layout.splitter, len(self.layout.names)
+        """Yields the rows below the header. Those that are not `BLANK` have `needed` fields or more."""
+        splitter, names = self.layout.splitter, self.layout.names
         for table in splitter.tables(self.lines.text.blocks(), self.lines.first_line, reading.piece_bytes, scratch):
-            trimmed = {name: pc.utf8_trim_whitespace(table[name]) for name in table.column_names[:-1]}
-            filled = [pc.not_equal(cells, "").fill_null(False) for cells in trimmed.values()]
-            is_row = pc.and_(reduce(pc.or_, filled), pc.greater_equal(table[LINE], self.layout.first_line))
-            too_many = reduce(pc.or_, filled[named:], table[str(splitter.width - 1)].is_valid())
-            wrong = pc.and_(is_row, pc.or_(too_many, table[str(needed - 1)].is_null()))
+            table = table.filter(pc.greater_equal(table[LINE], self.layout.first_line))
+            trimmed = [pc.utf8_trim_whitespace(cells) for cells in table.columns[:-1]]
+            filled = [pc.not_equal(cells, "").fill_null(False) for cells in trimmed]
+            is_row = reduce(pc.or_, filled)
+            too_many = reduce(pc.or_, filled[len(names) :], table[splitter.width - 1].is_valid())
+            wrong = pc.and_(is_row, pc.or_(too_many, table[needed - 1].is_null()))
             if (row := wrong.index(True).as_py()) >= 0:
-                fields = sum(cells[row].is_valid for cells in trimmed.values())
+                fields = sum(cells[row].is_valid for cells in trimmed)
                 raise splitter.wrong_width(f"{self.file.uri}, line {table[LINE][row]}", fields)
             if splitter.delimiter == "\t" and reading.csv.quoted is None:
                 self._refuse_swallowed_rows(table)
-            if len(rows := pa.table(trimmed | {LINE: table[LINE]}).filter(is_row)):
-                yield rows
+            # Files that were joined repeat their header. With one column, that could be any cell.
+            if len(names) > 1 and reading.csv.header:
+                same = (pc.equal(cells, name).fill_null(True) for cells, name in zip(trimmed, names, strict=False))
+                is_row = pc.and_not(is_row, reduce(pc.and_, same))
+            yield table.append_column(BLANK, pc.invert(is_row))
 
     def _refuse_swallowed_rows(self, table: pa.Table) -> None:
         """Tab-separated files often quote nothing, and a text that starts with a quote then runs on to the next."""
@@ -60,19 +68,6 @@ class CsvRows(RowPiece):
                     f"{self.file.uri}, line {table[LINE][row]}: a quote opens a field that runs on over what look like "
                     "further rows. Set data.csv.quoted to false if quotes are ordinary characters, or else to true."
                 )
-
-
-def _values(cells: pa.ChunkedArray, settings: Csv) -> pa.Array:
-    """Undoes what depends on the program that saved the file: `TRUE`, and the `.0` of pandas' whole numbers."""
-    encoded = cells.combine_chunks().dictionary_encode()
-    values = encoded.dictionary
-    missing = pc.is_in(values, pa.array(["", *settings.missing]))
-    if pc.any(is_boolean := pc.is_in(values, _BOOLEANS)).as_py():
-        values = pc.if_else(is_boolean, pc.utf8_lower(values), values)
-    if pc.any(pc.ends_with(values, ".0")).as_py():
-        values = pc.replace_substring_regex(values, r"^(-?\d+)\.0$", r"\1")
-    indices = pc.if_else(missing.take(encoded.indices), None, encoded.indices)
-    return pa.DictionaryArray.from_arrays(indices, values)
 
 
 def _pieces(file: InputFile, layout: Layout, reading: ReadOptions) -> list[CsvRows]:
@@ -101,7 +96,8 @@ class CsvText:
 
     def blocks(self, scratch: Path) -> Iterator[bytes]:
         for cells in self.rows.cells(self.reading, scratch, self.column + 1):
-            yield "".join(f"{text}\n" for text in cells[str(self.column)].to_pylist()).encode()
+            texts = cells[self.column].filter(pc.invert(cells[BLANK])).to_pylist()
+            yield "".join(f"{text.strip()}\n" for text in texts).encode()
 
 
 def csv_text_pieces(file: InputFile, settings: Csv, piece_bytes: int, scratch: Path) -> list[CsvText]:

@@ -59,7 +59,7 @@ def _write_encoded(split: str, part: TablePart, encode: Encode, stem: Location, 
 def mean_files(job: PrepareJob, schema: Schema, train: ShardStats) -> list[StoredFile]:
     """Writes the mean of the input `image`. If that means decoding it again, only for a recipe that subtracts it."""
     image = next((each for each in schema.inputs if each.key == IMAGE), None)
-    if image is None or (image.encoded and not isinstance(job.recipe.transform.mean, str)):
+    if image is None or (image.encoded and not job.plan.needs_mean):
         return []
     shards, total = train.split().shards, train.pixels
     if image.encoded:

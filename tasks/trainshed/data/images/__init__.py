@@ -1,1 +1,0 @@
-"""Prepares labelled images: class folders, label lists, LMDBs and the like."""

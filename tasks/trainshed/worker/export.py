@@ -1,0 +1,104 @@
+"""Writes a model's folder and checks every form in it.
+
+Run as `python -m trainshed.worker.export JOB`, it tries that with the untrained model, and writes what is wrong
+to the file `refusal` in the job's scratch folder.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from trainshed.config.recipe import Recipe
+from trainshed.data.columns.blob import BLOB
+from trainshed.data.shards.schema import LABEL
+from trainshed.errors import TrainshedError
+from trainshed.inference.export import gives_probabilities, input_of, inputs_from, save_model, save_schema
+from trainshed.inference.export_check import ExportCheck, floats_of
+from trainshed.inference.mlflow_model import csv_limits, save_mlflow_files
+from trainshed.inference.onnx_file import save_onnx
+from trainshed.inference.predictions import decoded
+from trainshed.inference.raw.signature import RawSignature
+from trainshed.inference.served_rows import checked_rows
+from trainshed.launch.protocol import Job
+from trainshed.runs.serving import CODE, SERVING, Serving
+from trainshed.store import Location
+from trainshed.store.records import write_record
+from trainshed.training.build import BuiltModel, build_model
+from trainshed.training.devices import configure_devices, stock_operations
+from trainshed.training.images.batches import open_batches
+from trainshed.training.interfaces import Batch
+
+_CHECKED_ROWS = 16
+
+
+def export_model(
+    built: BuiltModel, folder: Path, check: ExportCheck, recipe: Recipe, with_onnx: bool
+) -> tuple[keras.Model, Serving]:
+    """Returns the published model, and the record that was written beside it."""
+    with stock_operations():
+        model, prepared = built.parts.publish(), built.prepared
+        schema, rows = prepared.schema, _real_rows(built, folder.parent)
+        inputs = inputs_from(rows, schema, input_of(model))
+        flags = tuple(_output_kinds(built, model, inputs))
+        raw = RawSignature(prepared, recipe, flags)
+        served = checked_rows(prepared, recipe, raw)
+        save_model(model, folder, raw.add_to)
+        save_schema(prepared, folder)
+        limits = [*raw.limits, *(served.limits if served else ()), *csv_limits(schema)]
+        serving = Serving(recipe=recipe, gives_probabilities=flags, raw=raw.inputs, limits=limits)
+        write_record(Location(str(folder / SERVING)), serving)
+        if any(":" in each.type for each in schema.inputs) and (code := built.run.code()):
+            (folder / CODE).write_bytes(code)
+
+        def scored(batch: Batch) -> Any:
+            batch = {key: tf.constant(column) for key, column in batch.items()}
+            return (
+                built.scored_outputs(batch)
+                if built.scored_outputs
+                else model(inputs_from(batch, schema, input_of(model)))
+            )
+
+        check.start(folder, model, inputs, served)
+        check.compare(["saved_model", "model.keras"], lambda: scored(rows))
+        if served:
+            check.compare(["load", "raw"], lambda: floats_of(decoded(scored(served.batch), flags, schema)))
+        if with_onnx:
+            save_onnx(model, folder, inputs)
+        built.parts.export(Location(str(folder)), None)
+        save_mlflow_files(folder, schema, serving, raw.outputs)
+    return model, serving
+
+
+def _real_rows(built: BuiltModel, scratch: Path) -> Batch:
+    prepared = built.prepared
+    split = next(name for name in ("test", "validation", "train") if name in prepared.manifest.splits)
+    batch = next(iter(open_batches(prepared, split, built.run.recipe, 0, 1, scratch).scoring(0, 1)))
+    # A language model gives a score for every word at every place.
+    count = 2 if prepared.schema.sampling == "token_stream" else _CHECKED_ROWS
+    # oneDNN is very slow to convolve a single record.
+    rows = [0, 0] if len(batch[LABEL]) == 1 else slice(count)
+    return {key: tf.constant(column[rows]) for key, column in batch.items()}
+
+
+def _output_kinds(built: BuiltModel, model: keras.Model, inputs: Any) -> Sequence[bool]:
+    schema, from_logits = built.prepared.schema, built.run.recipe.model.from_logits
+    if (built.loss and not built.loss.heads) or schema.label.type == BLOB:
+        return []
+    return gives_probabilities(model, schema, inputs) if from_logits is None else [not from_logits] * len(schema.labels)
+
+
+if __name__ == "__main__":
+    job, fresh_process = Job.model_validate_json(sys.argv[1]), ExportCheck()
+    configure_devices(job)
+    try:
+        untrained = build_model(job)
+        recipe = untrained.run.recipe
+        export_model(untrained, Path(job.scratch) / "model", fresh_process, recipe, recipe.export.onnx)
+    except TrainshedError as error:
+        (Path(job.scratch) / "refusal").write_text(str(error))
+    os._exit(0)
