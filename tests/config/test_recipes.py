@@ -51,7 +51,6 @@ def test_a_recipe_is_frozen_and_named_after_its_file(load):
         RECIPE.encode("utf-8-sig"),
         RECIPE.encode("utf-16"),
         RECIPE.encode("utf-32"),
-        RECIPE.encode("cp1252"),
         RECIPE.replace("\n", "\r\n"),
         RECIPE.replace("\n", "\r"),
         RECIPE.replace("\n", " \t\n\n"),

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.caffe import probes
-from tests.support.data import make_idx, make_lmdb, pictures
+from tests.support.data import make_idx, make_lmdb, pictures, read_images
 from trainshed.caffe.graph.solver import read_solver
 from trainshed.config.bare_words import coerce_scalar
 from trainshed.config.data import Data, Text
@@ -33,7 +33,6 @@ FORMS = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
     "UTF-16, high byte first": lambda text: f"\ufeff{text}".encode("utf-16-be"),
-    "Windows-1252": lambda text: text.encode("cp1252"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n\n")).encode(),
     "trailing spaces": lambda text: text.replace("\n", " \t \n").encode(),
     "tabs": lambda text: text.replace(" ", "\t").encode(),
@@ -86,6 +85,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, kind, form):
     assert read(tmp_path / "file.txt") == expected
 
 
+@pytest.mark.parametrize("kind", ["text", "vocabulary", "prototxt", "YAML"])
+def test_a_code_page_is_never_guessed(tmp_path, kind):
+    text, read, _ = KINDS[kind]
+    (tmp_path / "file.txt").write_bytes(text.encode("cp1252"))
+    with pytest.raises(InputError, match=r"file\.txt, line [12] is not UTF-8: it has the byte 0xe9\. Save"):
+        read(tmp_path / "file.txt")
+
+
 @pytest.mark.parametrize("typed", ["{}", "{}/", "{}/data.mdb", "~/my données [v2]", "file://{}"])
 def test_an_lmdb_is_found_however_its_path_is_typed(tmp_path, monkeypatch, typed):
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -97,7 +104,7 @@ def test_an_lmdb_is_found_however_its_path_is_typed(tmp_path, monkeypatch, typed
         path.chmod(0o555)
     data = load_recipe("digits", {"data.train": typed.format(folder), "data.test": None}).data
     (file,) = catalog_inputs(data).splits["train"].files
-    read = [picture.pixels for keys in key_ranges(file, 2**20, tmp_path) for picture in keys.pictures(tmp_path)]
+    read = [pixels for pixels, _ in read_images(key_ranges(file, 2**20, tmp_path), tmp_path)]
     np.testing.assert_array_equal(read, images)
     assert not (folder / "lock.mdb").exists()
 
@@ -114,12 +121,14 @@ def test_an_idx_file_is_read_whole_or_refused(tmp_path, shape, cut):
     path = make_idx(tmp_path, images, classes)
     content = gzip.decompress(path.read_bytes())
     path.write_bytes(content[: max(1, len(content) - cut)])
-    read = IdxPair(source_of(path, "idx").files[0]).pictures(tmp_path)
+    pieces = [IdxPair(source_of(path, "idx").files[0], 0)]
     if cut:
         with pytest.raises(InputError, match=r"cut short|not an IDX file"):
-            list(read)
+            read_images(pieces, tmp_path)
     else:
-        assert [(p.pixels.tolist(), p.label) for p in read] == list(zip(images.tolist(), classes, strict=True))
+        assert [(pixels.tolist(), label) for pixels, label in read_images(pieces, tmp_path)] == list(
+            zip(images.tolist(), classes, strict=True)
+        )
 
 
 @given(st.dictionaries(st.from_regex(r"[a-cé][a-c 1é\[]{0,6}\.jpg", fullmatch=True), st.integers(0, 999), min_size=1))

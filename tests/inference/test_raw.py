@@ -13,28 +13,25 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support.photographs import saved, scene
-from trainshed.config.data import Csv, Typed
+from trainshed.config.data import Typed
 from trainshed.data.columns.registry import column_type
-from trainshed.data.shards.schema import Field
-from trainshed.data.tables.spellings import converted
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.inference.raw.columns import ENCODERS, RawColumn
 from trainshed.training.images.decoder import Decoder
 
 
 class Both:
-    def __init__(self, trained, spelling=None, fitted=None, **declared):
-        self.kind, self.spelling = column_type("data.inputs", "x", Typed(**declared)), spelling
+    def __init__(self, trained, dates=None, fitted=None, **declared):
+        self.kind, self.spelling = column_type("data.inputs", "x", Typed(**declared)), Spelling(dates=dates)
         fit = self.kind.fit(self.kind.observe(self._arrow(trained)))
         values = fit.values | {"fitted": fit.values.get("fitted", {}) | (fitted or {})}
         self.field = Field(name="x", key="x", declared=declared, **values)
         self.prepare = self.kind.encoder(self.field, fit.file)
-        spec, encode = ENCODERS[declared["type"]]
-        column = RawColumn(self.field, self.kind, fit.file, Csv(), spelling)
-        self.graph = tf.function(lambda given: encode(column, given), [spec(self.field)], autograph=False)
+        column, encode = RawColumn(self.field, self.kind, fit.file, self.spelling), ENCODERS[declared["type"]]
+        self.graph = tf.function(lambda given: encode(column, given), [column.spec], autograph=False)
 
     def _arrow(self, values):
-        array = pa.array(values, from_pandas=True)
-        return converted(array, "dates", self.spelling or "day_first") if self.kind.reads == "dates" else array
+        return self.kind.cleaned(pa.array(values, from_pandas=True), self.spelling)
 
     def agree(self, values, atol=1e-6):
         found = self.graph(tf.constant(values, self.graph.input_signature[0].dtype))
@@ -46,14 +43,18 @@ class Both:
             np.testing.assert_allclose(np.asarray(found[name], float), array.astype(float), 1e-6, atol, err_msg=name)
 
 
-@pytest.mark.parametrize("trained", [np.arange(100) / 10, np.arange(1000.0) // 7, np.ones(9)])
+@pytest.mark.parametrize(
+    "trained", [np.arange(100) / 10, np.arange(1000.0) // 7, np.ones(9), 4e7 + np.arange(1000) // 7]
+)
 def test_numbers_fall_into_the_same_bins_even_on_an_edge(trained):
-    Both(trained.tolist(), type="number").agree([*trained.tolist(), np.nan, -5.5, 1e30])
+    Both(trained.tolist(), type="number").agree([*trained.tolist(), np.nan, -5.5, 1e30, np.inf, -np.inf])
 
 
 @pytest.mark.parametrize("options", [{"type": "category"}, {"type": "id"}, {"type": "id", "buckets": 7}])
 def test_categories_and_ids(options):
-    Both(["a", "b", "b", "Zürich", "Zürich"], **options).agree(["a", "b", "", "new", "Zürich", " a"])
+    Both(["a", "b", "b", "Zürich", "Zürich", *["True", "01067", "1.50", "New York"] * 2], **options).agree(
+        ["a", "b", "", "new", "Zürich", " a", "TRUE", "1067", "1067.0", "1.5", "NA", "New\u00a0York", "7"]
+    )
 
 
 def test_an_accent_is_found_in_either_spelling_and_a_vocabulary_may_be_empty():
@@ -84,7 +85,7 @@ def test_sequences_keep_their_last_items(separator):
 
 def test_vectors():
     Both([[[1.0, 2.0]], [[3.0, 7.0]]], type="vector").agree([[[0.5, np.nan]], [[3.0, 1.0]]])
-    Both([[1.0, 2.0], [3.0, 7.0]], type="unscaled").agree([[0.5, np.nan], [3.0, 1.0]])
+    Both([[1.0, 2.0], [3.0, 7.0]], type="vector").agree([[0.5, np.inf], [3.0, 1.0]])
 
 
 def test_dates():
@@ -113,7 +114,8 @@ def photographs():
     white = Image.new("RGBA", (20, 20), "white")
     white.putalpha(scene(20, 20).convert("L"))
     turned = [saved(scene(37, 61, n), orientation=n) for n in range(1, 9)]
-    plain = [saved(scene(900, 1201)), saved(scene(5, 7), "PNG"), saved(scene(33, 20).convert("L"))]
+    plain = [saved(scene(21, 34), "WEBP"), saved(scene(21, 34), "PNG", orientation=6), saved(clear, "WEBP")]
+    plain += [saved(scene(900, 1201)), saved(scene(5, 7), "PNG"), saved(scene(33, 20).convert("L"))]
     return [*turned, *plain, saved(clear, "PNG"), saved(white, "PNG"), saved(scene(20, 30).convert("P"), "PNG"), b""]
 
 

@@ -10,10 +10,11 @@ import trainshed
 from tests.support.data import make_lmdb, make_text, pictures
 from tests.support.preparing import recipe_of
 from tests.support.projects import table_recipe
-from trainshed.config.data import Csv, Data, Table, Text
 from trainshed.data.catalog import catalog_inputs
+from trainshed.data.plan import DataPlan
 from trainshed.errors import InputError
 from trainshed.runs.result import Trials
+from trainshed.runs.serving import Serving
 from trainshed.store import Location
 from trainshed.store.records import Versioned, read_record
 
@@ -25,21 +26,24 @@ def settings_for(kind, folder):
     return {"data.train": source}
 
 
-@pytest.mark.parametrize(
-    ("kind", "key", "section"),
-    [("text", "text", Text), ("text", "csv", Csv), ("table", "table", Table), ("images", "table", Table)],
-)
-def test_a_new_setting_changes_the_fingerprint_only_once_it_is_set(tmp_path, kind, key, section):
+@pytest.mark.parametrize("kind", ["text", "table", "images"])
+def test_a_new_setting_changes_the_fingerprint_only_once_it_is_set(tmp_path, kind):
+    class Later(DataPlan):
+        added: int = 1
+
     recipe = recipe_of(settings_for(kind, tmp_path))
-    later = type("Later", (section,), {"__annotations__": {"added": int}, "added": 1})
-    later_data = type("LaterData", (Data,), {"__annotations__": {key: later}})
+    plan = catalog_inputs(recipe.data).plan(recipe)
+    assert plan.settings({}) == Later(**dict(plan)).settings({}) == Later(**dict(plan), added=1).settings({})
+    assert Later(**dict(plan), added=2).settings({}) != plan.settings({})
 
-    def fingerprint(**values):
-        data = later_data(**dict(recipe.data) | {key: later(**values)})
-        return catalog_inputs(data).fingerprint(recipe.model_copy(update={"data": data}))
 
-    assert catalog_inputs(recipe.data).fingerprint(recipe) == fingerprint() == fingerprint(added=1)
-    assert fingerprint(added=2) != fingerprint()
+def test_a_stored_recipe_keeps_its_meaning_without_the_keys_that_are_gone():
+    data = {"train": "t.parquet", "label": "y", "task": "regression", "table": {"columns": {"id": "key"}}}
+    train = {"steps": 1, "metrics": [{"name": "own:word_error"}, {"name": "own:gain"}, {"name": "mae"}]}
+    stored = {"format": 1, "recipe": {"name": "old", "data": data, "train": train}, "gives_probabilities": []}
+    recipe = Serving.model_validate(stored).recipe
+    assert (recipe.data.labels["y"].type, recipe.data.id, recipe.data.table.columns) == ("number", "key", {})
+    assert list(map(recipe.train.mode_of, ["word_error", "gain", "mae"])) == ["min", "max", "min"]
 
 
 def test_each_kind_of_record_is_read_up_to_its_own_format(tmp_path):

@@ -11,7 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from trainshed.config.data import Csv
+from trainshed.data.readers.image_records import pixels_of
 from trainshed.data.readers.lmdb import write_lmdb
+from trainshed.data.readers.rows import ReadOptions
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not beside the checkout")
@@ -28,6 +31,12 @@ def pictures(count, shape=(8, 8, 1), classes=4, seed=0):
 def make_lmdb(folder, images, labels):
     write_lmdb(folder / "data.mdb", ((f"{n:08d}", image, int(labels[n])) for n, image in enumerate(images)))
     return folder
+
+
+def read_images(pieces, folder):
+    """The pixels, with colours as RGB, and the label of each record in some readers' pieces."""
+    tables = (table for piece in pieces for table in piece.batches(ReadOptions(None, (), Csv(), 2**20), folder))
+    return [(pixels_of(row["image"], False)[0], row["label"]) for table in tables for row in table.to_pylist()]
 
 
 def make_raw_lmdb(folder, records):

@@ -15,7 +15,6 @@ from trainshed.store.records import Record
 Kind = Literal["table", "images", "text"]
 """What a recipe's files hold. An image set is a table with the columns `id`, `image` and `label`."""
 
-_CAFFES_FORMATS = ("lmdb", "parquet", "sequencefile")
 _TEXT_KEYS = ("vocab", "vocab_size", "text")
 _ROW_KEYS = ("prepare", "inputs", "exclude", "id", "weight")
 _UNUSED_KEYS: dict[Kind, tuple[str, ...]] = {
@@ -122,9 +121,16 @@ def _as_prepared(typed: Typed) -> Typed:
 
 
 def _as_in_caffe(image: dict[str, Any], data: Data, typed: Typed, train_format: str) -> dict[str, Any]:
-    """Adds what an image set inherits from Caffe: `transform.resize` stretches, and records keep blue first."""
-    color = image["color"] or ("auto_bgr" if train_format in _CAFFES_FORMATS and data.inputs is None else None)
-    stretches = (image["size"] or "bgr" in (color or "")) and not typed.options.keys() & {"size", "encoder"}
+    """Adds what an image set inherits from Caffe, unless its input is declared.
+
+    Records keep blue first, and have one size. `transform.resize` stretches the images, and does not crop them.
+    """
+    are_records = train_format != "images" and data.inputs is None
+    color = image["color"] or ("auto_bgr" if are_records and train_format != "idx" else None)
+    stretches = (image["size"] or are_records or "bgr" in (color or "")) and not typed.options.keys() & {
+        "size",
+        "encoder",
+    }
     return image | {"color": color, "fit": "stretch" if stretches else None}
 
 

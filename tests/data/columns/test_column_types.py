@@ -17,7 +17,7 @@ from trainshed.config.data import Data, Typed
 from trainshed.data.columns.column_type import BadValue
 from trainshed.data.columns.registry import check_types, column_type
 from trainshed.data.columns.statistics import Counts, Moments
-from trainshed.data.shards.schema import Field
+from trainshed.data.shards.schema import Field, Spelling
 from trainshed.errors import InputError
 
 
@@ -25,10 +25,11 @@ def fitted(values, kind, role="data.inputs", **options):
     """Returns the field, and a function from a list of values to their arrays."""
     values = values if isinstance(values, pa.Array) else pa.array(values)
     column, step = column_type(role, "x", Typed(type=kind, **options)), len(values) // 3 + 1
-    fit = column.fit(reduce(add, (column.observe(values.slice(n, step)) for n in range(0, len(values), step))))
+    cells = column.cleaned(values, Spelling())
+    fit = column.fit(reduce(add, (column.observe(cells.slice(n, step)) for n in range(0, len(values), step))))
     field = Field(name="x", key="x", **fit.values)
     encode = column.encoder(field, fit.file)
-    return field, lambda new=values: encode(new if isinstance(new, pa.Array) else pa.array(new))
+    return field, lambda new=values: encode(column.cleaned(pa.array(new), field.spelling))
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1.7e9, 1000), (0, 1e-7), (1e15, 64), (0, 1e300), (-3, 1e-9)])
@@ -110,6 +111,12 @@ def test_a_long_sequence_keeps_its_last_items():
     assert encode(['["5", "6"]', "7|5"])[""].tolist() == [[2, 3], [4, 2]]
 
 
+def test_an_infinite_number_counts_as_the_most_extreme_of_training():
+    found = fitted([1.0, 2.0, 9.0, float("inf")], "number")[1](["inf", "9", "-Infinity", "1"])
+    for array in found.values():
+        np.testing.assert_array_equal(array[::2], array[1::2])
+
+
 def test_a_time_has_its_place_in_the_calendar_in_any_unit():
     times = [datetime.datetime(2026, 12, 28, 23, 30), datetime.datetime(1969, 3, 2, 0, 1), None]
     _, encode = fitted(times, "datetime")
@@ -140,23 +147,26 @@ def test_an_image_is_its_bytes_or_its_path(tmp_path):
     np.testing.assert_array_equal(encode([str(tmp_path / "a.png")])[""], images[:1])
 
 
-def test_labels_are_classes_in_order_sets_of_them_or_scaled_numbers():
+def test_labels_are_classes_in_order_sets_of_them_or_numbers():
     field, encode = fitted(["10", "9", "-1"], "class", "data.label")
     assert (field.column.names, encode()[""].tolist()) == (("-1", "9", "10"), [2, 1, 0])
     field, encode = fitted(["b, a", "", "c;a;c"], "classes", "data.label")
     assert (field.column.names, encode()[""].tolist()) == (("a", "b", "c"), [[1, 2, 0], [0, 0, 0], [1, 3, 0]])
     field, encode = fitted([1e6, 3e6], "number", "data.label")
+    assert (field.column.mean, field.column.std, encode()[""].tolist()) == (2e6, 1e6, [1e6, 3e6])
+    field, encode = fitted([1e6, 3e6], "number", "data.label", standardise=True)
     assert (field.fitted, encode()[""].tolist()) == ({"mean": 2e6, "std": 1e6}, [-1, 1])
 
 
 @pytest.mark.parametrize(
     ("kind", "good", "bad", "message"),
     [
-        ("number", [1.0, 2.0], [1.0, float("inf")], "is infinite"),
+        ("id", [1, 2], [1.0, 2.0**60], "a float that has lost its last digits"),
+        ("category", ["3.1", "3.10"], [None, 3.1], "Give the column as text"),
         ("number", [1.0, 2.0], [None, b"x"], "has the type binary"),
         ("category", ["a", "b"], [["a"], ["a", "b"]], "several values in one cell"),
         ("vector", [[1, 2], [3, 4]], [[1, 2], [3]], "has 1 values where others have 2"),
-        ("datetime", [datetime.date(2026, 1, 1)] * 2, [None, 20260101], "no Unix time"),
+        ("datetime", [datetime.date(2026, 1, 1)] * 2, [None, 2026], "is no date"),
         ("image", [encoded(pictures(1)[0][0])], [None, b"text"], "is not an image"),
         ("image", [encoded(pictures(1)[0][0])], [None, "/absent.png"], "does not exist"),
     ],

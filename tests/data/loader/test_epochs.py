@@ -3,14 +3,13 @@ import pytest
 from tests.support.preparing import recipe_of
 from trainshed.data.loader.epochs import in_steps
 from trainshed.data.shards.prepared import Manifest, Shard, Split
-from trainshed.data.shards.schema import image_schema, text_schema
+from trainshed.data.shards.schema import text_schema
 from trainshed.errors import InputError
-from trainshed.spec import Column
 
 
 def manifest_of(column, rows, tokens=0):
     split = Split(shards=[Shard(name="", size=0, sha256="", rows=rows, tokens=tokens)])
-    schema = text_schema(2, 0) if column == "tokens" else image_schema(Column((1, 1, 1), "uint8"), "grey", 2, None)
+    schema = text_schema(2, 0).model_copy(update={"sampling": "token_stream" if column == "tokens" else "rows"})
     return Manifest.of("source", schema, {"train": split}, [])
 
 

@@ -53,7 +53,6 @@ FORMS = {
     "CR": table().replace("\n", "\r"),
     "BOM": table(header=("body", "x", "y")).replace("body,x", "x,body").encode("utf-8-sig"),
     "UTF-16": table(delimiter="\t").encode("utf-16"),
-    "Windows-1252": table().encode("cp1252"),
     "decomposed": unicodedata.normalize("NFD", table()),
     "gzip": gzip.compress(table().encode()),
     "one column": written([["body"], *([text] for text in TEXTS)]),

@@ -11,21 +11,29 @@ from tests.support.data import encoded, pictures
 from tests.support.photographs import saved
 from trainshed.data.readers.caffe_datum import Datum, decode_datum, encode_datum
 from trainshed.data.readers.image_decoding import BadRecord, decode_image, recolored
+from trainshed.data.readers.image_records import pixels_of
 
 shapes = array_shapes(min_dims=3, max_dims=3, max_side=5)
 pixels = arrays(np.uint8, shapes) | arrays(np.float32, shapes, elements=st.floats(-9, 9, width=32))
 RED = np.full((8, 8, 3), (200, 30, 10), np.uint8)
 
 
+def decoded_datum(record):
+    """The pixels, with colours as BGR, and the label."""
+    cell, label = decode_datum(record)
+    pixels = pixels_of(cell, upright=False)[0]
+    return pixels[..., ::-1] if pixels.shape[2] == 3 else pixels, label
+
+
 def test_a_datum_stores_planes():
     datum = Datum(channels=2, height=1, width=3, data=bytes([1, 2, 3, 4, 5, 6]), label=7)
-    image, label, _ = decode_datum(datum.SerializeToString())
+    image, label = decoded_datum(datum.SerializeToString())
     assert (image.tolist(), label) == ([[[1, 4], [2, 5], [3, 6]]], 7)
 
 
 @given(pixels, st.integers(0, 1000))
 def test_datums_read_back(image, label):
-    decoded, found, _ = decode_datum(encode_datum(image, label))
+    decoded, found = decoded_datum(encode_datum(image, label))
     np.testing.assert_array_equal(decoded, image, strict=True)
     assert found == label
 
@@ -38,7 +46,7 @@ def test_a_damaged_datum_is_refused_or_is_an_image(kind, data):
     )
     place = data.draw(st.integers(0, len(record) - 1))
     try:
-        decoded, *_ = decode_datum(record[:place] + data.draw(st.binary(max_size=2)) + record[place + 1 :])
+        decoded, *_ = decoded_datum(record[:place] + data.draw(st.binary(max_size=2)) + record[place + 1 :])
     except BadRecord:
         return
     assert decoded.ndim == 3
@@ -53,7 +61,7 @@ def test_every_colour_mode_becomes_rgb(kind, mode):
 
 
 def test_a_jpeg_datum_is_bgr_and_turns_grey_by_its_true_colours():
-    bgr, *_ = decode_datum(Datum(data=encoded(RED, "JPEG"), encoded=True).SerializeToString())
+    bgr, *_ = decoded_datum(Datum(data=encoded(RED, "JPEG"), encoded=True).SerializeToString())
     np.testing.assert_allclose(bgr[0, 0].astype(int), (10, 30, 200), atol=3)
     assert abs(int(recolored(bgr, "bgr", "grey")[0, 0, 0]) - 79) <= 2
     # Exactly 154.5, which floats round either way.

@@ -8,12 +8,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.data import make_lmdb, pictures
+from tests.support.data import make_lmdb, pictures, read_images
 from trainshed.config.data import Csv
 from trainshed.data.files.discovery import find_files
 from trainshed.data.readers.lmdb import key_ranges
-from trainshed.data.readers.rows import ReadOptions
-from trainshed.data.tables.parts import READERS
+from trainshed.data.readers.rows import BLANK, ReadOptions
+from trainshed.data.tables.reading import READERS
 from trainshed.errors import InputError
 
 rows = st.lists(
@@ -25,8 +25,9 @@ rows = st.lists(
 
 def read(kind, path, piece_bytes):
     reading = ReadOptions(None, (), Csv(), piece_bytes)
-    pieces = READERS[kind](find_files("data", [str(path)])[0], reading, path.parent)
-    return [row for piece in pieces for table in piece.batches(reading, path.parent) for row in table.to_pylist()]
+    pieces = READERS["table"][kind](find_files("data", [str(path)])[0], reading, path.parent)
+    rows = [row for piece in pieces for table in piece.batches(reading, path.parent) for row in table.to_pylist()]
+    return [row for row in rows if not row.get(BLANK)]
 
 
 @given(rows, st.booleans(), st.sampled_from(["\n", "\r\n", "\n\n"]), st.integers(1, 200))
@@ -56,5 +57,5 @@ def test_tensorflows_records_read_back_and_any_damage_is_refused(tmp_path, rows,
 def test_an_lmdbs_ranges_hold_each_record_once(tmp_path_factory, count, size):
     folder, (images, labels) = tmp_path_factory.mktemp("lmdb"), pictures(count)
     file = find_files("data", [str(make_lmdb(folder / "train", images, labels))])[0]
-    found = [picture.pixels for keys in key_ranges(file, size, folder) for picture in keys.pictures(folder)]
+    found = [pixels for pixels, _ in read_images(key_ranges(file, size, folder), folder)]
     np.testing.assert_array_equal(found, images)

@@ -44,7 +44,7 @@ def read(file, piece_bytes):
 def test_every_way_of_saving_and_cutting_gives_the_same_words(as_file, lines, end, encoding, decomposed, zipped, size):
     text = end.join(lines)
     content = (unicodedata.normalize("NFD", text) if decomposed and encoding != "cp1252" else text).encode(encoding)
-    file = as_file(gzip.compress(content) if zipped else content)
+    file = as_file(gzip.compress(content) if zipped else content, encoding if encoding == "cp1252" else None)
     assert read(file, size) == [line.split() for line in lines if line.split()]
 
 
@@ -68,10 +68,12 @@ def test_a_named_encoding_holds_unless_the_file_has_a_mark(as_file, case, marked
     assert read(as_file(content, encoding), size) == [[word, "a"], ["b", word]]
 
 
-@pytest.mark.parametrize("line", ["«\xa0café\xa0»", "„Gruß“"])
-def test_windows_1252_is_read_with_a_sample_of_it(as_file, caplog, line):
-    assert read(as_file(f"plain\n{line}\n".encode("cp1252")), 99) == [["plain"], line.split()]
-    assert f"read as Windows-1252: {line!r}. If that is garbled, name its encoding in data.encoding" in caplog.text
+@pytest.mark.parametrize(
+    "line", ["«\xa0café\xa0»".encode("cp1252"), "Привет".encode("cp1251"), "grün".encode() + b"\xe9"]
+)
+def test_another_code_page_or_a_stray_byte_is_refused_with_its_line(as_file, line):
+    with pytest.raises(InputError, match=r"line 2 is not UTF-8: it has the byte 0x.* data\.encoding, such as cp1252"):
+        read(as_file(b"plain\n" + line + b"\n"), 99)
 
 
 @pytest.mark.parametrize("content", ["Ђѓ мир".encode("cp1251"), "plain text".encode("utf-16-le")])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.sql import SparkSession
 
-from tests.support.data import encoded, pictures
+from tests.support.data import encoded, pictures, read_images
 from tests.support.preparing import images_of, prepare, table_of
 from trainshed.data.files.discovery import find_files
 from trainshed.data.readers.sequencefile import SequenceFile, read_fields
@@ -76,7 +76,7 @@ def test_a_sequence_file_that_is_cut_short_names_the_record(spark, sequence_reco
     part = write_sequence_files(spark, sequence_records, tmp_path / "data") / "part-r-00000"
     os.truncate(part, part.stat().st_size - 5)
     with pytest.raises(InputError, match="part-r-00000, record 14 cannot be read"):
-        list(SequenceFile(find_files("data.train", [str(part)])[0]).pictures(tmp_path))
+        read_images([SequenceFile(find_files("data.train", [str(part)])[0], 0)], tmp_path)
 
 
 @given(st.data())

@@ -25,15 +25,15 @@ def warnings_of(prepared, keys):
 
 
 @pytest.mark.parametrize(
-    ("columns", "task", "message"),
+    ("columns", "kind", "message"),
     [
         ({"x": range(40), "y": "a"}, "auto", "all 40 training rows have the one class 'a' in 'y'"),
-        ({"x": range(40), "y": 2.5}, "regression", "all 40 training rows have the same value in 'y'"),
+        ({"x": range(40), "y": 2.5}, "number", "all 40 training rows have the same value in 'y'"),
         ({"x": 1, "y": ["a", "b"] * 20}, "auto", "all 40 training rows have the same inputs"),
     ],
 )
-def test_a_table_that_can_teach_nothing_is_refused(spark, tmp_path, columns, task, message):
-    keys = {"data.train": table(tmp_path / "t.csv", **columns), "data.label": "y", "data.task": task}
+def test_a_table_that_can_teach_nothing_is_refused(spark, tmp_path, columns, kind, message):
+    keys = {"data.train": table(tmp_path / "t.csv", **columns), "data.label": {"y": kind}, "data.features": "x"}
     with pytest.raises(InputError, match=message):
         refuse_useless(prepare(spark, tmp_path, keys, piece_bytes=200).manifest, recipe_of(keys).data)
 
@@ -41,7 +41,7 @@ def test_a_table_that_can_teach_nothing_is_refused(spark, tmp_path, columns, tas
 def test_shards_that_are_each_constant_can_still_teach(spark, tmp_path):
     images, labels = np.repeat(pictures(2)[0], 4, axis=0), np.repeat([0, 1], 4)
     keys = {"data.train": make_lmdb(tmp_path / "lmdb", images, labels), "data.order": "source"}
-    train = prepare(spark, tmp_path, keys, piece_bytes=256).manifest.splits["train"]
+    train = prepare(spark, tmp_path, keys, piece_bytes=44).manifest.splits["train"]
     assert (len(train.shards), train.constant) == (8, [])
 
 
@@ -76,25 +76,26 @@ def test_blank_and_repeated_photographs_are_counted(spark, tmp_path):
     assert "2 of 2 test rows are also training rows" in found
 
 
-def test_a_guessed_encoding_reaches_the_manifest_from_a_task_and_the_key_settles_it(spark, tmp_path):
+def test_another_encoding_is_refused_from_a_task_and_the_key_settles_it(spark, tmp_path):
     (tmp_path / "train.txt").write_bytes(("a b\nb a\n" * 99 + "Привет мир\n").encode("cp1251"))
     keys = {"data.train": tmp_path / "train.txt", "data.test": make_text(tmp_path / "test.txt", ["a b", "a a"])}
-    found = warnings_of(prepare(spark, tmp_path, keys, piece_bytes=300), keys)
-    assert "read as Windows-1252: 'Ïðèâåò ìèð'" in found
-    assert "1 of 2 test sentences are also training sentences" in found
+    with pytest.raises(InputError, match=r"train\.txt, line 199 is not UTF-8"):
+        prepare(spark, tmp_path, keys, piece_bytes=300)
     named = prepare(spark, tmp_path, keys | {"data.encoding": "cp1251"})
-    assert ("мир" in named.vocabulary, len(named.manifest.warnings)) == (True, 1)
+    assert "мир" in named.vocabulary
+    assert "1 of 2 test sentences are also training sentences" in warnings_of(named, keys)
 
 
-@pytest.mark.parametrize(("listed", "warns"), [((1, 2), False), ((0, 1), True)])
-def test_numbered_folders_and_a_list_mean_the_same_classes(spark, tmp_path, listed, warns):
+def test_numbered_folders_and_a_list_mean_the_same_classes(spark, tmp_path):
     for number, image in enumerate(pictures(3, (4, 4, 3))[0], start=1):
         (tmp_path / f"train/{number:02d}").mkdir(parents=True)
         Image.fromarray(image).save(tmp_path / f"train/{number:02d}/a.png")
-    (tmp_path / "test.txt").write_text("train/01/a.png {}\ntrain/02/a.png {}\n".format(*listed))
-    prepared = prepare(spark, tmp_path, {"data.train": tmp_path / "train", "data.test": tmp_path / "test.txt"})
-    assert images_of(prepared, "test")[1].tolist() == [0, 1]
-    assert any("count the folders from 0" in each for each in prepared.manifest.warnings) == warns
+    keys = {"data.train": tmp_path / "train", "data.test": tmp_path / "test.txt"}
+    (tmp_path / "test.txt").write_text("train/01/a.png 1\ntrain/02/a.png 2\n")
+    assert images_of(prepare(spark, tmp_path, keys), "test")[1].tolist() == [0, 1]
+    (tmp_path / "test.txt").write_text("train/01/a.png 0\ntrain/02/a.png 1\n")
+    with pytest.raises(InputError, match=r"01/a\.png has the class '0', which the training data lacks"):
+        prepare(spark, tmp_path, keys)
 
 
 def test_a_lists_class_names_are_those_of_folders(spark, tmp_path):
@@ -109,10 +110,11 @@ def test_a_lists_class_names_are_those_of_folders(spark, tmp_path):
 def test_classes_that_differ_only_in_case_leave_doubt(spark, tmp_path):
     (tmp_path / "train.txt").write_text("class0/000.png Cat\nclass1/001.jpg cat\n")
     class_folders(tmp_path, mixed_sizes(2))
-    (warning,) = prepare(
-        spark, tmp_path, {"data.train": tmp_path / "train.txt", "transform.resize": 4}
-    ).manifest.warnings
-    assert "'Cat' and 'cat' are two classes" in warning
+    keys = {"data.train": tmp_path / "train.txt", "transform.resize": 4}
+    with pytest.raises(InputError, match="has both 'Cat' and 'cat'"):
+        prepare(spark, tmp_path, keys)
+    declared = prepare(spark, tmp_path, keys | {"data.label": {"label": "class"}, "data.format": "images"})
+    assert declared.schema.label.column.names == ("Cat", "cat")
 
 
 def test_nested_folders_leave_doubt(spark, tmp_path):

@@ -17,6 +17,8 @@ from tests.support.data import (
 )
 from tests.support.preparing import images_of, prepare, table_of
 from trainshed.data.readers.caffe_datum import Datum, encode_datum
+from trainshed.data.readers.lmdb import key_ranges
+from trainshed.data.tables.reading import READERS
 from trainshed.errors import InputError
 from trainshed.store import Location
 
@@ -179,7 +181,7 @@ def stray_image(folder):
         (truncated_idx, "ubyte.gz is damaged or cut short"),
         (tar_cut_between_members, "data.tar is damaged or cut short"),
         (too_few_labels, "has 200 images but 199 labels"),
-        (mixed_shapes, r"record '00000007' has the shape 4x5x1 .* record '00000000' has 6x5x1 .* Set transform.resize"),
+        (mixed_shapes, r"record '00000007' has the shape 4x5x1, and most training images 6x5x1. Set transform.resize"),
         (other_test_shape, "t/data.mdb, record '00000000' has the shape 8x8x1"),
         (label_beyond_classes, "record '00000150' has the label 3, outside the classes 0 to 2"),
         (negative_label, "record '00000001' has the label -1"),
@@ -200,10 +202,8 @@ def test_bad_images_are_refused_and_leave_nothing(spark, tmp_path, make, message
 def test_shuffling_a_raw_lmdb_by_places_gives_what_decoding_it_does(spark, tmp_path, monkeypatch, shape, color):
     settings = {"data.train": make_lmdb(tmp_path / "lmdb", *pictures(200, shape)), "data.holdout": 20}
     settings["transform.color"] = color
-    with monkeypatch.context() as patch:
-        patch.setattr("trainshed.stages.prepare.images._image_parts", None)
-        by_places = prepare(spark, tmp_path / "one", settings, piece_bytes=60 * np.prod(shape).item())
-    monkeypatch.setattr("trainshed.stages.prepare.images.LARGEST_BYTES", 0)
+    by_places = prepare(spark, tmp_path / "one", settings, piece_bytes=60 * np.prod(shape).item())
+    monkeypatch.setitem(READERS["images"], "lmdb", lambda file, reading, scratch: key_ranges(file, 2**20, scratch))
     decoded = prepare(spark, tmp_path / "two", settings)
     assert len(by_places.manifest.splits["train"].shards) > 2
     for split in ("train", "validation"):

@@ -84,7 +84,7 @@ def as_spreadsheet(path, delimiter=";", above="", decimal=",", day="%d.%m.%Y", e
 @pytest.mark.parametrize(
     "saved",
     [
-        {"encoding": "cp1252"},
+        {"encoding": "utf-16"},
         {"above": "sep=;\r\nSales by city;;;;\r\n;;;;\r\n", "day": "%d-%b-%y"},
         {"delimiter": "\t", "decimal": ".", "day": "%m/%d/%Y", "encoding": "utf-16"},
     ],

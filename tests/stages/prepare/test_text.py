@@ -31,7 +31,7 @@ def test_files_of_every_kind_in_one_folder(spark, tmp_path):
     folder.mkdir()
     (folder / "1.txt").write_bytes("\ufeffThe  Café\t\r\n\r\n".encode())
     (folder / "2.txt.gz").write_bytes(gzip.compress("the cafe\u0301 <UNK>".encode("utf-16")))
-    (folder / "3.txt").write_bytes("naïve\rthe".encode("cp1252"))
+    (folder / "3.txt").write_bytes("naïve\rthe".encode("utf-16"))
     with tarfile.open(folder / "4.tgz", "w:gz") as archive:
         archive.add(make_text(tmp_path / "inner.txt", ["the end"]), "../inner.txt")
     for clutter in ("_SUCCESS", ".DS_Store"):

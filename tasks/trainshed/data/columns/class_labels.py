@@ -154,7 +154,7 @@ class ImageClass(Class):
 
     def observe(self, values: pa.Array) -> Any:
         is_index = pa.types.is_integer(values.type)
-        indices = np.asarray(values) if is_index else np.zeros(0)
+        indices = as_floats(values) if is_index else np.zeros(0)
         return StatsTuple((super().observe(values), Extremes.of(indices), int(not is_index)))
 
     def fit(self, statistics: Any) -> Fit:

@@ -1,5 +1,6 @@
 """`image`: an image file's bytes, its path, or a record of raw pixels. It is stored as a file, or as pixels."""
 
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple
@@ -48,11 +49,6 @@ class _Form(NamedTuple):
     held_as: str
 
 
-class _Forms(frozenset[_Form]):
-    def __add__(self, other: "_Forms") -> "_Forms":
-        return _Forms(self | other)
-
-
 def read_cell(position: int, cell: Cell, upright: bool) -> tuple[Pixels, bytes | None]:
     """Returns a cell's grey or RGB pixels, and its file if it has one. `upright` turns a record's file by its EXIF."""
     try:
@@ -76,7 +72,8 @@ def _forms(values: pa.Array) -> Iterator[_Form]:
             yield _Form(pixels.shape[:2], pixels.shape[2], pixels.dtype.name, "path")
         return
     if records.is_record(values.type):
-        yield from (_Form(shape[:2], shape[2], dtype, "record") for shape, dtype in records.raw_forms(values))
+        for shape, dtype, number in records.raw_forms(values):
+            yield from [_Form(shape[:2], shape[2], dtype, "record")] * number
         rows, values, held_as = records.rows_of_files(values), values.field("data"), "file in a record"
     for row in rows.tolist():
         try:
@@ -97,6 +94,8 @@ class Image(ColumnType, PretrainedOptions):
     fit_by: Literal["crop", "stretch"] = Limits("crop", alias="fit")
     root: str | None = None
     augment: Augment = Augment()
+    is_fitting: bool = False
+    """Set while the training data is prepared. Stretching then needs a `size`, or it would hide a wrong record."""
 
     def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
         values = decoded(single(values))
@@ -107,16 +106,17 @@ class Image(ColumnType, PretrainedOptions):
         return values
 
     def observe(self, values: pa.Array) -> Any:
-        return _Forms(_forms(values))
+        return Counter(_forms(values))
 
-    def fit(self, statistics: _Forms) -> Fit:
+    def fit(self, statistics: Counter[_Form]) -> Fit:
         sizes, held_as = sorted({form.size for form in statistics}), {form.held_as for form in statistics}
         color, channels = self._colors({form.channels for form in statistics})
         fitted: dict[str, Any] = {"color": color, "cropped": self.fit_by == "crop", "by_path": "path" in held_as}
         # Records were made for training, at the size that a net wants.
         is_kept = len(sizes) == 1 and (max(sizes[0]) <= _LARGEST_KEPT_SIDE or not held_as & {"file", "path"})
-        size = self.size or (sizes[0] if is_kept else (_USUAL_SIDE, _USUAL_SIDE))
-        if not (self.size or is_kept):
+        usual = statistics.most_common(1)[0][0].size if sizes and (is_kept or self.fit_by == "stretch") else None
+        size = self.size or usual or (_USUAL_SIDE, _USUAL_SIDE)
+        if not (self.size or usual):
             fitted["found_sizes"] = [f"{height}x{width}" for height, width in sizes[:2]]
         if len(dtypes := {form.dtype for form in statistics}) > 1:
             warn("depths", "The images differ in bit depth. Check that their values are on one scale.")
@@ -155,6 +155,10 @@ class Image(ColumnType, PretrainedOptions):
                 if not cell:
                     return field.encoded
                 pixels, original = read_cell(position, cell, field.encoded)
+                if self.is_fitting and self.fit_by == "stretch" and not self.size and pixels.shape[:2] != shape[:2]:
+                    found, usual = ("x".join(map(str, each)) for each in (pixels.shape, shape))
+                    remedy = "Set transform.resize to [height, width], or make the images one size"
+                    raise BadValue(position, f"has the shape {found}, and most training images {usual}. {remedy}")
                 images[position] = _stored(position, pixels, original, field)
                 return field.encoded and is_blank(pixels)
 

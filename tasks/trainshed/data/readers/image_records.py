@@ -120,12 +120,14 @@ def rows_of_files(records: pa.Array) -> Any:
     return np.flatnonzero((_numbers(records, "mode") == _FILE) & np.asarray(records.is_valid()))
 
 
-def raw_forms(records: pa.Array) -> list[tuple[tuple[int, ...], str]]:
-    """Returns each shape and type that the raw pixels among some records have."""
+def raw_forms(records: pa.Array) -> list[tuple[tuple[int, ...], str, int]]:
+    """Returns each shape and type that the raw pixels among some records have, with their number."""
     forms = np.stack([_numbers(records, name) for name in (*_SIDES, "mode")], axis=1)
     forms = forms[(forms[:, 3] != _FILE) & np.asarray(records.is_valid())]
-    forms = forms[:1] if (forms == forms[:1]).all() else np.unique(forms, axis=0)
-    return [(tuple(shape), _dtype(mode)) for *shape, mode in forms.tolist()]
+    found, counts = (
+        (forms[:1], [len(forms)]) if (forms == forms[:1]).all() else np.unique(forms, axis=0, return_counts=True)
+    )
+    return [(tuple(shape), _dtype(mode), int(n)) for (*shape, mode), n in zip(found.tolist(), counts, strict=False)]
 
 
 def as_one_array(values: pa.Array, size: tuple[int, ...], dtype: str) -> Pixels | None:
@@ -133,7 +135,7 @@ def as_one_array(values: pa.Array, size: tuple[int, ...], dtype: str) -> Pixels 
     if not is_record(values.type) or values.null_count or len(rows_of_files(values)):
         return None
     forms, data = raw_forms(values), values.field("data").cast(pa.large_binary())
-    if [(shape[:2], found) for shape, found in forms] != [(size, dtype)]:
+    if [(shape[:2], found) for shape, found, _ in forms] != [(size, dtype)]:
         return None
     offsets = np.frombuffer(data.buffers()[1], np.int64, len(data) + 1, 8 * data.offset)
     if np.any(np.diff(offsets) != math.prod(forms[0][0]) * np.dtype(dtype).itemsize):

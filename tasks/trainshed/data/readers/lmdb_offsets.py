@@ -96,7 +96,7 @@ def _with_pixels(file: InputFile, table: pa.Table, scratch: Path) -> pa.Table:
     step = len(cells) if len(raw_forms(cells)) == 1 else 1
     with on_this_node(file, scratch).open("rb") as opened:
         for first in range(0, len(cells), step):
-            [(shape, _)] = raw_forms(cells.slice(first, 1))
+            [(shape, _, _)] = raw_forms(cells.slice(first, 1))
             pixels = _read(opened.fileno(), offsets[first : first + step], shape, file)
             blocks.append(raw_records(shape, "uint8", len(pixels), pixels))
     return table.set_column(table.column_names.index(IMAGE), IMAGE, pa.chunked_array(blocks))

@@ -122,7 +122,8 @@ class TablePart(Part):
 
     def records(self, table: pa.Table) -> Array:
         """Returns each row's number within its origin, counting blank rows too."""
-        return self.numbers + self.blank_rows[0] + np.asarray(table[_SKIPPED] if self.blank_rows[1] else 0, np.int64)
+        skipped = table[_SKIPPED].to_numpy() if self.blank_rows[1] else 0
+        return np.asarray(self.numbers + self.blank_rows[0] + skipped)
 
     def slice(self, first: int, rows: int) -> "TablePart":
         rows = min(rows, self.rows - first)

@@ -155,6 +155,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
         raise Undecided(f"{origin.name} has no column to learn from beside its label.{reasons} Add the inputs.")
 
     def column(role: str, name: str, key: str, typed: Typed, options: Mapping[str, Any] = {}) -> TypedColumn:
+        options = {**options, "is_fitting": True} if typed.type == "image" else options
         kind = column_type(role, name, Typed.model_validate(typed.model_dump() | dict(options)))
         return TypedColumn(name, key, typed, kind, base)
 
