@@ -18,6 +18,7 @@ from trainshed.data.columns.statistics import Counts, Extremes, StatsTuple
 from trainshed.data.columns.text_ops import ARROW
 from trainshed.data.columns.values import (
     Texts,
+    as_floats,
     as_texts,
     decoded,
     is_list,

@@ -1,1 +1,1 @@
-"""Decodes and augments images on a worker. docs/photographs.md says what each augmentation does."""
+"""Decodes and augments images on a worker. docs/data-reference.md says what each augmentation does."""
