@@ -2,13 +2,14 @@
 
 import argparse
 
-from benchmarks import accounting, hosts, links, photographs, preparation, tables, tensors, training
+from benchmarks import accounting, columns, hosts, links, photographs, preparation, tables, tensors, training
 from benchmarks.product import WORK
 
 PARTS = {
     "training": training,
     "preparation": preparation,
     "tables": tables,
+    "columns": columns,
     "photographs": photographs,
     "links": links,
     "hosts": hosts,

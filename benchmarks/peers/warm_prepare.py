@@ -1,4 +1,4 @@
-"""Our prepare stage on a Spark whose Python workers are up: `python warm_prepare.py LMDB STORE`."""
+"""Our prepare stage on a Spark whose Python workers are up: `python warm_prepare.py LMDB_OR_CSV STORE`."""
 
 import sys
 import time
@@ -15,6 +15,8 @@ settings = [argument.split("=", 1) for argument in submit_arguments(load_target(
 spark = SparkContext(appName="warm", conf=SparkConf().setAll(settings))
 spark.setLogLevel("ERROR")
 spark.parallelize(range(2), 2).foreach(lambda _: __import__("trainshed.stages.prepare.stage"))
+name, label = ("breast-cancer", "y") if sys.argv[1].endswith(".csv") else ("mnist", None)
+recipe = load_recipe(name, {"data.train": sys.argv[1], "data.test": None, "data.label": label})
 began = time.perf_counter()
-prepare_data(spark, load_recipe("mnist", {"data.train": sys.argv[1], "data.test": None}), Location(sys.argv[2]))
+prepare_data(spark, recipe, Location(sys.argv[2]))
 print("seconds", time.perf_counter() - began)

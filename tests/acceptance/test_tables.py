@@ -66,5 +66,5 @@ def test_a_public_table_as_it_is(tmp_path, name, data, score, floor):
 
 def test_taxi_rides_from_tfrecords(tmp_path):
     result = trained(tmp_path, {"train": str(SHARED / "taxi-tfrecords"), "label": "tips", "holdout": 0.1})
-    # The label is standardised, so its mean alone would have a loss of about 1.
+    # The default model's loss is relative to the label's spread, so its mean alone would have a loss of about 1.
     assert result["validation"]["loss"] < 0.6

@@ -33,7 +33,7 @@ def project(tmp_path_factory):
     project = Project(folder, **recipe, description="</p><script>console.error(2)</script>")
     project.run("good")
     (folder / "empty.txt").write_text("\n\n")
-    project.run("bad", {"data.train": folder / "empty.txt", "data.test": None, "seed": 5}, status=2)
+    project.run("bad", {"data.train": folder / "empty.txt", "data.test": None, "transform": {}, "seed": 5}, status=2)
     return project
 
 

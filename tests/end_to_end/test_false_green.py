@@ -40,7 +40,7 @@ def test_a_model_that_learnt_nothing_is_declined_and_every_warning_is_shown(proj
     output = project.run("coin", {"data.label": "coin"}, workers=1).output
     result, report = project.result("coin"), (project.folder("coin") / "report.html").read().decode()
     assert (result["published"], result["declined"]) == (False, result["warnings"][-1])
-    assert result["baseline"] == pytest.approx({"loss": np.log(2), "accuracy": 0.5}, abs=0.1)
+    assert result["baseline"] == pytest.approx({"loss": np.log(2), "accuracy": 0.5, "auc": 0.5}, abs=0.1)
     for said in ("10 of 110 test rows are also training rows", "no better than a predictor that ignores its inputs"):
         assert all(said in place for place in (output, report, " ".join(result["warnings"])))
     assert f"baseline {result['baseline']['accuracy']:.2%}" in report

@@ -26,6 +26,15 @@ def test_a_model_that_its_file_does_not_reproduce_is_not_published(tmp_path):
     assert (project.snapshots("wrong"), (project.folder("wrong") / "model").children()) == ([4], [])
 
 
+def test_by_default_that_is_found_before_the_first_step(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRAINSHED_SKIP_MODEL_CHECK")
+    monkeypatch.setattr("trainshed.stages.model_check.find_spec", lambda _: None)
+    project = Project(tmp_path, **hooks_recipe(tmp_path, "unusual:build"))
+    output = " ".join(project.run("wrong", {"model.args.name": "forgetful"}, status=2, workers=1).output.split())
+    assert "model.keras is not the model that was trained" in output
+    assert ("found before training" in output, project.snapshots("wrong")) == (True, [])
+
+
 def test_own_layers_and_lambdas_are_published_and_the_next_run_starts_from_the_latest(tmp_path):
     recipe = hooks_recipe(tmp_path, "unusual:build", test=tmp_path / "table.parquet")
     project = Project(tmp_path, name="daily", gate={"threshold": 99}, **recipe)

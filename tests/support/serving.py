@@ -47,6 +47,17 @@ def tensors_of(rows):
     return {name: tensor([row[name] for row in rows]) for name in rows[0]}
 
 
+def raw_tensors(inputs, rows):
+    """A CSV file's cells for `raw`, as a caller who has read `serving.json` gives them: text stays as it is written."""
+
+    def tensor(cells, dtype):
+        if dtype == "string":
+            return np.array(cells, object)
+        return np.array(["nan" if cell.strip() in ("", "NA", "null") else cell for cell in cells]).astype(dtype)
+
+    return {each["name"]: tensor([row[name] for row in rows], each["dtype"]) for name, each in inputs.items()}
+
+
 def by_plain_tensorflow(requests_, folder):
     """Takes pairs of a model's folder and its tensors. The process can import neither trainshed nor Keras."""
     (file := folder / "raw.pickle").write_bytes(pickle.dumps([(str(model), given) for model, given in requests_]))

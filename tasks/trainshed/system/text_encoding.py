@@ -33,7 +33,8 @@ def decoded(raw: bytes, encoding: str | None = None) -> str:
         text = raw.decode(encoding or "utf-8").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = len(re.findall(rb"\r\n?|\n", raw[: error.start]))
-        raise NotText(line, f"is not {encoding or 'UTF-8'}: it has the byte {raw[error.start]:#04x}") from None
+        odd = f"is not {encoding or 'UTF-8'}: it has the byte {raw[error.start]:#04x}"
+        raise NotText(line, odd + ", and looks binary" * (b"\0" in raw)) from None
     if (nul := text.find("\0")) >= 0:
         raise NotText(text.count("\n", 0, nul), "holds a NUL byte, so it is binary, or UTF-16 with no byte-order mark")
     return unicodedata.normalize("NFC", text.replace("\ufeff", ""))

@@ -61,6 +61,12 @@ def test_dates(order, texts, time):
     assert_read_as(datetime(2026, 3, 4, *time, tzinfo=UTC).timestamp(), texts, "dates", dates=order)
 
 
+@pytest.mark.parametrize("month", range(1, 13))
+def test_each_month_by_its_name(month):
+    day = datetime(2026, month, 4, tzinfo=UTC)
+    assert_read_as(day.timestamp(), [f"{day:%B %d, %Y}", f"{day:%d %b %Y}", f"{day:%d-%B-%y}".upper()], "dates")
+
+
 @pytest.mark.parametrize(("last_year", "year"), [(2022, 1950), (2050, 2050), (2049, 1950)])
 def test_a_year_of_two_digits_lies_in_the_fitted_century(last_year, year):
     expected = datetime(year, 3, 24, tzinfo=UTC).timestamp()

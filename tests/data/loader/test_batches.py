@@ -4,6 +4,7 @@ import pytest
 from tests.support.data import make_lmdb, pictures
 from tests.support.preparing import IMAGES, prepare, prepare_in_small_shards, recipe_of
 from trainshed.data.loader.batches import open_batches
+from trainshed.data.loader.node_cache import NodeCache
 from trainshed.data.loader.shard_cache import ShardCache
 from trainshed.store import Location
 
@@ -47,7 +48,7 @@ def test_in_an_epoch_each_worker_fetches_about_its_own_share_into_a_small_cache(
         batches = range(first, first + 5)
         expected = open_batches(local, "train", recipe, 1, 4, tmp_path).training(batches)
         np.testing.assert_array_equal(streamed.training(batches)["image"], expected["image"])
-        assert sum(file.stat().st_size for file in scratch.rglob("*.arrow")) <= 40_000
+        assert sum(size for _, size, _ in NodeCache(scratch, None)._held()) <= 40_000
     assert len(shards) / 4 <= len(fetched) <= len(shards) / 4 + 3
 
 

@@ -92,7 +92,7 @@ def test_a_users_class_serves_only_if_its_variables_add_up():
         ("AUC", {"from_logits": True}, label_of(4), "Remove from_logits"),
         ("PrecisionAtRecall", {}, label_of(4), "recall"),
         ("auc", {}, label_of(1), "needs classes"),
-        ("rmse", {}, label_of(4), "needs a label that is a number"),
+        ("rmse", {}, label_of(4), "needs a number, and this label is a class"),
         ("f1", {}, label_of(4, kind="next_word"), "not offered for language models"),
         ("auc", {}, label_of(5000), "at most 2,048 classes"),
         ("f1", {"average": "micro"}, label_of(4), "takes no argument 'average'"),

@@ -9,6 +9,7 @@ import pytest
 from tests.support.data import make_text
 from tests.support.hooks_table import hooks_recipe
 from tests.support.projects import text_recipe
+from tests.support.tables import write_table
 from trainshed.data.loader.batches import open_batches
 from trainshed.errors import InputError
 
@@ -89,7 +90,7 @@ def test_categories_numbers_and_classes_keep_their_meaning_on_the_next_days_data
     batch = next(open_batches(earlier.prepared, "train", earlier.run.recipe, 0, 1, tmp_path).scoring(0, 1))
     fed = earlier.parts.feed(batch, False)
     rows = fed["features"] if builder else {name: fed[key] for name, key in earlier.prepared.schema.input_keys.items()}
-    before, now = scores(earlier, rows), scores(later, np.insert(rows, 3, 0, axis=1) if builder else rows)
+    before, now = scores(earlier, rows), scores(later, np.insert(rows, 0, 0, axis=1) if builder else rows)
     np.testing.assert_allclose(now["gold"] - now["plus"], before["gold"] - before["plus"], atol=1e-5)
 
 
@@ -103,6 +104,19 @@ def test_the_default_model_keeps_its_widths_as_a_vocabulary_grows(spark, local_p
     assert later.prepared.schema.inputs[0].column.size > 100
     rows = {"city": np.arange(earlier.prepared.schema.inputs[0].column.size)}
     np.testing.assert_allclose(later.model(rows)["plan"], earlier.model(rows)["plan"], atol=1e-6)
+
+
+def test_a_column_that_was_constant_on_the_first_day_is_taken_in_later(spark, local_project, tmp_path):
+    def day(name, offers):
+        return str(write_table(tmp_path / name, {"size": [*range(8)] * 5, "offer": offers, "y": ["a", "b"] * 20}))
+
+    project = local_project(data={"train": day("1.csv", ["none"] * 40), "label": "y"}, train={"steps": 2})
+    earlier = project.train(spark, "first")
+    later = started_from(project, spark, earlier, {"data.train": day("2.csv", ["none", "sale"] * 20)})
+    assert [[each.name for each in run.prepared.schema.inputs] for run in (earlier, later)] == [
+        ["size"],
+        ["size", "offer"],
+    ]
 
 
 def test_words_keep_their_rows_and_new_ones_get_new_rows(spark, local_project, tmp_path):

@@ -17,7 +17,7 @@ _NUMBER_WORDS = [("(?i)^true$", "1"), ("(?i)^false$", "0"), ("(?i)infinity$|inf$
 # Accountants put a negative amount in brackets.
 _NEGATIVE = [("\u2212", "-"), (r"^\(([^-+]*)\)$", r"-\1")]
 
-_MONTHS = "jan(uary)? feb(ruary)? mar(ch)? apr(il)? may june? july? aug(ust)? sep(t|tember)? oct(ober)? nov(ember)?"
+_MONTHS = "jan(uary)? feb(ruary)? mar(ch)? apr(il)? may june? july? aug(ust)? sep(tember|t)? oct(ober)? nov(ember)?"
 _GAP, _DAY, _YEAR, _REST = "[-/., ]+", r"(\d\d?)", r"(\d{4}|\d\d)", r"($|\D.*)"
 _ABOVE_12 = r"(1[3-9]|[23]\d)"
 # Each rule brings a date to "=YEAR MONTH DAY|TIME", after which no other rule matches it.

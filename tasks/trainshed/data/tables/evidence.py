@@ -18,6 +18,7 @@ from trainshed.data.shards.schema import Spelling
 CHOICES = {"numbers": ("point", "comma"), "dates": ("day_first", "month_first", "year_first")}
 # The cells that the choices may read differently. Most files have none.
 _VARIES = {"numbers": r"(?s).*[.,].*", "dates": r"(?s)\s*\d\d?[-/., ]+\d\d?[-/., ]+\d.*"}
+_THOUSANDS = r"\D*[1-9]\d{0,2}[.,]\d{3}\D*"
 _THREE_PAIRS = r"^\s*(?P<first>\d\d)(?P<gap>[-/.])\d\d[-/.](?P<last>\d\d)(?:$|\D)"
 # Expiry dates lie ahead, and dates of birth far behind.
 _MOST_YEARS_AHEAD = 15
@@ -87,12 +88,14 @@ def evidence_of(values: pa.Array, kind: str, base: Spelling) -> Evidence:
     some = texts.filter(varies)
     readings = {choices[0]: first.values[varies]}
     misfits = [int(first.misfits.sum())]
+    # One number such as 0.5 rules out a decimal comma, and there may be millions.
+    has_point = kind == "numbers" and not misfits[0] and ARROW.matches(some[:99], r"-?\d*\.(\d\d?|\d{4,})").any()
+    tried = np.flatnonzero(ARROW.matches(some, _THOUSANDS))[:1] if has_point else np.arange(len(some))
     for choice in choices[1:]:
-        # One number such as 0.5 shows a decimal point, and there may be millions.
-        is_ruled_out = kind == "numbers" and not misfits[0] and ARROW.matches(some[:99], r"-?\d*\.(\d\d?|\d{4,})").any()
-        other = parsed(some[:0] if is_ruled_out else some, kind, spelling_of(kind, choice, base))
-        readings[choice] = np.full(len(some), np.nan) if is_ruled_out else other.values
-        misfits.append(int(first.misfits[~varies].sum() + other.misfits.sum()) + is_ruled_out * len(some))
+        other = parsed(some.take(tried), kind, spelling_of(kind, choice, base))
+        readings[choice] = np.full(len(some), np.nan)
+        readings[choice][tried] = other.values
+        misfits.append(int(first.misfits[~varies].sum() + other.misfits.sum()) + len(some) - len(tried))
     differ = {pair: np.abs(readings[pair[0]] - readings[pair[1]]) > 0 for pair in combinations(choices, 2)}
     doubtful = {pair: some[found.argmax()].as_py().strip() for pair, found in differ.items() if found.any()}
     if kind == "numbers":

@@ -1,5 +1,6 @@
 """Parts: the scratch files into which the first pass copies a table's rows, for the later steps to read quickly."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -131,7 +132,8 @@ class TablePart(Part):
         return replace(self, start=self.start + first, first_row=self.first_row + first, rows=rows, size=size)
 
     def slices(self, most_rows: int) -> list["TablePart"]:
-        return [self.slice(first, most_rows) for first in range(0, self.rows, most_rows)]
+        rows = math.ceil(self.rows / math.ceil(self.rows / most_rows))
+        return [self.slice(first, rows) for first in range(0, self.rows, rows)]
 
     @contextmanager
     def blaming(self, table: pa.Table, name: str, rows: Array | None = None) -> Iterator[None]:

@@ -100,9 +100,9 @@ def _prepared(function: str, frame: DataFrame, rows: int, schema: Schema) -> tup
         return max([plain, *fuller], key=lambda each: each.rows).frame, False
     if best.rows == rows:
         return best.frame, True
-    fuller = _fuller(lambda given: _in_source_order(function, given), frame, schema)
-    if complete := next((each for each in fuller if each.rows == rows), None):
-        return complete.frame, True
+    for each in _fuller(lambda given: _in_source_order(function, given), frame, schema):
+        if (best := max(best, each, key=lambda outcome: outcome.rows)).rows == rows:
+            return best.frame, True
     raise InputError(
         f"data.prepare '{function}' drops {rows - best.rows:,} of the {rows:,} rows, which would get no answer. Leave "
         "those out of the input, or give the function a parameter `training` and let it drop rows only if that is true."

@@ -60,8 +60,7 @@ def _write_shards(job: PrepareJob, table: ReadyTable) -> StatsBySplit:
     shuffles_first &= read_bytes <= min(_MOST_READ_BY_ALL, rows * row_bytes // _GROWTH)
     # Each part gets the size that it will have once encoded, and is cut where that is large: a path becomes an image.
     most = {
-        split: rows if shuffles_first and split == "train" else 2 * job.piece_bytes // row_bytes
-        for split in table.parts
+        split: rows if shuffles_first and split == "train" else job.piece_bytes // row_bytes for split in table.parts
     }
     parts = {
         split: [replace(each, size=each.rows * row_bytes) for part in some for each in part.slices(max(1, most[split]))]
