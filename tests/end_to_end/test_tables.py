@@ -58,7 +58,7 @@ def test_three_inputs_and_two_outputs_from_a_query_resume_exactly_and_agree_on_a
     query = "SELECT * FROM global_temp.items WHERE item % 4 {} 0"
     data = {"train": {"sql": query.format(">")}, "test": {"sql": query.format("=")}, "id": "item"}
     data |= {"inputs": {"photo": "image", "shelf": "category", "size": "number"}}
-    data |= {"label": {"kind": "class", "price": "number"}}
+    data |= {"label": {"kind": "class", "price": {"type": "number", "standardise": True}}}
     train = {"steps": 80, "batch_size": 16, "learning_rate": 0.1}
     project = FaultyProject(tmp_path, data=data, transform={}, model={"builder": "columns:shop"}, train=train)
 

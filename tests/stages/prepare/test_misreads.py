@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,6 +115,6 @@ def test_the_builder_decides_nothing_about_the_prepared_data(spark, tmp_path):
 def test_a_key_that_a_table_would_ignore_is_refused(spark, tmp_path, keys, named):
     file = write_table(tmp_path / "train.csv", {"x": [n % 7 for n in range(40)], "y": [0, 1] * 20})
     keys = {"data.train": file, "data.label": "y", "model.builder": "mlp"} | keys
+    planning = partial(make_plan, recipe_of(keys), load_target("local"), Location(str(tmp_path / "store")), "a", 1)
     with pytest.raises(InputError, match=named):
-        make_plan(recipe_of(keys), load_target("local"), Location(str(tmp_path / "store")), "a", 1)
-        prepare(spark, tmp_path, keys)
+        planning() and prepare(spark, tmp_path, keys)

@@ -4,11 +4,12 @@ The pixels are then moved only once.
 """
 
 import ctypes
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ from trainshed.errors import InputError
 # Reading in shuffled order is fast only from the page cache. Larger files go through Spark's shuffle.
 _LARGEST_BYTES = 4 * 2**30
 _OFFSET = f"{HIDDEN}offset"
-_RANGES_IN_A_PIECE = 32
+_RANGES_IN_TWO_PIECES = 128
+_CACHED_BYTES = 2**18
 
 
 class _Index(NamedTuple):
@@ -104,15 +106,17 @@ def _with_pixels(file: InputFile, table: pa.Table, scratch: Path) -> pa.Table:
 
 def _read(descriptor: int, offsets: Any, shape: tuple[int, ...], file: InputFile) -> Any:
     height, width, channels = shape
-    planes, size = np.empty((len(offsets), channels, height, width), np.uint8), height * width * channels
-    memory, order = planes.reshape(-1).data, np.argsort(offsets)
-    for start, offset in zip((order * size).tolist(), offsets[order].tolist(), strict=True):
-        if os.preadv(descriptor, [memory[start : start + size]], offset) != size:
+    images, size = np.empty((len(offsets), *shape), np.uint8), height * width * channels
+    # A few at a time, which stay in the processor's cache until they are interleaved.
+    planes = np.empty((step := _CACHED_BYTES // size + 1, channels, height, width), np.uint8)
+    buffers = [[row.data] for row in planes.reshape(step, size)]
+    for first in range(0, len(offsets), step):
+        some = offsets[first : first + step].tolist()
+        if sum(map(os.preadv, repeat(descriptor), buffers, some)) != size * len(some):
             raise InputError(f"{file.uri} is damaged or cut short. Copy it again.")
-    images = np.empty((len(offsets), *shape), np.uint8)
-    # Twice as fast as NumPy's own transposition, whose inner loop would be three bytes long.
-    for channel in range(channels):
-        images[..., channel] = planes[:, channel]
+        # Twice as fast as NumPy's own transposition, whose inner loop would be three bytes long.
+        for channel in range(channels):
+            images[first : first + step, ..., channel] = planes[: len(some), channel]
     return images
 
 
@@ -124,5 +128,7 @@ def lmdb_pieces(file: InputFile, reading: ReadOptions, scratch: Path) -> list[Ro
         or not _index(replace(ranges[0], records=1), on_this_node(file, scratch))
     ):
         return [*ranges]
-    groups = grouped([1] * len(ranges), _RANGES_IN_A_PIECE)
+    # An even number of equal pieces. Each task costs Spark a tenth of a second, and a range takes a hundredth.
+    pieces = 2 * math.ceil(len(ranges) / _RANGES_IN_TWO_PIECES)
+    groups = grouped([1] * len(ranges), math.ceil(len(ranges) / pieces))
     return [RawRecords(file, reading.piece_bytes, ranges[numbers.start : numbers.stop]) for numbers, _ in groups]

@@ -78,4 +78,5 @@ IN_ORDER = Placement(rows=0, held_out=0, shard_rows=1, scattered=False)
 
 
 def gather(tables: Sequence[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables).sort_by("position").drop_columns("position")
+    """Joins a shard's rows from `scatter`, each table of which is in order already."""
+    return (pa.concat_tables(tables).sort_by("position") if tables[1:] else tables[0]).drop_columns("position")

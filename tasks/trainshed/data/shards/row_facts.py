@@ -46,6 +46,6 @@ def only_value(table: pa.Table, key: str) -> int | None:
 
 def blank_images(pixels: NDArray[Any]) -> int:
     """Counts the images of one colour, among [image, pixel, channel]."""
-    some = pixels[:, :: max(1, pixels.shape[1] // 37)]
+    some = pixels[:, :: max(1, pixels.shape[1] // 7)]
     suspects = pixels[(some == some[:, :1]).all(axis=(1, 2))]
     return int((suspects == suspects[:, :1]).all(axis=(1, 2)).sum()) if pixels.shape[1] > 1 else 0

@@ -61,6 +61,13 @@ def merge_stats(first: StatsBySplit, second: StatsBySplit) -> StatsBySplit:
     return {split: first.get(split, ShardStats()) + second.get(split, ShardStats()) for split in first | second}
 
 
+def _sum_of_rows(pixels: Any) -> Any:
+    """Bytes add up several times faster as 16-bit integers, which hold 256 of them."""
+    exact = np.uint16 if pixels.dtype == np.uint8 else np.float64
+    sums = [pixels[first : first + 256].sum(axis=0, dtype=exact) for first in range(0, len(pixels), 256)]
+    return np.sum(sums, axis=0, dtype=np.float64)
+
+
 @dataclass(frozen=True)
 class ShardWriter:
     """Writes shards. It is small enough to send to every task, which a schema with all its statistics is not."""
@@ -101,8 +108,5 @@ class ShardWriter:
         for key, channels in self.channels.items():
             stats.blank_images += blank_images(column_array(table, key).reshape(len(table), -1, channels))
         if IMAGE in self.channels:
-            pixels = column_array(table, IMAGE).reshape(len(table), -1)
-            # Bytes add up several times faster as 32-bit integers, which hold 16 million of them.
-            exact = np.uint32 if pixels.dtype == np.uint8 and len(pixels) < 2**24 else np.float64
-            stats.pixels = pixels.sum(axis=0, dtype=exact).astype(np.float64)
+            stats.pixels = _sum_of_rows(column_array(table, IMAGE).reshape(len(table), -1))
         return {split: stats}

@@ -1,10 +1,11 @@
 """Parts: the scratch files into which the first pass copies a table's rows, for the later steps to read quickly."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -178,9 +179,12 @@ def _write_part(table: pa.Table, origin: Origin, location: Location) -> TablePar
     table = table.drop_columns([BLANK] if len(blank) else [])
     if blank.any():
         table = table.append_column(_SKIPPED, pa.array(np.cumsum(blank))).filter(~blank)
-    # Once here, so that each later step works on a column's few distinct texts.
-    columns = (each.cast(pa.string()).dictionary_encode() if is_text(each.type) else each for each in table.columns)
-    table = pa.table(list(columns), table.column_names)
+    # Once here, so that each later step works on a column's few distinct texts. Ids all differ.
+    columns = [each.cast(pa.string()) if is_text(each.type) else each for each in table.columns]
+    named = zip(table.column_names, columns, strict=True)
+    table = pa.table(
+        [c.dictionary_encode() if is_text(c.type) and n != ID else c for n, c in named], table.column_names
+    )
     empty = table.select([name for name in table.column_names if not name.startswith(HIDDEN)]).slice(0, 0)
     size, schemas = write_table(table, location).size, (empty.schema, flattened(empty).schema)
     return TablePart(location.uri, len(table), size, origin, *schemas, blank_rows=(0, int(blank.sum())))
@@ -203,6 +207,21 @@ def write_parts(tables: Iterable[pa.Table], origin: Origin, stem: Location, part
     if pending:
         flush()
     return parts
+
+
+def joined(parts: Sequence[TablePart], folder: Path) -> list[TablePart]:
+    """Copies numbered parts into a local folder, and makes one of neighbours that differ only in their rows."""
+    copies: list[TablePart] = []
+
+    def likeness(item: tuple[TablePart, pa.Table]) -> object:
+        return id(item[0]) if any(item[0].blank_rows) else (item[0].origin.name, item[1].schema)
+
+    for _, alike in groupby([(part, part.nested()) for part in parts], likeness):
+        some, tables = zip(*alike, strict=True)
+        table = pa.concat_tables(tables)
+        write_table(table, location := Location(str(folder / f"{len(copies)}.arrow")))
+        copies.append(replace(some[0], uri=location.uri, start=0, rows=len(table)))
+    return copies
 
 
 def numbered(parts: Iterable[TablePart]) -> list[TablePart]:

@@ -25,6 +25,7 @@ from trainshed.data.shards.placement import HELD_OUT, Placement, gather
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Schema
 from trainshed.data.shards.writer import ShardWriter, StatsBySplit, merge_stats
+from trainshed.data.tables.parts import joined
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError
 from trainshed.spark.session import task_scratch
@@ -191,15 +192,15 @@ def _write_picked(
 ) -> StatsBySplit:
     """Writes some shards from their rows in each part. For small rows, that is faster than Spark's shuffle."""
     with tempfile.TemporaryDirectory(dir=task_scratch()) as folder:
-        parts = [replace(item.part, uri=str(Location(item.part.uri).local_copy(Path(folder)))) for item in items]
+        items = place("train", joined([item.part for item in items], Path(folder)))
         places = [
             dict(placement.scatter(pa.table({"row": np.arange(item.part.rows)}), item.first_row)) for item in items
         ]
 
         def rows_of(shard: int) -> Iterator[pa.Table]:
-            for item, part, by_shard in zip(items, parts, places, strict=True):
+            for item, by_shard in zip(items, places, strict=True):
                 if own := by_shard.get(shard):
-                    table = finish(replace(item, part=replace(part, picked=own["row"].to_numpy())))
+                    table = finish(replace(item, part=replace(item.part, picked=own["row"].to_numpy())))
                     yield table.append_column("position", own["position"])
 
         return reduce(
