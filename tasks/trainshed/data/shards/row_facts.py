@@ -38,7 +38,8 @@ def row_hashes(table: pa.Table, keys: Sequence[str]) -> Hashes:
 
 def only_value(table: pa.Table, key: str) -> int | None:
     """Returns the hash of a column's value, if all rows have the same."""
-    for rows in (table.slice(0, _FIRST_ROWS), table):
+    column = pa.table({key: table[key]})
+    for rows in (column.slice(0, _FIRST_ROWS), column):
         if np.ptp(hashes := _hashes(rows, key)):
             return None
     return int(hashes[0])
