@@ -84,7 +84,7 @@ def test_every_served_form_gives_the_answers_that_were_scored(tmp_path, seed):
     table = OddTable(seed, width=8)
     data = {"train": (file := table.write(tmp_path / "train")), "test": file, "label": "y", "id": "key"}
     project = Project(tmp_path, data=data, train={"steps": 15, "batch_size": 16, "learning_rate": 0.01})
-    project.run("odd", workers=1)
+    assert "Warning:" not in project.run("odd", workers=1).output.replace("\nWarning:", "")
     folder, scores, batches = (
         (project.folder("odd") / "model").local_path,
         project.result("odd")["test"],

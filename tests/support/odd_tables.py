@@ -10,6 +10,7 @@ NAMES = [
     *("1stFlrSF", "年龄", "default", "self", "class", "class_name", "lambda", "a/b", "a_b", "x", "x:bin", "label"),
     *("image", "input0", "Größe (m²)", "price $", "user.age", "100%", "😀", "-", "it's", 'say "hi"', "a,b", "_hidden"),
     *("inputs", "training", "Возраст", "SampleID", "prediction", "{{ ds }}", "features", "row_weight"),
+    *("flatten", "hidden1", "published"),
 ]
 LABELS = {"words": ["no", "yes"], "whole": [0, 1, 2], "truth": [False, True], "amount": None}
 ROWS = 90

@@ -9,6 +9,7 @@ from keras import layers, ops
 from trainshed.models.language import word_lstm
 from trainshed.spec import Column, DataSpec
 from trainshed.training.interfaces import Tensor
+from trainshed.training.parts.named_inputs import model_with_named_inputs
 
 _ACTIVATIONS = {"class": "softmax", "classes": "sigmoid", "number": None}
 _TEXT_WIDTH = 128
@@ -22,9 +23,8 @@ def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -
     spare = {f"{name}:mask" for name in spec.encoders}
     columns = {name: each for name, each in {**spec.inputs, **spec.extras}.items() if name not in spare}
     names = _layer_names([*columns, *spec.targets])
-    inputs = {
-        name: keras.Input(each.shape, dtype=each.dtype, name=f"input_{names[name]}") for name, each in columns.items()
-    }
+    given = {name: layers.InputLayer(each.shape, dtype=each.dtype, name=name) for name, each in columns.items()}
+    inputs = {name: layer.output for name, layer in given.items()}
     blocks = []
     for name, column in columns.items():
         if name in spec.encoders:
@@ -40,7 +40,7 @@ def build(spec: DataSpec, units: Sequence[int] = (256,), dropout: float = 0.3) -
     # The heads also see the inputs themselves, so what is linear in them is learnt at once.
     both = layers.Concatenate(name="head_inputs")([joined, hidden])
     outputs = {name: _head(both, label, names[name]) for name, label in spec.targets.items()}
-    return keras.Model(inputs, outputs, name="default")
+    return model_with_named_inputs(given, outputs, "default")
 
 
 def _head(hidden: Tensor, label: Column, name: str) -> Tensor:

@@ -8,6 +8,7 @@ import keras
 
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Batch, Feed, Tensor
+from trainshed.training.parts.named_inputs import model_with_named_inputs
 from trainshed.training.parts.preprocessing import Preprocessing
 from trainshed.training.parts.wiring import Wiring
 
@@ -29,18 +30,23 @@ class Published:
         by_name, own_inputs = schema.model_takes == "dict", getattr(self.network, "inputs", None)
         if own_inputs and not (by_name or wiring.state_shapes or any(layers.values()) or self.network.outputs[1:]):
             return self.network
-        given: dict[str, keras.KerasTensor] = {}
+        given: dict[str, keras.layers.InputLayer] = {}
         batch = {}
         for name, key in wiring.keys.items():
             column = self.feed.published_column(key)
             # A network that takes text of any length keeps doing so.
             shape = own_inputs[0].shape[1:] if own_inputs and schema.sampling == "token_stream" else column.shape
-            batch[key] = given[name] = keras.Input(shape, dtype=column.dtype, name=f"given_{key}" if by_name else name)
+            given[name] = keras.layers.InputLayer(shape, dtype=column.dtype, name=name)
+            batch[key] = given[name].output
             for layer in layers[key]:
                 batch[key] = layer(batch[key])
-        first = next(iter(given.values()))
+        first = next(iter(given.values())).output
         outputs = self._outputs(batch, _zero_state(first, wiring))
-        return keras.Model(given if by_name else first, outputs, name=PUBLISHED)
+        return (
+            model_with_named_inputs(given, outputs, PUBLISHED)
+            if by_name
+            else keras.Model(first, outputs, name=PUBLISHED)
+        )
 
     def expected(self, feed: Feed, stored: Batch) -> Any:
         """Returns what the network gives for a stored batch when it is scored."""
