@@ -25,7 +25,7 @@ def prepare(spark, folder, overrides, **options):
 def prepare_in_small_shards(spark, folder):
     """IMAGES and LABELS, in their order."""
     overrides = {"data.train": make_lmdb(folder / "train", IMAGES, LABELS), "data.order": "source"}
-    return prepare(spark, folder, overrides, piece_bytes=8000)
+    return prepare(spark, folder, overrides, piece_bytes=4000)
 
 
 def table_of(prepared, split="train"):
