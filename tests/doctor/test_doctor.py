@@ -65,6 +65,23 @@ def test_a_profile_that_cannot_work_gets_a_remedy(world, profile, subject, words
     assert (finding.state, words in finding.text) == ("FAILED", True), finding
 
 
+@pytest.mark.parametrize(
+    ("rule", "state"),
+    [
+        ({"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": "sg-1"}]}, "ok"),
+        ({"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}, "ok"),
+        ({"IpProtocol": "tcp", "FromPort": 0, "ToPort": 65535, "IpRanges": [{"CidrIp": "10.0.0.0/16"}]}, "FAILED"),
+        ({"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": "sg-office"}]}, "FAILED"),
+    ],
+)
+def test_only_a_clusters_own_nodes_may_reach_its_workers(world, rule, state):
+    account, tags = world.service.account, [{"Key": "for-use-with-amazon-emr-managed-policies", "Value": "true"}]
+    account.group_tags |= {"sg-1": tags, "sg-2": tags}
+    account.group_rules["sg-2"] = [rule]
+    findings = states("gpu", world.store, security_groups=SecurityGroups(primary="sg-1", workers="sg-2"))
+    assert (findings["security groups"].state, "sg-2" in findings["security groups"].text) == (state, True)
+
+
 def test_a_missing_right_and_a_small_quota_are_named(world):
     account = world.service.account = FakeAccount(template=account_template().replace("- elasticmapreduce:AddTags", ""))
     account.quotas = Counter({quota_of("m5.xlarge", False): 32, quota_of("g5.xlarge", False): 16})

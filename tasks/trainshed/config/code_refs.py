@@ -12,6 +12,7 @@ from pathlib import Path
 
 from trainshed.bundled import PACKAGE_FOLDER
 from trainshed.config.recipe import Model, Recipe
+from trainshed.config.secret_check import refuse_secrets_in_code
 from trainshed.config.settings import suggestion
 from trainshed.errors import InputError
 
@@ -93,7 +94,8 @@ def check_code(recipe: Recipe, fresh_nodes: bool = False) -> None:
 
     With `fresh_nodes`, the nodes have only what the recipe asks for, whatever is installed here.
     """
-    _script_files(recipe)
+    for file in _files(recipe.model, [module for _, module in _modules(recipe)], _script_files(recipe)).values():
+        refuse_secrets_in_code(_parse(file), str(file))
     for key, module in _modules(recipe):
         file = _module_file(_code_root(recipe.model, module) or PACKAGE_FOLDER.parent, module)
         if file and key == "model.builder":
@@ -159,7 +161,7 @@ def _script_files(recipe: Recipe) -> dict[str, Path]:
 
 def pack_code(recipe: Recipe) -> bytes | None:
     """Zips the code that the recipe names and the local modules that it imports. Equal code gives equal bytes."""
-    return _zipped(recipe.model, [module for _, module in _modules(recipe)], _script_files(recipe))
+    return zipped(_files(recipe.model, [module for _, module in _modules(recipe)], _script_files(recipe)))
 
 
 def data_code_digest(recipe: Recipe) -> str | None:
@@ -170,14 +172,18 @@ def data_code_digest(recipe: Recipe) -> str | None:
     modules = [module for _, module in data_modules(recipe)]
     if not all(_code_root(recipe.model, module) for module in modules):
         return f"{INSTALLED_CODE}{secrets.token_hex(8)}"
-    return hashlib.sha256(_zipped(recipe.model, modules) or b"").hexdigest() if modules else None
+    return hashlib.sha256(zipped(_files(recipe.model, modules)) or b"").hexdigest() if modules else None
 
 
-def _zipped(model: Model, modules: list[str], script_files: dict[str, Path] | None = None) -> bytes | None:
+def _files(model: Model, modules: list[str], script_files: dict[str, Path] | None = None) -> dict[str, Path]:
     files = script_files or {}
     for module in modules:
         if root := _code_root(model, module):
             files = local_files(root, module) | files
+    return files
+
+
+def zipped(files: dict[str, Path]) -> bytes | None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, file in sorted(files.items()):

@@ -24,7 +24,8 @@ _PATH_KEYS = (
 )
 
 
-def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: str) -> Recipe:
+def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: str, is_stored: bool = False) -> Recipe:
+    """Applies `--set` to a recipe and checks it. One that `is_stored` has no secret left to keep out of the store."""
     document = copy.deepcopy(document)
     for key, arguments in _ARGUMENTS_OF.items():
         if key in overrides and overrides[key] != value_at(document, key):
@@ -40,7 +41,7 @@ def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: 
         set_key(document, "train.args", {})
     for key, value in overrides.items():
         set_key(document, key, copy.deepcopy(value))
-    refuse_secrets(document, origin)
+    refuse_secrets(overrides if is_stored else document, origin)
     anchor_paths(document, Path.cwd())
 
     def origin_of(key: str) -> str:

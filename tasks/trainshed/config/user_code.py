@@ -3,6 +3,7 @@
 import importlib
 import io
 import sys
+import tempfile
 import threading
 import zipfile
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from trainshed.config.code_refs import module_and_function
+from trainshed.config.code_refs import data_modules, local_files, module_and_function, zipped
+from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 
 
@@ -24,6 +26,14 @@ def unpack_code(code: bytes | None, scratch: Path) -> None:
     if code:
         extract_code(code, scratch / "code")
         sys.path.insert(0, str(scratch / "code"))
+
+
+def code_for_serving(recipe: Recipe, code: bytes | None) -> bytes | None:
+    """Returns the part of a run's code that a published model needs: its column types, and what they import."""
+    with tempfile.TemporaryDirectory() as folder:
+        extract_code(code, Path(folder))
+        modules = [module for key, module in data_modules(recipe) if key == "data.inputs"]
+        return zipped({name: file for each in modules for name, file in local_files(Path(folder), each).items()})
 
 
 class IsolatedCode:

@@ -7,8 +7,8 @@ from trainshed.config.emr_profile import EmrProfile
 from trainshed.config.target import Target
 from trainshed.doctor.capacity import check_offerings, check_quotas
 from trainshed.doctor.machine import examine_store
+from trainshed.doctor.network import check_network, check_security_groups
 from trainshed.doctor.rights import check_node_rights, check_operator_rights, check_service_rights
-from trainshed.doctor.tags import check_network
 from trainshed.emr.account import Account, NoRegion
 from trainshed.emr.client import Refused
 from trainshed.emr.cluster_fit import check_existing_cluster
@@ -60,6 +60,7 @@ def _new_cluster(account: Account, profile: EmrProfile, store: Location, request
     place = f"Set emr.subnets and emr.security_groups to those of one VPC in {account.region}."
     yield (network := _asked("subnets", place, partial(check_network, account, profile)))
     if network.state == "ok":
+        yield _asked("security groups", place, partial(check_security_groups, account, profile))
         yield _asked(
             "instance types", "Check the profile's types.", partial(check_offerings, account, profile, requests)
         )

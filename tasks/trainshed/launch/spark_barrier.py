@@ -22,6 +22,9 @@ class SparkLauncher:
         self.bind_host = settings.get("spark.driver.bindAddress") or self.host
         self._workers_here = run.workers if run.target.kind == "local" else None
         self._has_the_machine = str(spark.master).startswith("local")
+        if self._has_the_machine:
+            # A caller's own session names the machine's outer address, on which the workers would then listen too.
+            self.host = self.bind_host = "127.0.0.1"
 
     def slots(self) -> int:
         return slots(self._spark)

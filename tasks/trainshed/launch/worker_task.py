@@ -18,6 +18,7 @@ from typing import IO
 
 from trainshed.launch.protocol import Exited, Hello, Job, Line, Notice, encode
 from trainshed.launch.spot_notice import await_notice, notice_service
+from trainshed.launch.worker_port import worker_port
 from trainshed.store.records import Record
 from trainshed.system.processes import die_with_parent, kill_group
 from trainshed.system.worker_environment import worker_environment
@@ -70,10 +71,12 @@ class WorkerTask(Record):
         with (
             socket.create_connection(self.driver, timeout=self.silence_seconds) as connection,
             tempfile.TemporaryDirectory(prefix="trainshed-worker-", dir=disk) as scratch,
+            # The address by which the driver is reached is one by which peers can reach us.
+            worker_port(connection.getsockname()[0]) as (port, variables),
         ):
-            relay = _Relay(connection, start, worker_environment(threads, gpus, scratch), cores)
+            relay = _Relay(connection, start, worker_environment(threads, gpus, scratch) | variables, cores)
             own_part = {"rank": rank, "scratch": scratch, "node_scratch": disk and str(disk), "threads": threads}
-            relay.run(self.token, rank, own_part, notice_service() if self.may_be_spot else None)
+            relay.run(self.token, rank, port, own_part, notice_service() if self.may_be_spot else None)
 
 
 class _Relay:
@@ -87,14 +90,10 @@ class _Relay:
         self._worker = start(worker_end, environment, cores)
         os.close(worker_end)
 
-    def run(self, token: str, rank: int, own_part: Mapping[str, object], notices: tuple[str, int] | None) -> None:
+    def run(self, token: str, rank: int, port: int, own_part: Mapping[str, object], notices: tuple[str, int] | None) -> None:
         reporter, over = threading.Thread(target=self._report, daemon=True), threading.Event()
         try:
-            # The address by which the driver is reached is one by which peers can reach us.
             host = self._connection.getsockname()[0]
-            with socket.socket(self._connection.family) as probe:
-                probe.bind((host, 0))
-                port = probe.getsockname()[1]
             self._send(encode(Hello(token=token, rank=rank, host=host, port=port, pid=self._worker.pid)))
             reporter.start()
             if notices:

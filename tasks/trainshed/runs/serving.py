@@ -1,5 +1,7 @@
 """`model/serving.json`: what a model's folder must know of its run, to be of use without it."""
 
+from typing import Any
+
 from pydantic import Field, model_validator
 
 from trainshed.config.recipe import Recipe
@@ -20,7 +22,7 @@ class RawInput(Record):
 
 
 class Serving(Versioned):
-    """The recipe of a published model, and how its forms are called."""
+    """What a published model needs of its recipe, and how its forms are called."""
 
     format: int = 2
     recipe: Recipe
@@ -32,6 +34,14 @@ class Serving(Versioned):
     """What the caller must do because a form of the model cannot."""
 
     _door = model_validator(mode="before")(with_current_recipe)
+
+
+def for_serving(recipe: Recipe) -> Recipe:
+    """Returns the part of a recipe that says how rows reach the model. A model's folder travels further than its run."""
+    train = dict.fromkeys(("steps", "epochs", "batch_size", "scoring_batch_size", "sequence_length"), True)
+    needed: dict[str, Any] = dict.fromkeys(("name", "seed", "data", "transform", "requirements"), True)
+    needed |= {"model": {"builder", "from_logits"}, "train": train}
+    return Recipe.model_validate(recipe.model_dump(mode="json", include=needed))
 
 
 def serving_of(run: Run) -> Serving:

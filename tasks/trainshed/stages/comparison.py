@@ -77,7 +77,7 @@ def _with_our_labels(theirs: Schema, ours: Schema) -> Schema:
 
 def _reading_our_files(theirs: Recipe, ours: Recipe) -> Recipe:
     data = ours.data.model_copy(update={key: getattr(theirs.data, key) for key in _PART_OF_A_MODEL})
-    return theirs.model_copy(update={"data": data})
+    return theirs.model_copy(update={"data": data, "model": ours.model})
 
 
 def _scores(context: StageContext, gate: Gate, prepared: Prepared, current: Run) -> tuple[Scores, Scores]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from trainshed.config.code_changes import changed_files
 from trainshed.config.code_refs import INSTALLED_CODE, PICKLED_FILE
 from trainshed.config.recipe import LEFT_TO_COMPILE, Recipe
+from trainshed.config.secret_check import is_secret
 from trainshed.config.settings import flatten
 from trainshed.data.loader.epochs import last_step
 from trainshed.data.shards.prepared import DATA_PROFILE, EXAMPLES, Manifest
@@ -83,7 +84,9 @@ def _refuse_changed_code(earlier: Run, recipe: Recipe, code: bytes | None) -> No
 def _setting_changes(earlier: Attempt, later: Attempt) -> Iterator[str]:
     before, after = (dict(flatten(attempt.recipe.model_dump(mode="json"))) for attempt in (earlier, later))
     for key in before | after:
-        if before.get(key) != after.get(key) and not any(f"{key}.".startswith(f"{free}.") for free in _FREE_KEYS):
+        is_free = any(f"{key}.".startswith(f"{free}.") for free in _FREE_KEYS)
+        # A stored secret is now refused, so the run could not go on with it.
+        if before.get(key) != after.get(key) and not is_free and not is_secret(key, str(before.get(key) or "")):
             yield f"{key}: {_change(before.get(key), after.get(key))}"
     for name in earlier.files | later.files:
         # A function pickles to other bytes in each new Python.

@@ -14,6 +14,7 @@ import keras
 import tensorflow as tf
 
 from trainshed.config.recipe import Recipe
+from trainshed.config.user_code import code_for_serving
 from trainshed.data.columns.blob import BLOB
 from trainshed.data.shards.schema import LABEL
 from trainshed.errors import TrainshedError
@@ -25,7 +26,7 @@ from trainshed.inference.predictions import decoded
 from trainshed.inference.raw.signature import RawSignature
 from trainshed.inference.served_rows import checked_rows
 from trainshed.launch.protocol import Job
-from trainshed.runs.serving import CODE, SERVING, Serving
+from trainshed.runs.serving import CODE, SERVING, Serving, for_serving
 from trainshed.store import Location
 from trainshed.store.records import write_record
 from trainshed.training.build import BuiltModel, build_model
@@ -50,9 +51,9 @@ def export_model(
         save_model(model, folder, raw.add_to)
         save_schema(prepared, folder)
         limits = [*raw.limits, *(served.limits if served else ()), *csv_limits(schema)]
-        serving = Serving(recipe=recipe, gives_probabilities=flags, raw=raw.inputs, limits=limits)
+        serving = Serving(recipe=for_serving(recipe), gives_probabilities=flags, raw=raw.inputs, limits=limits)
         write_record(Location(str(folder / SERVING)), serving)
-        if any(":" in each.type for each in schema.inputs) and (code := built.run.code()):
+        if code := code_for_serving(recipe, built.run.code()):
             (folder / CODE).write_bytes(code)
 
         def scored(batch: Batch) -> Any:

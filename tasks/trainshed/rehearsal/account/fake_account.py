@@ -78,6 +78,7 @@ class FakeAccount:
         } | {DEFAULT_VPC: []}
         self.subnets = stack.resources("AWS::EC2::Subnet")
         self.group_tags: dict[str, list[Document]] = {}
+        self.group_rules: dict[str, list[Document]] = {}
         self.quotas: Counter[Quota] | None = None
         """The quotas, in vCPUs. None sets no limit."""
         self.not_offered: set[str] = set()

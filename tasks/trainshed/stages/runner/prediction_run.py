@@ -44,7 +44,7 @@ def plan_prediction(prediction: Prediction, store: Location, target: Target, wor
     inputs = prediction.model_dump(mode="json")["inputs"]
     changes = {"data.test": inputs, "data.format": "auto", "features": None, "sweep": None} | prediction.overrides
     recipe, schema = (
-        recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict"),
+        recipe_from(trained.trained_by().recipe.model_dump(mode="json"), changes, "predict", is_stored=True),
         trained_schema(trained),
     )
     prediction_source(recipe.data, schema)
