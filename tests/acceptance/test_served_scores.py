@@ -79,6 +79,9 @@ def test_load_reproduces_the_reported_scores(tmp_path, name, label):
         frames = [pd.read_json(test, lines=True), pd.DataFrame(map(json.loads, test.read_text().splitlines()))]
     else:
         frames = [pd.read_csv(test, dtype=dtype, **options) for dtype in (None, str)]
+    scored = [int(each.rpartition(":")[2]) for each in project.scored_ids("one", "test")]
+    assert len(frames[0]) - len(scored) == project.result("one")["not_scored"].get("test", 0)
+    frames = [frame.iloc[scored].reset_index(drop=True) for frame in frames]
     truth = frames[0][label].str.strip() if name == "adult" else frames[0][label]
     for frame in frames:
         found = scores_of(truth, model.predict(frame))

@@ -7,8 +7,9 @@ import pytest
 import yaml
 from sklearn import metrics
 
-from tests.support.commands import in_process
+from tests.support.commands import in_process, scored_ids
 from tests.support.data import SHARED, needs_shared
+from trainshed.api import load
 
 pytestmark = [pytest.mark.acceptance, needs_shared]
 
@@ -27,7 +28,7 @@ def trained(folder, data):
     (folder / "recipe.yaml").write_text(yaml.safe_dump({"data": data, "train": {"epochs": 10}}))
     in_process("run", "recipe.yaml", "--run-id=one", cwd=folder)
     result = json.loads((folder / "trainshed-store/runs/one/result.json").read_text())
-    print({key: result[key] for key in ("steps", "workers", "validation", "test")})
+    print({key: result[key] for key in ("steps", "workers", "validation", "test", "not_scored", "warnings")})
     return result
 
 
@@ -49,11 +50,14 @@ def trained(folder, data):
 def test_a_public_table_as_it_is(tmp_path, name, data, score, floor):
     files = ("adult.data", "adult.test") if name == "adult" else ("train.csv", "test.csv")
     train, test = (str(SHARED / name / file) for file in files)
-    found = trained(tmp_path, data | {"train": train, "test": test})["test"][score]
+    result = trained(tmp_path, data | {"train": train, "test": test})
+    found = result["test"][score]
     assert found >= floor
 
     in_process("predict", "one", test, "--output=out", "--format=parquet", cwd=tmp_path)
     rows = pd.read_parquet(tmp_path / "out")
+    # The adult's function numbers its rows anew, in their order.
+    rows = rows.iloc[[int(each.rpartition(":")[2]) for each in scored_ids(result, "test")]]
     options = {"names": ADULT.split(), "skiprows": 1} if name == "adult" else {}
     truth = pd.read_csv(test, **options)[data["label"]][[int(key.rpartition(":")[2]) for key in rows["SampleID"]]]
     if score == "auc":
@@ -68,3 +72,15 @@ def test_taxi_rides_from_tfrecords(tmp_path):
     result = trained(tmp_path, {"train": str(SHARED / "taxi-tfrecords"), "label": "tips", "holdout": 0.1})
     # The default model's loss is relative to the label's spread, so its mean alone would have a loss of about 1.
     assert result["validation"]["loss"] < 0.6
+
+
+def test_split_by_time_the_score_is_near_that_of_the_following_quarter(tmp_path):
+    rows = pd.read_csv(SHARED / "bike/hour.csv")
+    is_later = pd.to_datetime(rows.dteday, format="%m/%d/%y") >= "2012-10-01"
+    rows[~is_later].to_csv(tmp_path / "known.csv", index=False)
+    data = {"train": "known.csv", "label": "cnt", "exclude": ["casual", "registered"], "split_by": {"time": "dteday"}}
+    reported = trained(tmp_path, data)["validation"]["rmse"]
+    answers = load("one", str(tmp_path / "trainshed-store")).predict(rows[is_later])
+    later = metrics.root_mean_squared_error(rows.cnt[is_later], answers.prediction)
+    print("the following quarter:", later)
+    assert reported == pytest.approx(later, rel=0.25)

@@ -50,7 +50,7 @@ def test_runs_show_logs_and_compare(project):
         ["bad", "failed"],
         ["good", "succeeded"],
     ]
-    assert "accuracy 100.00% on 60 samples" in command(project, "show", "good")
+    assert re.search(r"accuracy 100.00% \(93.\d+% to 100.00%\) on 60 samples", command(project, "show", "good"))
     assert "empty.txt is empty" in command(project, "show", project.folder("bad").uri)
     assert json.loads(command(project, "show", "good", "--json")) == project.result("good")
     assert "[worker-0] step 40/40" in command(project, "logs", "good", "--follow")

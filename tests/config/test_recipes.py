@@ -84,7 +84,7 @@ def test_another_builder_or_optimizer_drops_the_old_arguments():
 
 
 def test_asking_for_no_validation_drops_the_holdout():
-    assert load_recipe("digits", {"data.validation": None}).data.holdout is None
+    assert load_recipe("digits", {"data.validation": None}).holdout == 0
     assert load_recipe("digits", {"data.holdout": 5, "data.validation": None}).data.holdout == 5
 
 

@@ -91,6 +91,7 @@ def test_a_key_that_a_script_cannot_honour_is_refused_by_name(load, assignment):
         (["train.script=absent.py"], r"absent\.py is no file"),
         (["train.script=s3://bucket/train.py"], r"s3://bucket/train\.py is no file on this machine"),
         (["gate.split=validation"], r"gate\.split"),
+        (["gate.beat_latest=true"], "cannot show that two scores come from the same rows"),
         (["gate.metric=val_mae"], r"Set gate\.mode"),
         (["model.files={../a: b}"], "outside the script's folder"),
         (["data={train: a, inputs: {p: {type: image, augment: [flip]}}}"], r"cannot honour data\.inputs\.p\.augment"),

@@ -36,7 +36,7 @@ def test_drawn_trials_differ_and_stay_when_more_are_drawn():
         ({"train.batch_size": [8, 0]}, {}, "trial 2 of the sweep"),
         ({"model.args.unit": [8]}, {}, "takes no argument 'unit'"),
         ({"seed": list(range(40)), "train.steps": list(range(1, 40))}, {}, "1,560 trials"),
-        ({"seed": [1]}, {"data.holdout": None}, "validation score"),
+        ({"seed": [1]}, {"data.holdout": 0}, "validation score"),
         ({"seed": [1]}, {"sweep.workers": 3}, "Raise --workers"),
         ({"seed": [1]}, {"sweep.metric": "acuracy"}, "Did you mean 'accuracy'"),
     ],

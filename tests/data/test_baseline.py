@@ -5,8 +5,7 @@ from sklearn import dummy, metrics
 
 from tests.support.data import make_text
 from tests.support.preparing import prepare, recipe_of
-from trainshed.data.baseline import baseline_scores
-from trainshed.runs.baseline import no_better_than
+from trainshed.data.baseline import baseline_replicates, baseline_scores
 from trainshed.stages.evaluate import auc_errors
 
 
@@ -21,7 +20,9 @@ def test_the_scores_are_those_of_scikit_learns_dummies(spark, tmp_path):
     test.to_parquet(tmp_path / "test.parquet")
     keys = {f"data.{split}": tmp_path / f"{split}.parquet" for split in ("train", "test")}
     keys["data.label"] = {"kind": "class", "price": "number", "tags": "classes"}
-    found = baseline_scores(prepare(spark, tmp_path, keys, piece_bytes=2000), "test", None)
+    found = baseline_scores(prepared := prepare(spark, tmp_path, keys, piece_bytes=2000), "test", None)
+    for name, (whole, *others) in baseline_replicates(prepared, "test").items():
+        assert (whole, np.mean(others)) == pytest.approx((found[name], found[name]), rel=1e-3)
 
     prior, mean = dummy.DummyClassifier().fit(train, train.kind), np.full(100, train.price.mean())
     shares = np.tile(tagged[:200].mean(axis=0), (100, 1))
@@ -43,19 +44,6 @@ def test_a_unigram_model_scores_words_and_ends_but_no_starts(spark, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scores", "is_better"),
-    [
-        ({"loss": 0.69310, "accuracy": 0.5}, False),
-        ({"loss": 0.8, "accuracy": 0.56}, False),
-        ({"loss": 0.8, "accuracy": 0.8}, True),
-        ({"loss": 0.6, "accuracy": 0.5}, True),
-    ],
-)
-def test_luck_and_rounding_do_not_beat_it(scores, is_better):
-    assert (no_better_than({"loss": 0.69315, "accuracy": 0.5}, scores | {"samples": 100}, "test") is None) == is_better
-
-
-@pytest.mark.parametrize(
     ("label", "metric", "scored", "error"),
     [
         ({"fraud": "class"}, "auc", 10_000, 0.0290),
@@ -72,16 +60,13 @@ def test_a_random_scorer_seldom_beats_its_auc_however_rare_a_class(spark, tmp_pa
     rows["kind"] = np.where(rare, "rare", np.where(place < 5000, "early", "late"))
     rows["tags"] = [np.array(["p", "q"])[row].tolist() for row in np.stack([rare, even], axis=1)]
     rows.to_parquet(tmp_path / "rows.parquet")
-    keys = {"data.train": tmp_path / "rows.parquet", "data.test": tmp_path / "rows.parquet", "data.label": label}
+    rows.assign(x=rows.x + 1).to_parquet(tmp_path / "others.parquet")
+    keys = {"data.train": tmp_path / "others.parquet", "data.test": tmp_path / "rows.parquet", "data.label": label}
     keys |= {"data.inputs": {"x": "number"}, "train.metrics": [metric]}
     errors = auc_errors(prepare(spark, tmp_path, keys), "test", recipe_of(keys).train, {"samples": scored, "auc": 0.5})
     assert list(errors.values()) == pytest.approx([error], rel=0.01)
 
-    def beats(auc):
-        return no_better_than({"auc": 0.5} | errors, {"samples": scored, "auc": auc}, "test") is None
-
     truths = {"fraud": rare[:, None], "kind": pd.get_dummies(rows.kind).to_numpy(), "tags": np.stack([rare, even], 1)}
     truth = (truths[next(iter(label))] if metric == "auc" else rare[:, None])[:scored]
     guesses = [metrics.roc_auc_score(truth, chance.random(truth.shape)) for _ in range(200)]
-    assert np.mean([beats(auc) for auc in guesses]) <= 0.05
-    assert beats(0.65)
+    assert np.mean(np.array(guesses) > 0.5 + 2 * error) <= 0.05

@@ -41,8 +41,10 @@ def test_a_model_that_learnt_nothing_is_declined_and_every_warning_is_shown(proj
     result, report = project.result("coin"), (project.folder("coin") / "report.html").read().decode()
     assert (result["published"], result["declined"]) == (False, result["warnings"][-1])
     assert result["baseline"] == pytest.approx({"loss": np.log(2), "accuracy": 0.5, "auc": 0.5}, abs=0.1)
-    for said in ("10 of 110 test rows are also training rows", "no better than a predictor that ignores its inputs"):
-        assert all(said in place for place in (output, report, " ".join(result["warnings"])))
+    assert (result["not_scored"], result["test"]["samples"]) == ({"test": 10}, 100)
+    assert len((project.folder("coin") / "features/part-00000-00000.json").read().splitlines()) == 110
+    for said in ("10 of the test rows", "no better than a predictor that ignores its inputs"):
+        assert all(said in place for place in (output, report))
     assert f"baseline {result['baseline']['accuracy']:.2%}" in report
 
 
@@ -55,7 +57,7 @@ def test_a_refused_resume_leaves_the_run_as_it_was(project, tmp_path):
         return {name: (folder / name).read() for name in files if not name.startswith(("attempts", "leases", "logs"))}
 
     before = state()
-    assert (project.result("good")["published"], len(project.result("good")["warnings"])) == (True, 1)
+    assert (project.result("good")["published"], project.result("good")["warnings"]) == (True, [])
     (tmp_path / "model.py").write_text(MODEL.replace("relu", "gelu"))
     assert "has changed: model.py" in " ".join(project.run("good", status=2, workers=1).output.split())
     # With the flag, only the workers find that the layers are others.

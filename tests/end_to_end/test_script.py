@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.support.commands import in_process, wait_for
+from tests.support.data import make_lmdb, pictures
 from tests.support.scripts import ScriptProject
 
 
@@ -31,8 +32,9 @@ def test_a_script_gets_its_arguments_and_its_model_and_scores_are_published(tmp_
     (tmp_path / "a.txt").write_text("settings")
     arguments = ["0.75", "a b", "$HOME; *", "{{ ds }}"]
     gate = {"metric": "accuracy", "beat_latest": True}
+    data = {"train": str(make_lmdb(tmp_path / "lmdb", *pictures(20)))}
     project = ScriptProject(
-        tmp_path, code, train={"args": arguments}, gate=gate, model={"files": {"conf/a.txt": "a.txt"}}
+        tmp_path, code, train={"args": arguments}, gate=gate, data=data, model={"files": {"conf/a.txt": "a.txt"}}
     )
     assert "Run one succeeded.\nTest:  accuracy 75.00%, by_class.cat 1.0000\n" in project.run("one").output
     for rank in (0, 1):
@@ -47,6 +49,7 @@ def test_a_script_gets_its_arguments_and_its_model_and_scores_are_published(tmp_
 
     assert "does not beat the 0.75 of run one" in project.run("two", {"train.args": ["0.5"]}).output
     assert not (project.folder("two") / "model").children()
+    assert "come from other data" in project.run("other", {"train.args": ["0.9"], "data.holdout": 5}, workers=1).output
     assert json.loads((project.store / "latest" / "recipe.json").read())["run_id"] == "one"
     assert "gave no score 'loss'" in project.run("three", {"gate.metric": "loss"}, status=2).output
 
@@ -216,3 +219,32 @@ def test_mlflow_gets_the_arguments_the_scores_and_the_model(tmp_path, monkeypatc
     assert (tracked.data.params["train.args.rate"], tracked.data.metrics) == ("0.1", {"test/loss": 0.5})
     assert "train.batch_size" not in tracked.data.params
     assert "model/weights.bin" in [file.path for file in client.list_artifacts(tracked.info.run_id, "model")]
+
+
+def test_what_a_script_saves_into_its_own_folder_is_its_model_or_is_kept(tmp_path):
+    code = """
+        Path("out").mkdir()
+        Path("out/model.keras").write_text(f"rank {rank}")
+        if (notes / "fail").exists():
+            (model / "half.bin").write_text("half")
+            sys.exit(3)
+    """
+    project = ScriptProject(tmp_path, code, recovery={"restarts": 0})
+    project.run("a")
+    assert (project.folder("a") / "model/out/model.keras").read() == b"rank 0"
+    assert (project.folder("a") / "attempts/0001/files/rank-1/out/model.keras").read() == b"rank 1"
+    (project.notes / "fail").touch()
+    project.run("b", workers=1, status=1)
+    kept = project.folder("b") / "attempts/0001/files/rank-0"
+    assert sorted(map(kept.relative, kept.walk())) == ["model/half.bin", "out/model.keras"]
+
+
+@pytest.mark.slow
+def test_a_script_that_hangs_while_it_prints_is_stopped(tmp_path):
+    code = """
+        for second in range(100_000):
+            print("waiting for the data:", second, flush=True)
+            time.sleep(0.2)
+    """
+    project = ScriptProject(tmp_path, code, recovery={"restarts": 0, "stall_seconds": 2})
+    assert "prints without computing" in project.run("a", workers=1, status=1).output

@@ -41,6 +41,7 @@ def predictions(model_folder, inputs, scratch, result):
 
 def test_images_with_inputs_and_store_on_s3(s3, tmp_path):
     recipe = image_recipe(tmp_path, steps=200, validate_every=100, learning_rate=0.1)
+    recipe["transform"]["mirror"] = False
     for split in ("train", "test"):
         (s3 / f"inputs/{split}/data.mdb").upload(recipe["data"][split] / "data.mdb")
     recipe["data"] = {"train": s3 / "inputs/train", "test": f"s3a://{s3.name}/inputs/test/", "holdout": 10}

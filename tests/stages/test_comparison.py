@@ -5,26 +5,17 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from tests.support.commands import Project
+from tests.support.commands import Project, in_process
 from tests.support.data import make_image_folder, make_text, pictures, sentences
 from tests.support.days import TRAIN, day_rows, write_day
 from tests.support.projects import text_recipe
 from tests.support.tables import write_table
 from trainshed.api import load
-from trainshed.data.shards.arrow_io import read_table
-from trainshed.data.shards.prepared import Prepared
 from trainshed.runs.promotion import read_latest
-from trainshed.store import Location
 
 
 def gate(**keys):
     return {"metric": "accuracy", "beat_latest": True} | keys
-
-
-def validation_ids(project, run_id):
-    prepared = Prepared.open(Location(project.result(run_id)["data"]["prepared"]))
-    shards = prepared.manifest.splits["validation"].shards
-    return [each for shard in shards for each in read_table(prepared.folder / shard.name)["SampleID"].to_pylist()]
 
 
 @pytest.mark.slow
@@ -60,14 +51,18 @@ def test_a_regression_is_compared_on_the_very_rows_that_were_held_out(tmp_path, 
     project.run("a", {"data.train": write_table(tmp_path / "a.csv", day_rows(300, 1))}, workers=1)
     rows = pd.DataFrame(day_rows(400, 2, shift=30))
     project.run("b", {"data.train": write_table(tmp_path / "b.csv", rows.to_dict("list"))})
-    held = rows[rows["id"].isin(validation_ids(project, "b"))]
+    held = rows[rows["id"].isin(project.scored_ids("b", "validation"))]
+    # One of them has, by chance, the inputs of a row that the first model trained on.
+    first, inputs = pd.DataFrame(day_rows(300, 1)), ["usage", "town", "churn"]
+    trained = first[first["id"].isin(project.scored_ids("a", "train"))]
+    held = held[~pd.MultiIndex.from_frame(held[inputs]).isin(pd.MultiIndex.from_frame(trained[inputs]))]
     error = metrics.root_mean_squared_error(held["age"], load("a", project.store.uri).predict(held)["prediction"])
     result = project.result("b")
     assert (result["latest"]["samples"], result["published"]) == (len(held), True)
     assert result["latest"]["rmse"] == pytest.approx(error, rel=1e-4)
 
     project.run("c", {"data.train": write_table(tmp_path / "c.csv", rows.drop(columns="town").to_dict("list"))})
-    declined = project.result("c")["declined"]
+    declined = project.result("c")["promotion"]["reason"]
     assert all(words in declined for words in ("run b cannot be scored", "no column 'town'", "trainshed promote c"))
 
 
@@ -79,7 +74,7 @@ def test_images_of_another_size_and_with_another_class(tmp_path):
     second = make_image_folder(tmp_path / "b", *pictures(80, (12, 12, 3), classes=4, seed=1))
     (second / "class3").rename(second / "added")
     project.run("b", {"data.train": second, "data.holdout": 25})
-    files = [second / name for name in validation_ids(project, "b")]
+    files = [second / name for name in project.scored_ids("b", "validation")]
     predicted = load("a", project.store.uri).predict([{"image": file} for file in files])["prediction"]
     accuracy = metrics.accuracy_score([file.parent.name for file in files], predicted)
     assert project.result("b")["latest"]["accuracy"] == pytest.approx(accuracy)
@@ -93,3 +88,29 @@ def test_a_language_model_is_scored_with_its_own_vocabulary(tmp_path):
     latest, own = project.result("b")["latest"], project.result("a")["test"]
     # Its own score carried the state from one window into the next, which a published model does not.
     assert (latest["samples"], latest["perplexity"]) == (own["samples"], pytest.approx(own["perplexity"], rel=0.05))
+
+
+@pytest.mark.slow
+def test_no_model_is_scored_on_a_row_that_it_or_its_parent_has_trained_on(tmp_path):
+    chance = np.random.default_rng(0)
+    rows = pd.DataFrame(chance.normal(size=(500, 12)).round(4)).add_prefix("x").assign(y=chance.random(500) < 0.5)
+    rows[:400].to_csv(tmp_path / "monday.csv", index=False)
+    rows[::-1].to_csv(tmp_path / "tuesday.csv", index=False)
+    project = Project(
+        tmp_path, data={"train": tmp_path / "monday.csv", "label": "y"}, train={"epochs": 80, "learning_rate": 0.01}
+    )
+    assert "The model overfits" in project.run("monday", workers=1).output
+    in_process("promote", "monday", "--store", project.store)
+    held = set(rows.x0[[int(each.split(":")[1]) for each in project.scored_ids("monday", "validation")]])
+    # A larger share takes in rows that Monday's model knows by heart.
+    changed = {"data.train": tmp_path / "tuesday.csv", "data.holdout": 0.5, "train.epochs": 1}
+    project.run("cold", changed)
+    project.run("warm", changed | {"train.init_from": "latest:recipe"}, workers=1)
+    cold, warm = project.result("cold"), project.result("warm")
+    scored = set(rows.x0[[499 - int(each.split(":")[1]) for each in project.scored_ids("warm", "validation")]])
+    assert held <= scored <= held | set(rows.x0[400:])
+    assert cold["latest"]["samples"] == warm["validation"]["samples"] == len(scored)
+    assert warm["not_scored"] == {"validation": cold["validation"]["samples"] - len(scored)}
+    low, high = warm["intervals"]["validation"]["accuracy"]
+    assert low < 0.5 < high
+    assert "no better than a predictor" in warm["promotion"]["reason"]

@@ -7,7 +7,8 @@ from tests.support.projects import image_recipe
 from trainshed.config.recipe import Gate
 from trainshed.errors import InputError
 from trainshed.runs.lookup import named_run
-from trainshed.runs.promotion import Latest, gate_failure, history_of, read_latest
+from trainshed.runs.promotion import Latest, history_of, read_latest
+from trainshed.runs.promotion_rules import by_default, by_gate
 from trainshed.runs.run import Outcome
 from trainshed.runs.stage_results import Comparison, EvaluateResult, TrainResult
 from trainshed.runs.versions import keep_version
@@ -22,16 +23,18 @@ def finish(spark, local_project, tmp_path):
     """Trains for real, and takes the score that the test wants."""
     project = local_project(**image_recipe(tmp_path, steps=2))
 
-    def collected(run_id, accuracy, settings):
+    def collected(run_id, accuracy, settings, scheduled=False):
         run, weights = project.train(spark, run_id, settings).run, str(accuracy).encode()
         (run.attempt_folder / "model/model.keras").write(weights)
         model = {"weights_sha256": weights.hex(), "model_files": [StoredFile.of("model.keras", weights)]}
         run.record("prepare", Outcome())
         run.record("train", Outcome.of(TrainResult(steps=2, model_step=2)))
-        run.record(
-            "evaluate", Outcome.of(EvaluateResult(**model, test={"samples": 9, "loss": 1, "accuracy": accuracy}))
-        )
-        return run, collect(run)
+        scores, comparison = {"samples": 9, "loss": 1, "accuracy": accuracy}, None
+        if latest := read_latest(run.store, "recipe"):
+            comparison = Comparison(latest=latest.weights_sha256, ours=scores, theirs=latest.scores["test"])
+        judged = {"baselines": {"test": {"accuracy": 0.25}}, "beats_baseline": {"test": accuracy > 0.25}}
+        run.record("evaluate", Outcome.of(EvaluateResult(**model, **judged, test=scores, comparison=comparison)))
+        return run, collect(run, scheduled=scheduled)
 
     return collected
 
@@ -51,7 +54,7 @@ def test_only_a_model_that_passes_and_beats_the_latest_is_published(finish):
         assert getattr(read_latest(run.store, "recipe"), "run_id", None) == latest
         assert (run.model_folder / "model.keras").read() == str(accuracy).encode()
         assert collect(run).published == result.published
-        assert any("could not be scored again" in each for each in result.warnings) == (latest == "c")
+        assert result.promotion.moved == result.published
     assert (run.folder / "model/model.keras").read() == b"0.7"
     assert not (run.store / "runs/d/model").children()
 
@@ -61,8 +64,28 @@ def test_a_model_that_was_compared_with_another_than_the_latest_is_declined():
         return Latest(run_id=run_id, model="", weights_sha256=run_id, scores={"test": {"accuracy": accuracy}})
 
     gate, ours, current = Gate(metric="accuracy", beat_latest=True), pointer("a", 0.9), pointer("c", 0.5)
-    for stale in (Comparison(), Comparison(latest="b", ours={"accuracy": 0.9}, theirs={"accuracy": 0.1})):
-        assert "Run c became the latest after" in gate_failure(gate, "max", ours, current, stale)
+    for stale in (None, Comparison(latest="b", ours={"accuracy": 0.9}, theirs={"accuracy": 0.1})):
+        evaluated = EvaluateResult(weights_sha256="a", model_files=[], comparison=stale)
+        for verdict in (by_gate(gate, "test", "max", ours, current, evaluated), by_default(ours, current, evaluated)):
+            assert (verdict.has_earned_it, "Run c became the latest after" in verdict.reason) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("scores", "words"), [({}, "has no score"), ({"loss": 0.1}, "may have trained on its held-out")]
+)
+def test_a_score_that_is_missing_or_in_doubt_earns_nothing(scores, words):
+    ours = Latest(run_id="a", model="", weights_sha256="a", scores={"test": {}, "validation": scores})
+    verdict = by_default(ours, None, EvaluateResult(weights_sha256="a", model_files=[], has_unknown_rows=True))
+    assert (verdict.has_earned_it, words in verdict.reason) == (False, True)
+
+
+def test_a_scheduled_guess_is_published_but_becomes_latest_only_if_the_recipe_opts_out(finish):
+    assert finish("good", 0.9, {}, scheduled=True)[1].promotion.moved
+    run, result = finish("guess", 0.2, {}, scheduled=True)
+    assert (result.published, result.promotion.moved, read_latest(run.store, "recipe").run_id) == (True, False, "good")
+    for text in (result.promotion.reason, (run.folder / "report.html").read().decode()):
+        assert "latest:recipe does not move. On the test data the model (accuracy 20.00%) is no better" in text
+    assert finish("forced", 0.2, {"gate": {}}, scheduled=True)[1].promotion.moved
 
 
 def test_latest_keeps_its_model_when_the_run_goes_on_and_promote_rolls_back(finish):
@@ -147,3 +170,9 @@ def test_mlflow_gets_parameters_metrics_and_the_model_once(finish, tmp_path, mon
     versions = sorted(client.search_model_versions("name = 'churn'"), key=lambda each: int(each.version))
     assert [each.tags["trainshed.weights_sha256"] for each in versions] == [b"0.75".hex(), b"0.8".hex()]
     assert versions[0].source == f"{tracked.info.artifact_uri}/model"
+    finish("guess", 0.1, {"mlflow.register_as": "churn"})
+    assert len(client.search_model_versions("name = 'churn'")) == 2
+    for promoted, weights in (("a", "0.75"), ("guess", "0.1")):
+        in_process("promote", promoted, "--store", run.store)
+        newest = max(client.search_model_versions("name = 'churn'"), key=lambda each: int(each.version))
+        assert (Location.parse(newest.source) / "model.keras").read().decode() == weights

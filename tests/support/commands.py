@@ -22,6 +22,8 @@ import yaml
 from tests.support.forked_workers import ForkLauncher
 from tests.support.spark import shared_spark
 from trainshed.cli.main import main
+from trainshed.data.shards.arrow_io import read_table
+from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import TrainshedError
 from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.context import StageContext, run_stage
@@ -187,6 +189,13 @@ def in_process(*arguments, status=0, **options):
     return InProcess(*arguments, **options).finish(status).output
 
 
+def scored_ids(result, split):
+    """The `SampleID` of each row that counts in a split's scores."""
+    prepared = Prepared.open(Location(result["data"]["prepared"]))
+    shards = prepared.manifest.splits[split].shards
+    return [each for shard in shards for each in read_table(prepared.folder / shard.name)["SampleID"].to_pylist()]
+
+
 class Project:
     """A recipe file and a store."""
 
@@ -210,6 +219,9 @@ class Project:
 
     def result(self, run_id):
         return json.loads((self.folder(run_id) / "result.json").read())
+
+    def scored_ids(self, run_id, split):
+        return scored_ids(self.result(run_id), split)
 
     def metrics(self, run_id, split="train"):
         lines = map(json.loads, (self.folder(run_id) / "metrics.jsonl").read().splitlines())

@@ -22,7 +22,7 @@ def hooks_recipe(folder, builder, **data):
     }
     pq.write_table(pa.table(columns), folder / "table.parquet")
     return {
-        "data": {"train": folder / "table.parquet", "inputs": _INPUTS, "label": {"kind": "class"}} | data,
+        "data": {"train": folder / "table.parquet", "inputs": _INPUTS, "label": {"kind": "class"}, "holdout": 0} | data,
         "model": {"builder": builder},
         "train": {"steps": 4, "batch_size": 7, "log_every": 1},
     }

@@ -14,7 +14,7 @@ IMAGES, LABELS = pictures(101, (6, 5, 3))
 
 
 def recipe_of(overrides):
-    document = {"name": "test", "model": {"builder": "lenet"}, "train": {"steps": 1}}
+    document = {"name": "test", "data": {"holdout": 0}, "model": {"builder": "lenet"}, "train": {"steps": 1}}
     return recipe_from(document, json.loads(json.dumps(overrides, default=str)), "test")
 
 
@@ -29,6 +29,11 @@ def prepare_in_small_shards(spark, folder):
 
 
 def table_of(prepared, split="train"):
+    """The rows as they were read. `scored_rows` leaves out the test rows that training has too."""
+    return scored_rows(prepared.with_given_test(), split)
+
+
+def scored_rows(prepared, split):
     return pa.concat_tables(
         read_table(prepared.folder / shard.name) for shard in prepared.manifest.splits[split].shards
     )

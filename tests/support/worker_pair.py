@@ -1,15 +1,16 @@
-"""Two real workers that join once, and then train one run after another."""
+"""Real workers that join once, and then train one run after another."""
 
 import socket
 import tempfile
 import traceback
+from contextlib import ExitStack
 
 from tests.support.forked_workers import fork_server
 from tests.support.local_project import run_loop
 from trainshed.errors import InputError
 
 
-def _work(connection, rank, peers):
+def _work(connection, rank, peers, shared_memory):
     from trainshed.training.devices import configure_devices
     from trainshed.training.distributed.collectives import Collectives
 
@@ -19,7 +20,7 @@ def _work(connection, rank, peers):
             job = connection.recv().model_copy(update={"rank": rank, "peers": peers, "scratch": scratch, "threads": 1})
             if collectives is None:
                 configure_devices(job)
-                collectives = Collectives(job, shared_memory=True)
+                collectives = Collectives(job, shared_memory)
             try:
                 connection.send(run_loop(job, collectives).model.get_weights())
             except InputError as error:
@@ -29,15 +30,19 @@ def _work(connection, rank, peers):
 
 
 class WorkerPair:
-    def __init__(self):
-        self._processes = []
+    def __init__(self, size=2, shared_memory=True):
+        self._size, self._shared_memory, self._processes = size, shared_memory, []
 
     def _start(self):
-        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-            peers = [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, other)]
+        with ExitStack() as stack:
+            servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(self._size)]
+            peers = [f"127.0.0.1:{each.getsockname()[1]}" for each in servers]
         context = fork_server()
-        self._connections, theirs = zip(context.Pipe(), context.Pipe(), strict=True)
-        self._processes = [context.Process(target=_work, args=(end, rank, peers)) for rank, end in enumerate(theirs)]
+        self._connections, theirs = zip(*(context.Pipe() for _ in peers), strict=True)
+        self._processes = [
+            context.Process(target=_work, args=(end, rank, peers, self._shared_memory))
+            for rank, end in enumerate(theirs)
+        ]
         for process, end in zip(self._processes, theirs, strict=True):
             process.start()
             end.close()
@@ -46,7 +51,7 @@ class WorkerPair:
         """Gives each worker's weights."""
         if not self._processes:
             self._start()
-        with project.job(spark, run_id, overrides, workers=2) as job:
+        with project.job(spark, run_id, overrides, workers=self._size) as job:
             for connection in self._connections:
                 connection.send(job)
             results = [

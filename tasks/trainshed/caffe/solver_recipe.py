@@ -105,6 +105,8 @@ class SolverRecipe:
             "name": name_from(Path(self.file.name)),
             "seed": max(settings.random_seed, 0) % 2**32,
             "data": {
+                # A solver says itself what it is tested on.
+                "holdout": 0,
                 "train": self.source("TRAIN"),
                 "validation": self.source("TEST") if batches else None,
                 "test": self.source("TEST"),

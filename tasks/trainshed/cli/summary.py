@@ -45,10 +45,13 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     if result.time:
         yield f"Time:  {result.time.summary} {result.time.advice}"
     if result.validation and not result.test:
-        yield f"Validation: {describe(result.validation)} on {result.validation['samples']:,} samples"
+        scores = describe(result.validation, result.intervals.get("validation", {}))
+        yield f"Validation: {scores} on {result.validation[COUNT]:,} samples"
     if result.test:
         counted = f" on {result.test[COUNT]:,} samples" if COUNT in result.test else ""
-        yield f"Test:  {describe(result.test)}{counted}"
+        yield f"Test:  {describe(result.test, result.intervals.get('test', {}))}{counted}"
+    for split, rows in result.not_scored.items():
+        yield f"Not scored: {rows:,} of the {split} rows, which training has seen"
     if result.baseline:
         yield f"Baseline: {describe(result.baseline)}, ignoring the inputs"
     if result.latest:
@@ -57,8 +60,10 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
         yield f"Drift: {', '.join(result.drifted)}"
     yield from (f"Warning: {warning}" for warning in result.warnings)
     yield f"Report: {run.owner_folder / REPORT}"
+    if result.promotion and not result.declined:
+        yield f"Promotion: {result.promotion.reason}"
     if result.declined:
-        yield f"Model: not published. {result.declined}"
+        yield f"Model: not published. {result.declined} To publish it all the same: trainshed promote {run.id}"
     elif result.published:
         yield f"Model: {run_folder / 'model'}"
 

@@ -94,8 +94,8 @@ def check_code(recipe: Recipe, fresh_nodes: bool = False) -> None:
 
     With `fresh_nodes`, the nodes have only what the recipe asks for, whatever is installed here.
     """
-    for file in _files(recipe.model, [module for _, module in _modules(recipe)], _script_files(recipe)).values():
-        refuse_secrets_in_code(_parse(file), str(file))
+    for packed in _files(recipe.model, [module for _, module in _modules(recipe)], _script_files(recipe)).values():
+        refuse_secrets_in_code(_parse(packed), str(packed))
     for key, module in _modules(recipe):
         file = _module_file(_code_root(recipe.model, module) or PACKAGE_FOLDER.parent, module)
         if file and key == "model.builder":

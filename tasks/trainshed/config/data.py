@@ -64,6 +64,21 @@ class Table(Settings):
     raw_shape: tuple[Positive, Positive, Positive] | None = None
 
 
+class SplitBy(Settings):
+    time: ScalarText | None = None
+    group: ScalarText | None = None
+
+    @property
+    def column(self) -> str | None:
+        return self.time or self.group
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if self.time and self.group:
+            raise ValueError("rows are held out either by their time or by their group. Remove one.")
+        return self
+
+
 class Query(Settings):
     sql: Annotated[str, Field(min_length=1)]
 
@@ -112,6 +127,8 @@ class Data(Settings):
     validation: Names | Query | None = None
     test: Names | Query | None = None
     holdout: NonNegativeFloat | None = None
+    """`Recipe.holdout` has the default."""
+    split_by: SplitBy | None = None
     order: Order | None = None
     classes: Positive | Literal["any"] | None = None
     table: Table = Table()
@@ -127,10 +144,6 @@ class Data(Settings):
     label: ScalarText | TypedColumns | None = None
     features: Names | None = None
     cache_gib: PositiveFloat | None = None
-
-    @property
-    def validates(self) -> bool:
-        return bool(self.validation or self.holdout)
 
     @property
     def splits(self) -> dict[str, tuple[str, ...] | Query]:
@@ -177,6 +190,8 @@ class Data(Settings):
             raise ValueError("features need a label that is not among them. Name its column in data.label.")
         if both := self.declared_inputs.keys() & self.labels:
             raise ValueError(f"'{min(both)}' is both an input and a label. Remove it from data.inputs.")
+        if self.split_by and self.split_by.column and (self.validation or self.holdout == 0):
+            raise ValueError("split_by chooses the rows of a hold-out, and there is none. Remove one of the keys.")
         if self.declared_inputs and (self.features or self.exclude):
             raise ValueError("inputs lists the columns already. Remove 'features' and 'exclude'.")
         return self

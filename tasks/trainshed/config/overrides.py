@@ -36,7 +36,7 @@ def recipe_from(document: dict[str, Any], overrides: Mapping[str, Any], origin: 
     if "train.batch_size" in overrides:
         set_key(document, "train.worker_batch_size", None)
     if "data.validation" in overrides and overrides["data.validation"] is None:
-        set_key(document, "data.holdout", None)
+        set_key(document, "data.holdout", 0)
     if any(key.startswith("train.args.") for key in overrides) and value_at(document, "train.args") == []:
         set_key(document, "train.args", {})
     for key, value in overrides.items():

@@ -22,6 +22,7 @@ from trainshed.config.sweep import Sweep
 from trainshed.config.values import Count, HeightWidth, Names, Positive, ScalarText
 
 MOST_STEPS = 10**9
+DEFAULT_HOLDOUT = 0.1
 # What the default model trains with, unless the recipe names an optimizer.
 _DEFAULT_MODELS_OPTIMIZER = {"optimizer": {"name": "adam"}, "learning_rate": 0.001}
 # Where the recipe has no such key, the builder's `compile()` decides. So a copy of the recipe must not gain them.
@@ -192,12 +193,17 @@ class Features(Settings):
 
 class Gate(Settings):
     metric: str = "loss"
-    split: Literal["test", "validation"] = "test"
+    split: Literal["test", "validation"] | None = None
     threshold: float | None = None
     beat_latest: bool = False
     beat_baseline: bool = False
     mode: Mode | None = None
     """Whether the score is better low or high, where its name does not say."""
+
+    @property
+    def judges(self) -> bool:
+        """False for `gate: {}`, which lets every model become the latest."""
+        return self.threshold is not None or self.beat_latest or self.beat_baseline
 
 
 class Mlflow(Settings):
@@ -257,6 +263,24 @@ class Recipe(Settings):
     def takes_dict(self) -> bool:
         """Whether the model gets a dict by column name. A builder without `data.inputs` gets one tensor."""
         return self.data.inputs is not None or self.model.builder is None or len(self.data.labels) > 1
+
+    @property
+    def holdout(self) -> float:
+        """The share or number of training rows to validate on. Own code that has test data needs none by default."""
+        data = self.data
+        if data.validation or data.holdout is not None:
+            return 0.0 if data.validation else data.holdout or 0.0
+        needs_none = self.train.script or (data.test and self.model.builder)
+        return 0.0 if needs_none and not data.split_by else DEFAULT_HOLDOUT
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.data.validation or self.holdout)
+
+    @property
+    def gated_split(self) -> str:
+        """The split that the gate judges. A script's scores count as test scores."""
+        return (self.gate and self.gate.split) or ("test" if self.data.test or self.train.script else "validation")
 
     @property
     def has_data(self) -> bool:

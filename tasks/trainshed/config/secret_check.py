@@ -1,4 +1,4 @@
-"""Refuses settings and code that hold a secret, since both are written to the store, and settings to logs and to EMR."""
+"""Refuses settings and code that hold a secret, since both are written to the store, and settings to logs."""
 
 import ast
 import re

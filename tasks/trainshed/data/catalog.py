@@ -20,7 +20,7 @@ from trainshed.store.records import digest_of
 
 _LISTED_FILES = 200
 # Raising it makes every new run prepare its data again. A resumed run keeps the fingerprint that it began with.
-_FINGERPRINT_VERSION = 2
+_FINGERPRINT_VERSION = 3
 
 FORMATS: dict[Kind, tuple[str, ...]] = {"table": TABLE_FORMATS, "images": IMAGE_FORMATS, "text": TEXT_FORMATS}
 
@@ -69,7 +69,7 @@ class Catalog:
     def fingerprint(self, recipe: Recipe) -> str:
         """Returns a hash of the input files and of the plan for them."""
         formats = {split: source.format for split, source in self.splits.items()}
-        # In a table, a file's path holds its partition's columns, and decides which of its rows are held out.
+        # In a table, a file's path holds its partition's columns, and tells its repeated rows from another file's.
         files = [file for source in self.splits.values() for file in source.files if self.kind == "table"]
         places = [[file.below_source, partition_values(file.uri)] for file in files]
         settings = self.plan(recipe).settings(places_of(recipe))
@@ -78,7 +78,7 @@ class Catalog:
 
 def fingerprint_for(catalog: Catalog, recipe: Recipe, code_digest: str | None, store: Location) -> str:
     """Names the prepared data of a new run. It shares an earlier run's only if that is sure to be the same."""
-    model = EarlierModel.of(recipe.train.init_from) if catalog.kind != "images" or recipe.data.prepare else None
+    model = EarlierModel.of(recipe.train.init_from)
     fingerprint = catalog.fingerprint(recipe)
     if code_digest or model:
         fingerprint = digest_of([fingerprint, code_digest, model and model.digest])[:32]

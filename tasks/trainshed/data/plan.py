@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field as Default
 
-from trainshed.config.data import AUTO, Csv, Data, Table, Text, Typed
+from trainshed.config.data import AUTO, Csv, Data, SplitBy, Table, Text, Typed
 from trainshed.config.pretrained import TUNING_OPTIONS
 from trainshed.config.recipe import Recipe, Transform
 from trainshed.data.shards.schema import IMAGE, LABEL
@@ -16,7 +16,7 @@ Kind = Literal["table", "images", "text"]
 """What a recipe's files hold. An image set is a table with the columns `id`, `image` and `label`."""
 
 _TEXT_KEYS = ("vocab", "vocab_size", "text")
-_ROW_KEYS = ("prepare", "inputs", "exclude", "id", "weight")
+_ROW_KEYS = ("prepare", "inputs", "exclude", "id", "weight", "split_by")
 _UNUSED_KEYS: dict[Kind, tuple[str, ...]] = {
     "table": (*_TEXT_KEYS, "classes", "table"),
     "images": (*_TEXT_KEYS, "csv", "features", "exclude"),
@@ -32,6 +32,9 @@ class DataPlan(Record):
     order: Literal["shuffled", "source"]
     holdout: float = 0.0
     """The share or number of training rows that become the validation split."""
+    split_by: SplitBy = SplitBy()
+    only_scores: bool = False
+    """Whether the run takes no step, and names its test data as `data.train` only because that key is needed."""
     encoding: str | None = None
     csv: Csv = Csv()
     table: Table = Table()
@@ -57,7 +60,7 @@ class DataPlan(Record):
     transforms: bool = Default(False, exclude=True)
     """Whether the recipe has a `transform`, which needs one image column."""
     earlier_model: str | None = Default(None, exclude=True)
-    """The model to start from, whose vocabularies and scales carry over."""
+    """The model to start from, whose vocabularies and scales carry over, and whose rows are not scored."""
     pretrained: dict[str, dict[str, Any]] = Default(default_factory=dict, exclude=True)
     """By column, the options that its pretrained encoder decides once it has been fetched."""
 
@@ -79,7 +82,9 @@ def plan_data(recipe: Recipe, kind: Kind, train_format: str = "") -> DataPlan:
         "kind": kind,
         # A language model carries its state from one sentence into the next.
         "order": data.order or ("source" if kind == "text" else "shuffled"),
-        "holdout": 0.0 if data.validation else data.holdout or 0.0,
+        "holdout": recipe.holdout,
+        "split_by": data.split_by or SplitBy(),
+        "only_scores": recipe.train.steps == 0 and data.train == data.test,
         "encoding": data.encoding,
         "csv": data.csv,
         "sources": {split: data.source_of(split) for split in data.splits},

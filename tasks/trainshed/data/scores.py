@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.config.metrics import Metric
-from trainshed.config.recipe import Train
+from trainshed.config.recipe import Recipe, Train
 from trainshed.config.settings import suggestion
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Field
@@ -13,6 +13,12 @@ from trainshed.spec import Column
 
 ALWAYS = {"class": "accuracy", "classes": "accuracy", "next_word": "perplexity"}
 """By the label's type, the score that it has whatever `train.metrics` lists."""
+
+
+def judged_splits(recipe: Recipe, manifest: Manifest) -> list[str]:
+    """Returns the splits that are scored, the one that decides on `latest` first."""
+    splits = [split for split in ("test", "validation") if split in manifest.splits]
+    return sorted(splits, key=lambda split: not (recipe.gate and recipe.gated_split == split))
 
 
 def metrics_of(train: Train, manifest: Manifest, label: Field) -> list[Metric]:

@@ -16,7 +16,7 @@ from trainshed.data.plan import plan_data
 from trainshed.data.pretrained.column_options import pretrained_options
 from trainshed.data.pretrained.planning import why_out_of_reach
 from trainshed.data.shards.prepared import MEAN, Manifest, Prepared, write_array
-from trainshed.data.shards.schema import IMAGE, SAMPLE_ID, TOKENS, VOCABULARY, Field, Schema, text_schema
+from trainshed.data.shards.schema import IMAGE, SAMPLE_ID, SIDE, TOKENS, VOCABULARY, Field, Schema, text_schema
 from trainshed.data.shards.writer import ShardWriter
 from trainshed.data.tables.examples import write_examples
 from trainshed.data.tables.reading import read_parts
@@ -104,7 +104,7 @@ def _rows(recipe: Recipe, source: Source, place: Location, scratch: Path) -> Mad
     stored = [*table.files, write_examples(table.encoding, first)]
     return (
         schema.model_copy(update={"labels": tuple(map(_with_two_classes, schema.labels))}),
-        table.encoding.finish(first),
+        table.encoding.finish(first).drop_columns(SIDE),
         stored,
     )
 

@@ -1,4 +1,4 @@
-"""Checks a profile's network: who can reach the workers, and the tag without which the template's service role may not use it."""
+"""Checks a profile's network: who can reach the workers, and the tag that the template's service role needs."""
 
 from trainshed.config.emr_profile import SERVICE_ROLE, EmrProfile
 from trainshed.emr.account import Account
@@ -32,7 +32,11 @@ def check_security_groups(account: Account, profile: EmrProfile) -> str:
     for group in groups:
         for rule in group.get("IpPermissions", []):
             kinds = {"IpRanges": "CidrIp", "Ipv6Ranges": "CidrIpv6", "PrefixListIds": "PrefixListId"}
-            sources = [each[key] for kind, key in (kinds | {"UserIdGroupPairs": "GroupId"}).items() for each in rule.get(kind, [])]
+            sources = [
+                each[key]
+                for kind, key in (kinds | {"UserIdGroupPairs": "GroupId"}).items()
+                for each in rule.get(kind, [])
+            ]
             is_open = rule["IpProtocol"] in ("tcp", "6", "-1") and rule.get("ToPort", 65535) >= _LOWEST_WORKER_PORT
             if is_open and (others := [source for source in sources if source not in own]):
                 raise InputError(

@@ -7,6 +7,7 @@ from pydantic import Field, TypeAdapter
 
 from trainshed.runs.stage_results import Charts, ExportedModel, Scores
 from trainshed.runs.timing import Timeline
+from trainshed.runs.uncertainty import Replicates
 from trainshed.store.records import Record, StoredFile, Versioned
 
 BEAT_SECONDS = 0.5
@@ -19,6 +20,9 @@ NO_GPU = (
     "TensorFlow sees no GPU, and this target pays for GPUs. Check the NVIDIA driver and the CUDA wheels "
     "on the nodes, or use a CPU target."
 )
+
+COMPARED = ("ours", "latest")
+"""The folders in `Job.rescored_uri`."""
 
 JobKind = Literal["train", "evaluate", "rescore", "predict", "script"]
 
@@ -35,7 +39,7 @@ class Job(Record):
     trained_uri: str | None = None
     """Another run whose model this job uses: a sweep's best trial, or the run to predict with."""
     rescored_uri: str | None = None
-    """This run's data, as the model in `trained_uri` takes it."""
+    """Rows of this run's data, as its own model takes them and as the one in `trained_uri` does."""
     rank: int = 0
     peers: list[str] = Field(default_factory=list)
     """`host:port` of each worker, by rank."""
@@ -114,11 +118,11 @@ class WorkerResult(Record):
     """One worker's share of a stage's result. After training it is empty: the snapshots hold that."""
 
     test: Scores | None = None
-    """The scores of the whole test split. Only the first worker has these, and the next two."""
+    """The scores of the whole test split. Only the first worker has these, and the next three."""
     samples_read: int = 0
     charts: Charts = Charts()
-    latest_test: Scores | None = None
-    """The latest model's scores, after rescoring."""
+    replicates: dict[str, Replicates] = Field(default_factory=dict)
+    """By split or, after rescoring, by the names in COMPARED."""
     true_and_predicted: list[tuple[float, float]] = Field(default_factory=list)
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
     files: list[StoredFile] = Field(default_factory=list)

@@ -35,8 +35,8 @@ class ScriptWatchdog(Watchdog):
             return None
         self._stalled = True
         return (
-            f"No rank of the script has printed a line or written a file for {now - self._progressed:.0f} s. "
-            "If it is only slow, let it print more often, or raise recovery.stall_seconds."
+            f"No rank of the script has printed a line or written a file for {now - self._progressed:.0f} s, or it "
+            "prints without computing anything new. If it is only slow, raise recovery.stall_seconds."
         )
 
     def is_winding_up(self, began: float, now: float) -> bool:

@@ -90,7 +90,9 @@ class _Relay:
         self._worker = start(worker_end, environment, cores)
         os.close(worker_end)
 
-    def run(self, token: str, rank: int, port: int, own_part: Mapping[str, object], notices: tuple[str, int] | None) -> None:
+    def run(
+        self, token: str, rank: int, port: int, own_part: Mapping[str, object], notices: tuple[str, int] | None
+    ) -> None:
         reporter, over = threading.Thread(target=self._report, daemon=True), threading.Event()
         try:
             host = self._connection.getsockname()[0]

@@ -160,9 +160,9 @@ class Collect(BaseOperator):
         with retry_or_fail(context, handle):
             run = handle.open_run()
             result = collect(run, scheduled=self.announce is not None)
-            outputs = outputs_of(run, result, moves_latest=self.announce is not None)
+            outputs = outputs_of(run, result)
             log_outputs(self.log, outputs)
-            if self.announce and result.published:
+            if self.announce and result.promotion and result.promotion.moved:
                 extra = {key: outputs[key] for key in ("run_id", "model", "report", "test", "validation")}
                 context["outlet_events"][self.announce].add(Asset(f"trainshed://models/{run.recipe.name}"), extra=extra)
         return outputs

@@ -14,6 +14,8 @@ _OF_THE_RESULT = {
     "error",
     "published",
     "declined",
+    "promotion",
+    "intervals",
     "test",
     "validation",
     "baseline",
@@ -23,10 +25,10 @@ _OF_THE_RESULT = {
 }
 
 
-def outputs_of(run: Run, result: Result, moves_latest: bool) -> dict[str, Any]:
+def outputs_of(run: Run, result: Result) -> dict[str, Any]:
     model = None
     if result.published:
-        model = pointer_to(run).model if moves_latest else (run.folder / "model").uri
+        model = pointer_to(run).model if result.promotion and result.promotion.moved else (run.folder / "model").uri
     places = {"run_id": run.id, "run": run.folder.uri, "model": model, "report": (run.folder / REPORT).uri}
     return result.model_dump(mode="json", include=_OF_THE_RESULT) | places
 
@@ -35,11 +37,13 @@ def log_outputs(log: Any, outputs: Mapping[str, Any]) -> None:
     """Logs the outputs of a training run or of a prediction, which has no scores."""
     for key in ("validation", "test", "baseline", "latest"):
         if outputs.get(key):
-            log.info("%s: %s", key.title(), describe(outputs[key]))
+            log.info("%s: %s", key.title(), describe(outputs[key], outputs.get("intervals", {}).get(key, {})))
     if outputs.get("drifted"):
         log.info("Drifted: %s", ", ".join(outputs["drifted"]))
     for warning in outputs.get("warnings", ()):
         log.warning("%s", warning)
+    if outputs.get("promotion"):
+        log.info("%s", outputs["promotion"]["reason"])
     for key in ("error", "declined", "model", "report", "output"):
         if outputs.get(key):
             log.info("%s: %s", key.title(), outputs[key])

@@ -157,11 +157,11 @@ def _opened_attempt(dag_run_id: str, form: Form, run: Run) -> bool:
 
 
 def _has_settings(run: Run, recipe: Recipe, target: Target, workers: int) -> bool:
-    from trainshed.stages.resume_check import with_earlier_optimizer
+    from trainshed.stages.resume_check import with_earlier_defaults
 
     # Where the batch is given for each worker, the frozen recipe holds their total.
     derived = {"train": {"batch_size"}} if recipe.train.worker_batch_size else None
-    frozen, wanted = (each.model_dump(exclude=derived) for each in (run.recipe, with_earlier_optimizer(recipe, run)))
+    frozen, wanted = (each.model_dump(exclude=derived) for each in (run.recipe, with_earlier_defaults(recipe, run)))
     return (frozen, run.target, run.workers) == (wanted, target, workers)
 
 

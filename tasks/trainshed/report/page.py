@@ -54,6 +54,10 @@ def report_page(run: Run, result: Result) -> str:
         run=run,
         result=result,
         scores=scores,
+        intervals={
+            name: f"{shown(name, low)} to {shown(name, high)}"
+            for name, (low, high) in result.intervals.get("test" if result.test else "validation", {}).items()
+        },
         baseline={name: shown(name, value) for name, value in (result.baseline or {}).items()},
         activities=ACTIVITIES,
         size=(charts.WIDTH, charts.HEIGHT, charts.PLOT_HEIGHT),

@@ -1,16 +1,12 @@
-"""The pointer to a recipe's newest published model, and the quality gate that guards it."""
+"""The pointer to a recipe's newest published model."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from itertools import groupby
 
-from trainshed.config.metric_names import Mode
-from trainshed.config.recipe import Gate
 from trainshed.errors import InputError, LeaseError, TrainshedError
-from trainshed.runs.scores import is_better, score_of
-from trainshed.runs.stage_results import Comparison
 from trainshed.store import Location
 from trainshed.store.lease import Lease, hold_lease
 from trainshed.store.records import Damaged, Versioned, read_record, write_record
@@ -89,31 +85,3 @@ def publishing_lease(store: Location, recipe_name: str) -> Iterator[Lease]:
 def is_other_model(candidate: Latest, current: Latest | None) -> bool:
     """Returns whether `latest` names another model. Collect may run twice, and a model need not beat itself."""
     return bool(current and (current.run_id, current.weights_sha256) != (candidate.run_id, candidate.weights_sha256))
-
-
-def gate_failure(
-    gate: Gate, mode: Mode, candidate: Latest, current: Latest | None, comparison: Comparison | None
-) -> str | None:
-    """Returns why the gate declines the model, or None if it passes. Without a comparison, stored scores count."""
-    score = score_of(candidate.scores[gate.split], gate.metric, "gate.metric")
-    if gate.threshold is not None and is_better(mode, gate.threshold, score):
-        return f"Its {gate.split} {gate.metric} of {score:.6g} misses the threshold of {gate.threshold:g}."
-    if not (gate.beat_latest and current and is_other_model(candidate, current)):
-        return None
-    known: Mapping[str, float] = current.scores.get(gate.split, {})
-    if comparison:
-        if comparison.latest != current.weights_sha256:
-            return f"Run {current.run_id} became the latest after this one was scored. Run it again with the same id."
-        if comparison.obstacle:
-            return (
-                f"The model of run {current.run_id} cannot be scored on this data. {comparison.obstacle} "
-                f"To replace it all the same: trainshed promote {candidate.run_id}"
-            )
-        score, known = (comparison.ours or {}).get(gate.metric, score), comparison.theirs or {}
-    found = f"Its {gate.split} {gate.metric} of {score:.6g}"
-    if gate.metric not in known:
-        return f"{found} cannot be compared: run {current.run_id} has no such score. Turn beat_latest off for one run."
-    if not is_better(mode, score, known[gate.metric]):
-        where = " on the same data" if comparison else ""
-        return f"{found} does not beat the {known[gate.metric]:.6g} of run {current.run_id}{where}."
-    return None

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from trainshed.errors import InputError, error_for
 from trainshed.runs.run import Run
+from trainshed.runs.stage_results import Intervals
 from trainshed.runs.timing import TimeUse
 from trainshed.store.records import Record, StoredFile, Versioned, read_record
 
@@ -69,6 +70,13 @@ def read_trials(run: Run) -> list[Trial] | None:
     return table.trials if table else None
 
 
+class Promotion(Record):
+    """What a run did to its recipe's `latest`, and why."""
+
+    moved: bool
+    reason: str
+
+
 class Result(Versioned):
     """A run's `result.json`: its status, scores and timings."""
 
@@ -78,6 +86,7 @@ class Result(Versioned):
     error: str | None = None
     published: bool = False
     declined: str | None = None
+    promotion: Promotion | None = None
     steps: int = 0
     model_step: int | None = None
     stopped_early: bool = False
@@ -88,10 +97,13 @@ class Result(Versioned):
     sync_every: int | None = None
     validation: dict[str, int | float] | None = None
     test: dict[str, int | float] | None = None
+    intervals: Intervals = Field(default_factory=dict)
+    not_scored: dict[str, int] = Field(default_factory=dict)
+    """By split, how many rows do not count because the model has trained on them."""
     baseline: dict[str, float] | None = None
     """The trivial predictor's scores on the test data or, without any, the validation data."""
     latest: dict[str, int | float] | None = None
-    """With `gate.beat_latest`, the scores of the model that was the latest, on this run's data."""
+    """The scores of the model that was the latest, on this run's data."""
     drifted: list[str] = Field(default_factory=list)
     """The columns that are distributed otherwise than in that model's training data."""
     warnings: list[str] = Field(default_factory=list)

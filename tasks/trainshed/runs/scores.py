@@ -4,7 +4,7 @@ Workers report sums with a count, so that any split over workers gives the same 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from trainshed.config.metric_names import Mode
 from trainshed.config.settings import suggestion
@@ -41,5 +41,8 @@ def shown(name: str, value: float) -> str:
     return f"{value:{_FORMATS.get(name.rpartition('/')[2], '.4f') if abs(value) < 1e9 else '.3g'}}"
 
 
-def describe(means: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {shown(name, value)}" for name, value in means.items() if name != COUNT)
+def describe(means: Mapping[str, float], intervals: Mapping[str, Sequence[float]] = {}) -> str:
+    ranges = {name: f" ({shown(name, low)} to {shown(name, high)})" for name, (low, high) in intervals.items()}
+    return ", ".join(
+        f"{name} {shown(name, value)}{ranges.get(name, '')}" for name, value in means.items() if name != COUNT
+    )

@@ -37,7 +37,7 @@ class Serving(Versioned):
 
 
 def for_serving(recipe: Recipe) -> Recipe:
-    """Returns the part of a recipe that says how rows reach the model. A model's folder travels further than its run."""
+    """Returns the part of a recipe that says how rows reach the model, whose folder travels further than its run."""
     train = dict.fromkeys(("steps", "epochs", "batch_size", "scoring_batch_size", "sequence_length"), True)
     needed: dict[str, Any] = dict.fromkeys(("name", "seed", "data", "transform", "requirements"), True)
     needed |= {"model": {"builder", "from_logits"}, "train": train}

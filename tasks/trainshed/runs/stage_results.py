@@ -8,6 +8,8 @@ from trainshed.store.records import Record, StoredFile
 
 Scores = dict[str, int | float]
 """Means by name, and the number of `samples` that they are over."""
+Intervals = dict[str, dict[str, tuple[float, float]]]
+"""By split and score, the range that holds its true value 95 times in 100."""
 
 
 class StageResult(Record):
@@ -24,6 +26,7 @@ class PrepareResult(StageResult):
     prepared: str
     """The URI of the prepared data. Empty for a script that reads only its own."""
     reused: bool | None = None
+    seen: dict[str, int] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
 
@@ -81,13 +84,16 @@ class Charts(Record):
 
 
 class Comparison(Record):
-    """This run's model and the recipe's latest, each scored through its own encoders on the gate's split."""
+    """This run's model and the recipe's latest, on the same rows, which neither has trained on."""
 
     latest: str | None = None
     """That model's hash, or None if there was none."""
     run_id: str = ""
     ours: Scores | None = None
     theirs: Scores | None = None
+    better: list[str] = Field(default_factory=list)
+    """The scores in which this run's model is better than chance would explain."""
+    worse: list[str] = Field(default_factory=list)
     obstacle: str | None = None
     """Why the latest model cannot be scored on this data."""
 
@@ -114,8 +120,11 @@ class EvaluateResult(StageResult, ExportedModel):
     charts: Charts = Charts()
     baselines: dict[str, dict[str, float]] = Field(default_factory=dict)
     """By split, the trivial predictor's values of those scores that can be compared, and each AUC's standard error."""
+    beats_baseline: dict[str, bool] = Field(default_factory=dict)
+    intervals: Intervals = Field(default_factory=dict)
+    has_unknown_rows: bool = False
+    """Whether the model that training started from may have seen the held-out rows."""
     comparison: Comparison | None = None
-    """For `gate.beat_latest`. None if the score is not one that a published model's outputs give."""
     drift: list[ColumnDrift] = Field(default_factory=list)
 
 

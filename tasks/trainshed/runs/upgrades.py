@@ -22,6 +22,8 @@ def with_current_recipe(record: Any) -> Any:
 def _data(data: dict[str, Any]) -> dict[str, Any]:
     if (kind := _LABEL_TYPES.get(data.pop("task", ""))) and data.get("label"):
         data["label"] = {data["label"]: kind}
+    # Nothing was held out unasked.
+    data["holdout"] = data.get("holdout") or 0
     columns = dict(data.get("table", {}).get("columns", {}))
     if data.get("label") and (identifier := columns.pop("id", None)):
         data |= {"id": data.get("id") or identifier, "table": data["table"] | {"columns": columns}}

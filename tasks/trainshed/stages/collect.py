@@ -7,25 +7,35 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainshed.data.distributions import DISTRIBUTIONS
-from trainshed.data.shards.prepared import DATA_PROFILE
+from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
 from trainshed.runs.attempts import undo_attempt
 from trainshed.runs.baseline import no_better_than, trivial_scores
-from trainshed.runs.promotion import gate_failure, is_other_model, move_latest, publishing_lease, read_latest
-from trainshed.runs.result import REPORT, RESULT, TRACE, DataUse, ModelManifest, Result, read_trials, succeeded_result
+from trainshed.runs.overfitting import overfitting
+from trainshed.runs.promotion import move_latest, publishing_lease, read_latest
+from trainshed.runs.promotion_rules import Verdict, by_default, by_gate
+from trainshed.runs.result import (
+    REPORT,
+    RESULT,
+    TRACE,
+    DataUse,
+    ModelManifest,
+    Promotion,
+    Result,
+    read_trials,
+    succeeded_result,
+)
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import EvaluateResult, PrepareResult, TrainResult
 from trainshed.runs.timing import time_use
 from trainshed.runs.versions import keep_version, model_manifest, pointer_to
-from trainshed.stages.mlflow import log_to_mlflow
+from trainshed.stages.mlflow import log_to_mlflow, register_promoted
 from trainshed.store import Location
 from trainshed.store.lease import Lease, held_or_new
 from trainshed.store.records import MANIFEST, Damaged, read_record, verify, write_record
-
-_BY_STORED_SCORE = "compared-with-stored-score"
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +43,7 @@ log = logging.getLogger(__name__)
 def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Result:
     """Publishes the model if the run succeeded and passes its gate, and writes and returns the result.
 
-    A failed run gets its result too, and raises nothing. A `scheduled` run moves `latest` even without a gate.
+    A failed run gets its result too, and raises nothing. A `scheduled` run may move `latest` even without a gate.
     """
     with held_or_new(run.folder, lease) as held:
         began = time.monotonic()
@@ -41,33 +51,33 @@ def collect(run: Run, lease: Lease | None = None, scheduled: bool = False) -> Re
         if Run.open(run.folder).attempt.number != run.attempt.number:
             raise LeaseError(f"A newer attempt at {run.folder} has begun, so this one leaves the result to it.")
         outcomes = {stage: outcome for stage in CLUSTER_STAGES if (outcome := run.outcome(stage))}
-        failure, declined = _first_failure(run, outcomes), None
+        failure, verdict = _first_failure(run, outcomes), None
         seconds = {stage: outcome.seconds for stage, outcome in outcomes.items()}
         if failure is None:
             try:
-                declined = _publish_if_good(run, scheduled, seconds)
+                verdict = _publish_if_good(run, scheduled, seconds)
             except TrainshedError as error:
                 status = error.exit_status if isinstance(error, InputError) else 1
                 failure = Outcome(exit_status=status, error=f"The model could not be published: {error}")
-        result = _result(run, failure, declined, seconds | {"collect": time.monotonic() - began})
+        result = _result(run, failure, verdict, scheduled, seconds | {"collect": time.monotonic() - began})
         held.check()
         (run.folder / "workers.json").delete()
         run.delete_scratch()
         if result.exit_status == InputError.exit_status and undo_attempt(run):
             write_record(run.attempt_folder / RESULT, result)
             return result
-        _write_reports(run, result)
+        _write_reports(run, result, bool(verdict and verdict.has_earned_it))
         for folder in (run.attempt_folder, run.folder):
             write_record(folder / RESULT, result)
         return result
 
 
-def _write_reports(run: Run, result: Result) -> None:
+def _write_reports(run: Run, result: Result, has_earned_it: bool) -> None:
     """Writes the trace, the report and the MLflow run. A failure only warns: none is worth losing the result for."""
     writers: dict[str, Callable[[], None]] = {
         TRACE: lambda: (run.folder / TRACE).write(trace_of(run)),
         REPORT: lambda: (run.folder / REPORT).write(report_page(run, result).encode()),
-        "MLflow's record": lambda: log_to_mlflow(run, result),
+        "MLflow's record": lambda: log_to_mlflow(run, result, has_earned_it),
     }
     for name, write in writers.items():
         try:
@@ -87,39 +97,46 @@ def _first_failure(run: Run, outcomes: dict[str, Outcome]) -> Outcome | None:
     return Outcome(exit_status=1, error=error)
 
 
-def _publish_if_good(run: Run, scheduled: bool, seconds: dict[str, float]) -> str | None:
-    """Publishes the model, or returns the gate's reason to decline it. It then stays in the attempt's folder."""
-    gate, name = run.recipe.gate, run.recipe.name
-    trained, evaluated = run.result_of(TrainResult), run.result_of(EvaluateResult)
-    manifest = model_manifest(run)
+def _verdict(run: Run) -> Verdict:
+    recipe, candidate, evaluated = run.recipe, pointer_to(run), run.result_of(EvaluateResult)
+    # A file there that is no pointer of ours is refused, and so never replaced.
+    current = read_latest(run.store, recipe.name)
+    if (gate := recipe.gate) is None:
+        return by_default(candidate, current, evaluated)
+    mode = gate.mode or run.trained_by().recipe.train.mode_of(gate.metric)
+    return by_gate(gate, recipe.gated_split, mode, candidate, current, evaluated)
+
+
+def _publish_if_good(run: Run, scheduled: bool, seconds: dict[str, float]) -> Verdict:
+    """Publishes the model, and moves `latest` if it has earned that. If a gate declines it, it stays staged."""
+    gate, manifest = run.recipe.gate, model_manifest(run)
     if not run.recipe.train.script:
         snapshots = Snapshots(run.trained_by().folder)
-        snapshots.prune(snapshots.read(trained.steps), run.recipe.snapshots.keep)
+        snapshots.prune(snapshots.read(run.result_of(TrainResult).steps), run.recipe.snapshots.keep)
+    if gate is None:
+        _publish(run, manifest)
     if gate is None and not scheduled:
-        _publish(run, manifest)
-        return None
-    candidate = pointer_to(run)
-    if gate and gate.beat_baseline:
-        if gate.split not in evaluated.baselines:
-            return f"It has no {gate.split} score that the baseline has too. Report its accuracy or mean error."
-        if reason := no_better_than(evaluated.baselines[gate.split], candidate.scores[gate.split], gate.split):
-            return reason
-    with publishing_lease(run.store, name) as turn:
-        # Read even without a gate: a file there that is no pointer of ours must not be replaced.
-        current = read_latest(run.store, name)
-        if gate:
-            mode = gate.mode or run.trained_by().recipe.train.mode_of(gate.metric)
-            if gate.beat_latest and not evaluated.comparison and is_other_model(candidate, current):
-                (run.attempt_folder / _BY_STORED_SCORE).write(b"")
-            if reason := gate_failure(gate, mode, candidate, current, evaluated.comparison):
-                return reason
-        _publish(run, manifest)
-        _make_latest(run, _result(run, None, None, seconds), turn)
-    return None
+        return _verdict(run)
+    with publishing_lease(run.store, run.recipe.name) as turn:
+        if (verdict := _verdict(run)).has_earned_it:
+            _publish(run, manifest)
+            _make_latest(run, _result(run, None, verdict, scheduled, seconds), turn)
+    return verdict
+
+
+def _promotion(run: Run, verdict: Verdict, scheduled: bool) -> Promotion:
+    name, command = f"latest:{run.recipe.name}", f"trainshed promote {run.id}"
+    if verdict.has_earned_it and (run.recipe.gate or scheduled):
+        return Promotion(moved=True, reason=f"{name} is now this model. {verdict.reason}")
+    why = ", since only a DAG or a gate moves it" if verdict.has_earned_it else ""
+    return Promotion(moved=False, reason=f"{name} does not move{why}. {verdict.reason} To move it: {command}")
 
 
 def _make_latest(run: Run, result: Result, turn: Lease) -> None:
-    keep_version(run, result, [DATA_PROFILE, DISTRIBUTIONS])
+    manifest = read_record(run.folder / DATA_PROFILE, Manifest)
+    keep_version(
+        run, result, [DATA_PROFILE, DISTRIBUTIONS, *(file.name for file in (manifest.key_files if manifest else ()))]
+    )
     # Copying takes time, in which another run may have been given the turn.
     turn.check()
     move_latest(run.store, run.recipe.name, pointer_to(run))
@@ -130,6 +147,7 @@ def promote(run: Run) -> None:
     result = succeeded_result(run)
     with publishing_lease(run.store, run.recipe.name) as turn:
         _make_latest(run, result, turn)
+        register_promoted(run)
 
 
 def _publish(run: Run, manifest: ModelManifest) -> None:
@@ -156,7 +174,9 @@ def _current(published: Location) -> ModelManifest | None:
         return None
 
 
-def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: dict[str, float]) -> Result:
+def _result(
+    run: Run, failure: Outcome | None, verdict: Verdict | None, scheduled: bool, seconds: dict[str, float]
+) -> Result:
     prepared, trained = run.find_result(PrepareResult), run.find_result(TrainResult)
     evaluated, trainer = run.find_result(EvaluateResult), run.trained_by()
     # A script's snapshots are numbered by their order, not by a step.
@@ -164,12 +184,12 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
     split = "test" if evaluated and evaluated.test else "validation"
     baseline = evaluated.baselines.get(split) if evaluated else None
     warnings = list(prepared.warnings) if prepared else []
-    if baseline and evaluated and trained:
-        warnings += filter(None, [no_better_than(baseline, evaluated.test or trained.validation or {}, split)])
-    if (run.attempt_folder / _BY_STORED_SCORE).is_file():
-        warnings.append(
-            "The latest model could not be scored again, so the gate took the score it had on its own data."
+    if evaluated and trained:
+        overfits = overfitting(trainer.folder, trained, evaluated.intervals.get("validation", {}).get("loss"))
+        warnings += filter(
+            None, [no_better_than(evaluated, evaluated.test or trained.validation or {}, split), overfits]
         )
+    declined = verdict.reason if verdict and run.recipe.gate and not verdict.has_earned_it else None
     comparison = evaluated.comparison if evaluated else None
     return Result(
         status="failed" if failure else "succeeded",
@@ -177,6 +197,9 @@ def _result(run: Run, failure: Outcome | None, declined: str | None, seconds: di
         error=failure.error if failure else None,
         published=failure is None and not declined,
         declined=declined,
+        promotion=_promotion(run, verdict, scheduled) if verdict else None,
+        intervals=evaluated.intervals if evaluated else {},
+        not_scored=prepared.seen if prepared else {},
         steps=trained.steps if trained else max(saved, default=0),
         model_step=trained.model_step if trained else None,
         stopped_early=trained.stopped_early if trained else False,

@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError, Interrupted, LeaseError, StoreError, TrainshedError
 from trainshed.launch.launcher import Launcher
 from trainshed.launch.protocol import Failed, Job, JobKind, WorkerResult
 from trainshed.launch.supervisor import Supervisor
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
-from trainshed.runs.stage_results import PrepareResult, StageResult
+from trainshed.runs.stage_results import Comparison, EvaluateResult, PrepareResult, StageResult
 from trainshed.spark.errors import plain_errors
 from trainshed.store.lease import Lease
 
@@ -24,6 +25,8 @@ _FINAL_ERRORS = {"input": InputError, "lease": LeaseError, "fatal": TrainshedErr
 _NOTICE_SECONDS = 130
 
 Work = Callable[["StageContext"], StageResult]
+Compare = Callable[["StageContext", Prepared | None, EvaluateResult], Comparison | None]
+"""Compares a run's model with the latest one, which takes Spark."""
 
 log = logging.getLogger(__name__)
 

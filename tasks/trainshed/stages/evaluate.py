@@ -2,43 +2,39 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
 from trainshed.config.recipe import Train
-from trainshed.data.baseline import baseline_scores
+from trainshed.data.baseline import baseline_replicates, baseline_scores
 from trainshed.data.distributions import DISTRIBUTIONS, Distributions, distributions_of, drift_between
 from trainshed.data.scores import class_index
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError, TrainshedError
-from trainshed.runs.baseline import ERROR_SUFFIX, auc_standard_error
+from trainshed.runs.baseline import ERROR_SUFFIX, auc_standard_error, beats_baseline
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.result import FEATURES_MANIFEST, PART_NAMES, FeaturesManifest
 from trainshed.runs.run import Run
 from trainshed.runs.scores import COUNT
 from trainshed.runs.stage_results import (
     ColumnDrift,
-    Comparison,
     EvaluateResult,
     ExportedModel,
     PrepareResult,
     Scores,
     TrainResult,
 )
+from trainshed.runs.uncertainty import intervals_of
 from trainshed.runs.versions import run_of
-from trainshed.stages.context import StageContext
+from trainshed.stages.context import Compare, StageContext
 from trainshed.store import Location
 from trainshed.store.records import read_record, write_record
 
 _MOST_CONFUSIONS = 5000
 
 log = logging.getLogger(__name__)
-
-
-Compare = Callable[[StageContext, Prepared, ExportedModel], Comparison | None]
 
 
 def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> EvaluateResult:
@@ -66,16 +62,32 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
     assert results[0].model is not None
     for limit in results[0].model.limits if prepared.schema.sampling == "rows" else ():
         log.info("%s", limit)
-    baselines = _baselines(run, prepared, test, results[0].model)
-    return EvaluateResult(
+    scores, replicates = {"test": test, "validation": run.result_of(TrainResult).validation}, results[0].replicates
+    scored = {split: found for split in replicates if (found := scores[split])}
+    baselines = _baselines(run, prepared, scored, results[0].model)
+    evaluated = EvaluateResult(
         test=test,
         confusion=commonest,
         charts=charts,
         baselines=baselines,
-        comparison=compare(context, prepared, results[0].model),
+        beats_baseline={
+            split: beats_baseline(each, replicates[split], baseline_replicates(prepared, split))
+            for split, each in baselines.items()
+        },
+        intervals={
+            split: intervals_of(found, replicates[split], bool(run.recipe.data.split_by), _rarest(prepared, split))
+            for split, found in scored.items()
+        },
+        has_unknown_rows=prepared.manifest.has_unknown_rows and bool(run.recipe.holdout),
         drift=_drift(run, prepared),
         **dict(results[0].model),
     )
+    return evaluated.model_copy(update={"comparison": compare(context, prepared, evaluated)})
+
+
+def _rarest(prepared: Prepared, split: str) -> int | None:
+    counts = prepared.manifest.splits[split].class_counts.values()
+    return min((rows for each in counts for rows in each.values()), default=None)
 
 
 def _drift(run: Run, prepared: Prepared) -> list[ColumnDrift]:
@@ -103,16 +115,16 @@ def _commit_features(run: Run, manifest: FeaturesManifest) -> None:
     write_record(folder / FEATURES_MANIFEST, manifest)
 
 
-def _baselines(run: Run, prepared: Prepared, test: Scores | None, model: ExportedModel) -> dict[str, dict[str, float]]:
-    """Scores the trivial predictor on the split whose scores are shown, and on the one that the gate judges."""
-    scores = {"test": test, "validation": run.result_of(TrainResult).validation}
+def _baselines(
+    run: Run, prepared: Prepared, scores: dict[str, Scores], model: ExportedModel
+) -> dict[str, dict[str, float]]:
+    """Gives the trivial predictor's value of each score that it has too."""
     baselines = {}
-    for split in {"test" if test else "validation", *([run.recipe.gate.split] if run.recipe.gate else [])}:
-        if found := scores[split]:
-            trivial = baseline_scores(prepared, split, run.recipe.data.text.start)
-            comparable = [name for name in found if model.has_default_loss or name.rpartition("/")[2] != "loss"]
-            baselines[split] = {name: trivial[name] for name in comparable if name in trivial}
-            baselines[split] |= auc_errors(prepared, split, run.trained_by().recipe.train, found)
+    for split, found in scores.items():
+        trivial = baseline_scores(prepared, split, run.recipe.data.text.start)
+        comparable = [name for name in found if model.has_default_loss or name.rpartition("/")[2] != "loss"]
+        baselines[split] = {name: trivial[name] for name in comparable if name in trivial}
+        baselines[split] |= auc_errors(prepared, split, run.trained_by().recipe.train, found)
     return {split: each for split, each in baselines.items() if each}
 
 

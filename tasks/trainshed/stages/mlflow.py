@@ -6,33 +6,47 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.config.settings import flatten
+from trainshed.errors import TrainshedError
 from trainshed.runs.metrics_log import read_metrics, scores_in
 from trainshed.runs.result import REPORT, Result
 from trainshed.runs.run import Run
+from trainshed.runs.stage_results import EvaluateResult
 from trainshed.store import Location
+from trainshed.system.extras import require_extra
 
 _LONGEST_PARAMETER = 500
+_WEIGHTS = "trainshed.weights_sha256"
 
 
-def log_to_mlflow(run: Run, result: Result) -> None:
-    """Logs the attempt as one MLflow run. Collecting it again replaces that run, unless its model is registered."""
+def _new_run(client: Any, run: Run) -> str:
+    name = (run.recipe.mlflow and run.recipe.mlflow.experiment) or run.recipe.name
+    found = client.get_experiment_by_name(name)
+    experiment = found.experiment_id if found else client.create_experiment(name)
+    return str(client.create_run(experiment, tags=_tags(run), run_name=run.id).info.run_id)
+
+
+def _tags(run: Run) -> dict[str, str]:
+    return {"trainshed.run": run.owner_folder.uri, "trainshed.attempt": str(run.attempt.number)}
+
+
+def log_to_mlflow(run: Run, result: Result, has_earned_it: bool) -> None:
+    """Logs the attempt as one MLflow run, and registers a model that has earned it.
+
+    Collecting it again replaces that run, unless its model is registered.
+    """
     if run.recipe.mlflow is None:
         return
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
     client, trained = MlflowClient(), run.trained_by()
-    name = run.recipe.mlflow.experiment or run.recipe.name
-    found = client.get_experiment_by_name(name)
-    experiment = found.experiment_id if found else client.create_experiment(name)
     note = run.attempt_folder / "mlflow-run.txt"
     if note.is_file():
         # A registered version points at that run's files.
         if run.recipe.mlflow.register_as and client.search_model_versions(f"run_id = '{note.read().decode()}'"):
             return
         client.delete_run(note.read().decode())
-    tags = {"trainshed.run": run.folder.uri, "trainshed.attempt": str(run.attempt.number)}
-    tracked = client.create_run(experiment, tags=tags, run_name=run.id).info.run_id
+    tracked = _new_run(client, run)
     note.write(tracked.encode())
 
     settings = dict(flatten(trained.recipe.model_dump(mode="json"))) | {"workers": run.workers}
@@ -51,9 +65,34 @@ def log_to_mlflow(run: Run, result: Result) -> None:
         for file in files:
             Location(file.uri).download(Path(scratch) / run.folder.relative(file))
         client.log_artifacts(tracked, scratch)
-    if result.published and (registered := run.recipe.mlflow.register_as):
-        _register(client, registered, tracked, {"trainshed.weights_sha256": result.weights_sha256 or ""} | tags)
+    if has_earned_it and (registered := run.recipe.mlflow.register_as):
+        _register(client, registered, tracked, {_WEIGHTS: result.weights_sha256 or ""} | _tags(run))
     client.set_terminated(tracked, "FINISHED" if result.status == "succeeded" else "FAILED")
+
+
+def register_promoted(run: Run) -> None:
+    """Makes a model the registry's newest version too, so that a rollback reaches those who serve from there."""
+    if not (name := run.recipe.mlflow and run.recipe.mlflow.register_as):
+        return
+    require_extra("mlflow", "The recipe's `mlflow` section")
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    client, weights = MlflowClient(), run.result_of(EvaluateResult).weights_sha256
+    try:
+        same = client.search_model_versions(f"tags.`{_WEIGHTS}` = '{weights}'")
+        if not (tracked := next((each.run_id for each in same if each.name == name), None)):
+            with tempfile.TemporaryDirectory(prefix="trainshed-mlflow-") as scratch:
+                client.log_artifacts(
+                    tracked := _new_run(client, run), str(run.model_folder.local_folder(Path(scratch))), "model"
+                )
+            client.set_terminated(tracked)
+        _register(client, name, tracked, {_WEIGHTS: weights} | _tags(run))
+    except MlflowException as error:
+        raise TrainshedError(
+            f"latest:{run.recipe.name} has moved, but MLflow's '{name}' has not: {error} "
+            "Check MLFLOW_TRACKING_URI, and promote the run again."
+        ) from None
 
 
 def _register(client: Any, name: str, tracked: str, tags: dict[str, str]) -> None:

@@ -22,7 +22,7 @@ from trainshed.runs.run import Attempt, Resumed, Run, run_folder
 from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.memory_check import check_image_sizes
 from trainshed.stages.metric_check import check_metrics
-from trainshed.stages.resume_check import check_resume, with_earlier_optimizer
+from trainshed.stages.resume_check import check_resume, with_earlier_defaults
 from trainshed.stages.script import check_script
 from trainshed.stages.starting_model import with_starting_model
 from trainshed.store import Location
@@ -42,15 +42,15 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
         check_code(recipe, fresh_nodes=target.kind == "emr")
         check_types(data)
         return
-    if gate and not (data.test if gate.split == "test" else data.validates):
-        raise InputError(f"The gate judges the {gate.split} score. Set data.{gate.split}, or change gate.split.")
+    if gate and gate.judges and not (data.test if (split := recipe.gated_split) == "test" else recipe.validates):
+        raise InputError(f"The gate judges the {split} score. Set data.{split}, or change gate.split.")
     if recipe.sweep and recipe.sweep.workers > workers:
         raise InputError(f"sweep.workers is {recipe.sweep.workers}, and the run has {workers}. Raise --workers.")
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
         _check_training(trained, target, recipe.sweep.workers if recipe.sweep else workers)
     check_types(data)
     check_metrics(recipe)
-    if recipe.sweep and not (data.validates and all(trial.train.steps != 0 for _, trial in trial_recipes(recipe))):
+    if recipe.sweep and not (recipe.validates and all(trial.train.steps != 0 for _, trial in trial_recipes(recipe))):
         raise InputError("A sweep ranks trials by their validation score. Set data.validation or data.holdout.")
 
 
@@ -76,7 +76,7 @@ def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
         )
     validated = {"train.patience": train.patience, "train.lr_schedule.on_rise": train.lr_schedule.on_rise}
     for key, value in (validated | {"train.monitor": train.monitor != "loss"}).items():
-        if value and not recipe.data.validates:
+        if value and not recipe.validates:
             raise InputError(f"{key} needs a validation score. Set data.validation or data.holdout.")
     if recipe.features and not recipe.data.test:
         raise InputError("Features are extracted from the test data. Set data.test.")
@@ -142,7 +142,7 @@ class Plan:
             **shared,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             workers=workers,
-            recipe=with_earlier_optimizer(_with_global_batch(recipe, workers, earlier), earlier),
+            recipe=with_earlier_defaults(_with_global_batch(recipe, workers, earlier), earlier),
             target=self.target,
             code=f"code/{hashlib.sha256(code).hexdigest()}.zip" if code else None,
             files={name: f"code/{Location(uri).sha256()}" for name, uri in recipe.model.files.items()},
@@ -202,8 +202,7 @@ def make_plan(recipe: Recipe, target: Target, store: Location, run_id: str, work
     if not _existing(folder) and (folder.is_file() or (begun and not ours)):
         raise InputError(f"{folder} exists and is not a run, so it is left as it is. Choose another run id or store.")
     recipe = with_starting_model(recipe, store, _existing(folder))
-    if recipe.gate:
-        read_latest(store, recipe.name)
+    read_latest(store, recipe.name)
     if recipe.mlflow:
         require_extra("mlflow", "The recipe's `mlflow` section")
     if recipe.export.onnx and target.kind == "local":

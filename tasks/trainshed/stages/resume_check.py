@@ -32,8 +32,8 @@ _SHOWN = 10
 _WARM_START = " (train.init_from starts one from this run's model)"
 
 
-def with_earlier_optimizer(recipe: Recipe, earlier: Run | None) -> Recipe:
-    """Keeps the default optimizer where the stored recipe spells it out, whatever the builder compiles."""
+def with_earlier_defaults(recipe: Recipe, earlier: Run | None) -> Recipe:
+    """Keeps the hold-out that a run began with, and the default optimizer where the stored recipe spells it out."""
     if earlier is None or not earlier.has_snapshots():
         return recipe
     before, train = earlier.recipe.train, recipe.train
@@ -42,7 +42,10 @@ def with_earlier_optimizer(recipe: Recipe, earlier: Run | None) -> Recipe:
         for key in LEFT_TO_COMPILE
         if before.says(key) and getattr(before, key) == getattr(train, key)
     }
-    return recipe.model_copy(update={"train": train.model_copy(update=kept)})
+    recipe = recipe.model_copy(update={"train": train.model_copy(update=kept)})
+    if recipe.has_data and recipe.data.holdout is None and earlier.recipe.data.holdout == 0:
+        return recipe.model_copy(update={"data": recipe.data.model_copy(update={"holdout": 0.0})})
+    return recipe
 
 
 def check_resume(earlier: Run, attempt: Attempt, code: bytes | None) -> None:
@@ -137,6 +140,11 @@ def check_rebuilt(run: Run, rebuilt: Manifest) -> None:
     trained = read_record(run.folder / DATA_PROFILE, Manifest)
     if trained is None:
         return
+    if run.recipe.holdout and not trained.trained_rows:
+        raise InputError(
+            f"The prepared data of the run '{run.id}' was lost, and this release holds out other rows than the one "
+            "that began it. Use a new run id."
+        )
     may_differ = run.recipe.data.queries or run.attempt.data_code or trained.data_schema.reads_other_files
     if _outline(trained) != _outline(rebuilt) or (may_differ and trained.splits != rebuilt.splits):
         raise InputError(

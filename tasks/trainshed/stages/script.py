@@ -4,18 +4,23 @@ import logging
 from pathlib import PurePosixPath
 
 from trainshed.config.metric_names import MODES
-from trainshed.config.recipe import Recipe
+from trainshed.config.recipe import Gate, Recipe
 from trainshed.errors import InputError, Interrupted
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import EvaluateResult, PrepareResult, ScriptResult
-from trainshed.stages.context import StageContext
+from trainshed.stages.context import Compare, StageContext
 
 log = logging.getLogger(__name__)
 
 
 def check_script(recipe: Recipe) -> None:
     gate = recipe.gate
-    if gate and gate.split != "test":
+    if gate and gate.beat_latest and not recipe.has_data:
+        raise InputError(
+            "gate.beat_latest: a script that reads its own data cannot show that two scores come from the same rows. "
+            "Give the recipe a `data` section, or use gate.threshold."
+        )
+    if gate and recipe.gated_split != "test":
         raise InputError("gate.split: a script's metrics.json holds its test scores only. Remove the key.")
     if gate and gate.mode is None and gate.metric.rpartition("/")[2] not in MODES:
         raise InputError(
@@ -48,13 +53,14 @@ def train(context: StageContext) -> ScriptResult:
     return ScriptResult(steps=0, model_step=0, model=chief.model, test=chief.test)
 
 
-def evaluate(context: StageContext) -> EvaluateResult:
+def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> EvaluateResult:
     """Passes on the model and the scores, since the script has evaluated itself."""
     trained, gate = context.run.result_of(ScriptResult), context.run.recipe.gate
-    if gate and gate.metric not in (trained.test or {}):
+    if gate and gate != Gate() and gate.metric not in (trained.test or {}):
         found = f"It gave {', '.join(trained.test)}." if trained.test else "It gave none."
         raise InputError(
             f"gate.metric: the script gave no score '{gate.metric}'. {found} "
             "Let rank 0 write that score to metrics.json in TRAINSHED_MODEL_DIR."
         )
-    return EvaluateResult(test=trained.test, **dict(trained.model))
+    evaluated = EvaluateResult(test=trained.test, **dict(trained.model))
+    return evaluated.model_copy(update={"comparison": compare(context, None, evaluated)})

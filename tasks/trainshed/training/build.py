@@ -14,6 +14,7 @@ import numpy as np
 from trainshed.config.code_refs import builder_of
 from trainshed.config.recipe import Recipe
 from trainshed.config.user_code import find_function, unpack_code
+from trainshed.data.columns.augment import augments_of
 from trainshed.data.loader.epochs import in_steps
 from trainshed.data.scores import metrics_of
 from trainshed.data.shards.prepared import Prepared
@@ -25,12 +26,14 @@ from trainshed.spec import Column, DataSpec
 from trainshed.store import Location
 from trainshed.training.batch_norm import fuse_batch_norms
 from trainshed.training.cpu import speed_up_convolutions, speed_up_lstms
+from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.hooks.parts import check_model, uses_hooks, with_hooks
-from trainshed.training.hooks.several_workers import check_shareable
+from trainshed.training.hooks.several_workers import check_shareable, join_rows
 from trainshed.training.interfaces import Batch, Parts
 from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.parts.activations import layer_outputs
+from trainshed.training.parts.global_batch import ComparesRows, compares_rows
 from trainshed.training.parts.heads import HEADS
 from trainshed.training.parts.optimizer import KerasUpdate, optimizer_for
 from trainshed.training.parts.preprocessing import Preprocessing
@@ -60,14 +63,21 @@ class BuiltModel:
     loss: CompiledLoss | None
     scored_outputs: Callable[[Batch], Any] | None
     """Gives for a stored batch what the published model should. None if the model publishes itself in its own way."""
+    compares_rows: ComparesRows = None
 
     def step_state(self, workers: int) -> StepState:
         """Finds the non-trainable state to synchronise. Refuses a model that workers would train otherwise than one."""
         state, train = step_state(self.model, self.parts, self.probe), self.run.recipe.train
         if workers > 1 and self.probe and self.loss:
             weighted = bool(self.prepared.schema.weight or train.class_weight)
-            check_shareable(self.model, self.parts, self.loss, self.probe, weighted)
+            check_shareable(self.model, self.parts, self.loss, self.probe, weighted, bool(self.compares_rows))
         return state
+
+    def share_loss(self, collectives: Collectives) -> None:
+        if self.compares_rows and collectives.size > 1 and not self.parts.train_step:
+            recipe = self.run.recipe
+            mixes = any(each.mixup for each in augments_of(recipe, self.prepared.schema).values())
+            join_rows(self.model, self.parts, self.compares_rows, recipe, mixes, collectives)
 
 
 def build_model(job: Job) -> BuiltModel:
@@ -149,7 +159,15 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
     if is_default and not train.sampled_softmax:
         probe.run()
     scored = partial(published.expected, parts.feed) if parts.publish is defaults.publish else None
-    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored)
+    compares = None
+    is_own_loss = is_default and not train.sampled_softmax and (loss or train.loss or probe.adds_own_losses)
+    if is_own_loss and schema.sampling == "rows" and isinstance(parts.objective, Supervised) and not parts.train_step:
+        compares = compares_rows(model, parts.objective, probe)
+    if compares and not train.scoring_batch_size:
+        # Such a loss is another one on fewer rows.
+        recipe = recipe.model_copy(update={"train": train.model_copy(update={"scoring_batch_size": train.batch_size})})
+        run = replace(run, attempt=run.attempt.model_copy(update={"recipe": recipe}))
+    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored, compares)
 
 
 def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:

@@ -1,8 +1,10 @@
 """Computes the loss and metrics of a validation or test split."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Protocol
 
@@ -12,6 +14,7 @@ import tensorflow as tf
 from trainshed.data.loader.batches import Batches
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.schema import Schema
+from trainshed.errors import InputError
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Phase
 from trainshed.runs.scores import COUNT, means_of
@@ -66,19 +69,25 @@ class Evaluator:
         scores = self._parts.objective(self._parts.feed(batch, False), state, False)
         return scores.means, scores.count, scores.state, scores.predictions, scores.outputs
 
+    def on(self, batches: Batches) -> "Evaluator":
+        """Returns an evaluator of other batches of the same model, which need not trace it again."""
+        other = copy.copy(self)
+        other._batches = batches
+        return other
+
     def totals(self, rank: int, workers: int, most: int | None = None) -> list[Array]:
         """Scores this worker's share of the split, or of `most` batches of it."""
         with self._reporter.during(Phase.SCORING):
             sums = self._sums(self._batches.scoring(rank, workers, most))
             if not sums:
                 # A worker whose share is empty still needs the scores' names and shapes, to add its zeros.
-                sums = dict.fromkeys(self._sums(self._batches.scoring(0, 1, 1)), 0.0)
+                sums = dict.fromkeys(self._names or self._sums(self._batches.scoring(0, 1, 1)), 0.0)
                 self._reset()
         states = [accumulator.totals() for accumulator in self._all]
         self._names, self._sizes = list(sums), [len(state) for state in states]
         return [np.array(list(sums.values())), *(array for state in states for array in state)]
 
-    def scores(self, totals: Sequence[Array]) -> dict[str, float]:
+    def scores(self, totals: Sequence[Array], must_have_all: bool = True) -> dict[str, float]:
         """Returns the number of samples and each score. After a loss that is not finite, only the means."""
         sums = {name: total for name, total in zip(self._names, totals[0].tolist(), strict=True) if name != _READ}
         scores = means_of(sums, self._schema.unit)
@@ -87,9 +96,13 @@ class Evaluator:
             for accumulator, state in states[len(self._labels) :]:
                 scores |= {name: each for name, each in accumulator.results(state).items() if name not in scores}
             for label, (accumulator, state) in zip(self._labels, states, strict=False):
-                results = accumulator.results(state).items()
-                scores |= {self._schema.score_name(self._schema.labels[label], name): each for name, each in results}
+                with suppress(*[] if must_have_all else [InputError]):
+                    results = accumulator.results(state).items()
+                    scores |= {self._schema.score_name(self._schema.labels[label], name): v for name, v in results}
         return scores
+
+    def count(self, totals: Sequence[Array]) -> float:
+        return float(totals[0][self._names.index(COUNT)])
 
     def samples_read(self, totals: Sequence[Array]) -> int:
         """Returns how many rows or tokens the model was given. Its scores may be over fewer, as under a mask."""

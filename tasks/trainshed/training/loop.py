@@ -66,6 +66,7 @@ class Loop:
             for split in prepared.manifest.splits.keys() - {"test"}
         }
         changed = built.step_state(collectives.size)
+        built.share_loss(collectives)
         self._sync = sync = synchronisation(
             collectives, recipe.sync, model, parts.update, changed.statistics, len(rows) / recipe.train.batch_size
         )

@@ -104,7 +104,8 @@ class Stepper:
                 {name: tf.convert_to_tensor(column[n]) for name, column in batches.items()}
                 for n in range(self._recipe.train.accumulate)
             ]
-            own_pass = None if self._parts.train_step else self._own_gradients
+            is_whole = not (self._parts.train_step or getattr(self._parts.objective, "global_batch", None))
+            own_pass = self._own_gradients if is_whole else None
             arguments = (tf.constant(0, tf.int64), first)
             self._compiled_pass = under_xla(own_pass, arguments, self._model, self._recipe, self._collectives)
             signature = [tf.TensorSpec((), tf.int64), signature_of(batches), tf.TensorSpec(flags.shape)]

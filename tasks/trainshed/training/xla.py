@@ -21,7 +21,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 def _obstacle(model: keras.Model, candidate: Any, arguments: tuple[Any, ...], workers: int) -> str | None:
     if candidate is None:
-        return "the model has its own train_step"
+        return "the model has its own train_step, or a loss that needs the other workers' rows"
     for layer in all_layers(model):
         if not layer.supports_jit or (workers > 1 and getattr(layer, "synchronized", False)):
             return f"it cannot compile the layer '{layer.name}'"

@@ -1,7 +1,9 @@
 """A worker's part of the evaluate stage."""
 
+from functools import partial
 from pathlib import Path
 
+from trainshed.data.scores import judged_splits
 from trainshed.inference.export import weights_sha256
 from trainshed.inference.export_check import ExportCheck
 from trainshed.inference.features import extracted
@@ -22,7 +24,8 @@ from trainshed.training.checkpoint.state import restore_model
 from trainshed.training.devices import configure_devices
 from trainshed.training.images.batches import open_batches
 from trainshed.worker.export import export_model
-from trainshed.worker.scoring import score_test_split
+from trainshed.worker.replicates import replicates_of
+from trainshed.worker.scoring import evaluator_of, score_test_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
 
@@ -38,20 +41,26 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
     lease, workers = Lease(run.folder, job.lease), len(job.peers)
     result = WorkerResult()
     features: list[StoredFile] = []
+    opened = partial(open_batches, recipe=recipe, rank=job.rank, workers=workers, scratch=scratch)
+    if run.recipe.features and "test" in (given := prepared.with_given_test()).manifest.splits:
+        (run.folder / "features" / FEATURES_MANIFEST).delete()
+        with reporter.during(Phase.SCORING):
+            share = opened(given, "test").scoring(job.rank, workers, ids=True)
+            rows = extracted(built, run.recipe.features, share, reporter.note_progress)
+            features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
+    evaluator, replicates = None, {}
     if "test" in prepared.manifest.splits:
-        batches = open_batches(prepared, "test", recipe, job.rank, workers, scratch)
-        if run.recipe.features:
-            (run.folder / "features" / FEATURES_MANIFEST).delete()
-            with reporter.during(Phase.SCORING):
-                share = batches.scoring(job.rank, workers, ids=True)
-                rows = extracted(built, run.recipe.features, share, reporter.note_progress)
-                features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
-        result = score_test_split(job, run, built, batches, reporter)
+        evaluator = evaluator_of(built, opened(prepared, "test"), reporter)
+        result = score_test_split(job, run, evaluator, reporter)
+    for split in judged_splits(run.recipe, prepared.manifest):
+        blocks = opened(prepared, split, by_block=True)
+        evaluator = evaluator.on(blocks) if evaluator else evaluator_of(built, blocks, reporter)
+        replicates[split] = replicates_of(evaluator, job, run, f"{split}-blocks", reporter)
     model = None
     if check:
         with reporter.during(Phase.SAVING):
             model = _stage_model(built, run, lease, check, scratch)
-    return result.model_copy(update={"files": features, "model": model})
+    return result.model_copy(update={"files": features, "model": model, "replicates": replicates})
 
 
 def restore_trained(built: BuiltModel, job: Job) -> None:

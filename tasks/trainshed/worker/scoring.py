@@ -25,19 +25,17 @@ _PLOTTED_SAMPLES = 500
 _POLL_SECONDS = 0.2
 
 
-def score_test_split(job: Job, run: Run, built: BuiltModel, batches: Batches, reporter: Reporter) -> WorkerResult:
-    manifest, workers = built.prepared.manifest, len(job.peers)
-    evaluator = Evaluator(
-        built.parts,
-        built.prepared.schema,
-        batches,
-        reporter,
-        math.ceil(manifest.splits["test"].rows / _PLOTTED_SAMPLES),
-    )
-    totals = evaluator.totals(job.rank, workers)
+def evaluator_of(built: BuiltModel, batches: Batches, reporter: Reporter) -> Evaluator:
+    test = built.prepared.manifest.splits.get("test")
+    every = math.ceil(test.rows / _PLOTTED_SAMPLES) if test else None
+    return Evaluator(built.parts, built.prepared.schema, batches, reporter, every)
+
+
+def score_test_split(job: Job, run: Run, evaluator: Evaluator, reporter: Reporter) -> WorkerResult:
+    totals = evaluator.totals(job.rank, len(job.peers))
     confusion = [(*pair, count) for pair, count in evaluator.confusion.items()]
     result = WorkerResult(confusion=confusion, true_and_predicted=evaluator.true_and_predicted)
-    totals = added_up(totals, job, run, "test", reporter)
+    totals = [sum(each[1:], each[0]) for each in zip(*gathered(totals, job, run, "test", reporter), strict=True)]
     if job.rank:
         return result
     scores = evaluator.scores(totals)
@@ -49,18 +47,15 @@ def score_test_split(job: Job, run: Run, built: BuiltModel, batches: Batches, re
     return result.model_copy(update=whole)
 
 
-def added_up(totals: list[Array], job: Job, run: Run, name: str, reporter: Reporter) -> list[Array]:
-    """Returns the sum of all workers' totals on the first. The others get their own back."""
+def gathered(arrays: list[Array], job: Job, run: Run, name: str, reporter: Reporter) -> list[list[Array]]:
+    """Returns every worker's arrays on the first. The others get only their own."""
     if job.rank:
-        np.savez_compressed(buffer := io.BytesIO(), *totals)
+        np.savez_compressed(buffer := io.BytesIO(), *arrays)
         Lease(run.folder, job.lease).check()
         (run.test_totals / f"{name}-{job.rank}.npz").write(buffer.getvalue())
-        return totals
-    for rank in range(1, len(job.peers)):
-        with reporter.during(Phase.WAITING):
-            theirs = _await_totals(run.test_totals / f"{name}-{rank}.npz")
-        totals = [total + part for total, part in zip(totals, theirs, strict=True)]
-    return totals
+        return [arrays]
+    with reporter.during(Phase.WAITING):
+        return [arrays, *(_await_totals(run.test_totals / f"{name}-{rank}.npz") for rank in range(1, len(job.peers)))]
 
 
 def _await_totals(file: Location) -> list[Array]:

@@ -56,7 +56,8 @@ def test_in_an_epoch_each_worker_fetches_about_its_own_share_into_a_small_cache(
 def test_a_few_batches_sample_a_sorted_split_evenly_unless_its_order_is_to_be_kept(spark, tmp_path, order):
     images, labels = pictures(200)
     source = make_lmdb(tmp_path / "sorted", images, np.sort(labels))
-    settings = {"data.train": source, "data.validation": source, "data.order": order, "train.batch_size": 10}
+    settings = {"data.validation": source, "data.order": order, "train.batch_size": 10}
+    settings["data.train"] = make_lmdb(tmp_path / "others", *pictures(8, seed=1))
     batches = open_batches(prepare(spark, tmp_path, settings), "validation", recipe_of(settings), 0, 1, tmp_path)
 
     def sampled(workers, column):

@@ -110,7 +110,9 @@ def test_what_the_hub_cannot_give_is_explained(project, hub, tmp_path, monkeypat
 
 def test_text_gets_the_encoders_special_tokens_and_padding_and_stays_within_its_positions(project, spark, tmp_path):
     (tmp_path / "train.csv").write_text(f"review,mood\nGood wörlds zzz,a\n,b\n{'bad ' * 30},b\n", encoding="utf-8")
-    prepared, _ = prepare_data(spark, load_recipe(project.recipe, {"data.order": "source"}), project.store)
+    prepared, _ = prepare_data(
+        spark, load_recipe(project.recipe, {"data.order": "source", "data.holdout": 0}), project.store
+    )
     assert table_of(prepared)["input0"].to_pylist() == [
         [0, 4, 10, 11, 3, 2, *[1] * (POSITIONS - 6)],
         [0, 2, *[1] * (POSITIONS - 2)],
@@ -122,7 +124,7 @@ def test_an_lmdbs_images_get_the_encoders_size_and_colours(tmp_path, spark):
     images, labels = pictures(8, (4, 4, 3))
     images[:] = [10, 20, 30]
     inputs = {"image": {"type": "image", "encoder": vit(tmp_path / "vit")}}
-    data = {"train": make_lmdb(tmp_path / "lmdb", images, labels), "inputs": inputs}
+    data = {"train": make_lmdb(tmp_path / "lmdb", images, labels), "inputs": inputs, "holdout": 0}
     project = Project(tmp_path, data=data, train={"steps": 1})
     prepared, _ = prepare_data(spark, load_recipe(project.recipe), project.store)
     stored = CentralViews(prepared.schema)({"image": np.array(table_of(prepared)["image"].to_pylist(), object)})[

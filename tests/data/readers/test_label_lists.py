@@ -64,10 +64,10 @@ def test_three_columns_are_no_list(folder):
     assert found(folder / "list.csv").format == "csv"
 
 
-def test_an_image_with_two_classes_is_named(folder, caplog):
+def test_an_image_with_two_classes_is_refused(folder):
     (folder / "list.txt").write_text("a/one.png 0\nb/4.png 1\na/one.png 1\n")
-    assert len(found(folder / "list.txt").files) == 3
-    assert "lines 1 and 3: a/one.png has two classes" in caplog.text
+    with pytest.raises(InputError, match=r"lines 1 and 3: a/one\.png has two classes"):
+        found(folder / "list.txt")
 
 
 @pytest.mark.parametrize("last", ["b/4.png 0.5", "b/4.png 1 2", "b/4.png", "b/4.png l"])

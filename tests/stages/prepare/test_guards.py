@@ -58,12 +58,13 @@ def test_leaks_blank_images_and_disagreeing_classes_are_counted_also_on_reuse(sp
     images[:4] = (9, 0, 200)
     test = np.concatenate([images[6:9], pictures(120, (6, 6, 3))[0][90:] ^ 1])
     keys = {"data.train": make_lmdb(tmp_path / "train", images, labels), "data.classes": 5}
-    keys["data.test"] = make_lmdb(tmp_path / "test", test, np.array([0, 1, 4, *[0, 1] * 15]))
+    keys["data.test"] = make_lmdb(tmp_path / "test", test, np.array([0, 1, 0, 4, 1, *[0, 1] * 14]))
     for _ in range(2):
-        assert warnings_of(prepare(spark, tmp_path, keys, piece_bytes=4000), keys).splitlines() == [
-            "4 of 123 images are of one colour all over, or are missing.",
-            "2 of 33 test rows are also training rows, which flatters the scores.",
-            "1 of 33 test rows have classes that no training row has: 4.",
+        prepared = prepare(spark, tmp_path, keys, piece_bytes=4000)
+        assert prepared.manifest.seen == {"test": 3}
+        assert warnings_of(prepared, keys).splitlines() == [
+            "4 of 120 images are of one colour all over, or are missing.",
+            "1 of 30 test rows have classes that no training row has: 4.",
             "The test data lacks 1 of the 3 classes of the training data: 2. Its scores say nothing of those.",
         ]
 
@@ -71,9 +72,9 @@ def test_leaks_blank_images_and_disagreeing_classes_are_counted_also_on_reuse(sp
 def test_blank_and_repeated_photographs_are_counted(spark, tmp_path):
     files = [*mixed_sizes(6), saved(Image.new("RGB", (50, 40), "red"), "PNG")]
     keys = {"data.train": class_folders(tmp_path / "train", files), "data.inputs": {"image": "image"}}
-    found = warnings_of(prepare(spark, tmp_path, keys | {"data.test": class_folders(tmp_path / "t", files[:2])}), keys)
-    assert "1 of 9 images are of one colour" in found
-    assert "2 of 2 test rows are also training rows" in found
+    prepared = prepare(spark, tmp_path, keys | {"data.test": class_folders(tmp_path / "t", files[:2])})
+    assert "1 of 7 images are of one colour" in warnings_of(prepared, keys)
+    assert prepared.manifest.seen == {"test": 2}
 
 
 def test_another_encoding_is_refused_from_a_task_and_the_key_settles_it(spark, tmp_path):
@@ -83,7 +84,6 @@ def test_another_encoding_is_refused_from_a_task_and_the_key_settles_it(spark, t
         prepare(spark, tmp_path, keys, piece_bytes=300)
     named = prepare(spark, tmp_path, keys | {"data.encoding": "cp1251"})
     assert "мир" in named.vocabulary
-    assert "1 of 2 test sentences are also training sentences" in warnings_of(named, keys)
 
 
 def test_numbered_folders_and_a_list_mean_the_same_classes(spark, tmp_path):
@@ -122,8 +122,9 @@ def test_nested_folders_leave_doubt(spark, tmp_path):
         make_image_folder(tmp_path / "pets" / kind, *pictures(6))
         for year in (tmp_path / "pets" / kind).iterdir():
             year.rename(year.with_name(kind + year.name))
-    (warning,) = prepare(spark, tmp_path, {"data.train": tmp_path / "pets"}).manifest.warnings
-    assert "If the 2 folders above them are the classes" in warning
+    with pytest.raises(InputError, match="whether its 8 innermost folders are the classes"):
+        prepare(spark, tmp_path, {"data.train": tmp_path / "pets"})
+    assert prepare(spark, tmp_path, {"data.train": tmp_path / "pets/*/*/*"}).schema.label.column.size == 8
 
 
 @pytest.mark.parametrize("source", ["builder", "photographs", "table"])

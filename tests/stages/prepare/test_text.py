@@ -46,11 +46,11 @@ def test_files_of_every_kind_in_one_folder(spark, tmp_path):
 @pytest.mark.parametrize("order", ["source", "shuffled"])
 def test_held_out_sentences_stay_out_of_training_and_the_vocabulary(spark, tmp_path, order):
     text = make_text(tmp_path / "train.txt", [f"only{number}" for number in range(100)])
-    prepared = prepare(spark, tmp_path, {"data.train": text, "data.holdout": 0.1, "data.order": order}, piece_bytes=400)
+    prepared = prepare(spark, tmp_path, {"data.train": text, "data.holdout": 10, "data.order": order}, piece_bytes=400)
     assert sentences_of(prepared, "validation") == ["<unk> <eos>"] * 10
     ids = [int(i) for split in ("train", "validation") for i in table_of(prepared, split)["SampleID"].to_pylist()]
     assert sorted(ids) == list(range(100))
-    assert (ids == sorted(ids)) == (order == "source")
+    assert (ids[:90] == sorted(ids[:90])) == (order == "source")
     assert sentences_of(prepared) == [f"only{number} <eos>" for number in ids[:90]]
 
 

@@ -201,6 +201,63 @@ CASES["masked_tokens"] = Case(masked_language_model, {"text": True}, compile=by_
 CASES["masked_tokens_compiled"] = Case(lambda: compiled(masked_language_model()), {"text": True})
 
 
+def in_batch_negatives(first, second):
+    scores = first @ ops.transpose(second)
+    return ops.mean(ops.sparse_categorical_crossentropy(ops.arange(ops.shape(scores)[0]), scores, from_logits=True))
+
+
+class TwoTowers(keras.Model):
+    """Each row must pick its own partner among the batch's. The loss has a weight of its own, and uses the inputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.dense = layers.Dense(8, kernel_regularizer=regularizers.L2(0.01))
+        self.temperature = self.add_weight(shape=(), initializer="ones")
+
+    def call(self, inputs):
+        return self.dense(inputs["x"])
+
+    def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+        return in_batch_negatives(y_pred[:, :4] * self.temperature, y_pred[:, 4:] + x["x"]) + sum(self.losses)
+
+
+CASES["contrastive"] = Case(lambda: compiled(TwoTowers(), loss=None), workers=(1, 2, 3))
+
+
+def root_of_the_mean(labels, output):
+    return ops.sqrt(ops.mean(ops.square(ops.reshape(labels, [-1]) - output[:, 0])))
+
+
+CASES["loss_of_the_whole_batch"] = Case(
+    lambda: compiled(model_of(layers.Dense(1)), loss=root_of_the_mean),
+    {"label": {"price": "number"}},
+    workers=(1, 2, 3),
+)
+
+
+class AddsContrast(layers.Layer):
+    def call(self, rows):
+        self.add_loss(in_batch_negatives(rows, rows))
+        return rows
+
+
+class ContrastsInItsStep(keras.Model):
+    def train_step(self, data):
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            rows = self(data[0], training=True)
+            loss = in_batch_negatives(rows, rows)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        return {"loss": loss}
+
+
+def contrasting(spec, where):
+    if where == "train_step":
+        return compiled(model_of(layers.Dropout(0.1), layers.Dense(3), kind=ContrastsInItsStep), loss=None)
+    return model_of(layers.Dense(3), AddsContrast()) if where == "layer" else compiled(TwoTowers(), loss=None)
+
+
 @case(workers=(1,))
 def batch_norm():
     return compiled(model_of(layers.Dense(6), layers.BatchNormalization(momentum=0.5), layers.Dense(3)))

@@ -13,6 +13,7 @@ from tests.support.data import make_text, sentences
 from tests.support.hooks_table import hooks_recipe
 from trainshed.data.loader.batches import open_batches
 from trainshed.data.shards.prepared import Prepared
+from trainshed.errors import InputError
 from trainshed.runs.run import Run
 from trainshed.runs.snapshots import Snapshots
 from trainshed.store import Location
@@ -60,7 +61,7 @@ def trained_by_fit(case, job, folder):
 
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")
 @pytest.mark.parametrize("name", CASES)
-def test_the_weights_are_those_of_fit(spark, local_project, worker_pair, tmp_path, name):
+def test_the_weights_are_those_of_fit(spark, local_project, worker_pair, three_workers, tmp_path, name):
     case, project = CASES[name], project_for(local_project, tmp_path, name)
     with project.job(spark, "fit") as job:
         model, before, history = trained_by_fit(case, job, tmp_path)
@@ -69,6 +70,8 @@ def test_the_weights_are_those_of_fit(spark, local_project, worker_pair, tmp_pat
     project.train(spark, "1")
     if 2 in case.workers:
         np.testing.assert_equal(*worker_pair.train(project, spark, "2"))
+    if 3 in case.workers:
+        three_workers.train(project, spark, "3")
     for run_id in map(str, case.workers):
         snapshots = Snapshots(project.folder(run_id))
         snapshot = snapshots.newest_verified()
@@ -79,3 +82,29 @@ def test_the_weights_are_those_of_fit(spark, local_project, worker_pair, tmp_pat
         if "loss" in history and name != "step_without_optimizer":
             logged = np.mean([line["loss"] for line in project.metrics(run_id)])
             assert logged == pytest.approx(history["loss"][0], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("where", "settings", "words"),
+    [
+        ("layer", {}, "inside the model's layers"),
+        ("train_step", {}, "own train_step"),
+        ("loss", {"sync.mode": "average"}, "sync.mode"),
+    ],
+)
+def test_a_loss_that_cannot_be_given_all_rows_is_refused(
+    spark, local_project, worker_pair, tmp_path, where, settings, words
+):
+    project = local_project(**hooks_recipe(tmp_path, "parity:contrasting"))
+    with pytest.raises(InputError, match="compares the rows of a batch") as refusal:
+        worker_pair.train(project, spark, "2", {"model.args.where": where} | settings)
+    assert words in str(refusal.value)
+
+
+def test_a_loss_that_compares_rows_is_validated_on_whole_batches(spark, local_project, worker_pair, tmp_path):
+    project = local_project(**hooks_recipe(tmp_path, "parity:contrasting", holdout=30))
+    settings = {"model.args.where": "loss", "train.batch_size": 70}
+    assert project.train(spark, "1", settings).run.recipe.train.scoring_batch_size == 70
+    worker_pair.train(project, spark, "2", settings)
+    one, two = (project.metrics(run_id, "validation")[-1]["loss"] for run_id in "12")
+    assert two == pytest.approx(one, rel=1e-5)

@@ -124,6 +124,7 @@ def test_a_table_with_bytes_paths_and_missing_cells_is_cut_into_shards_by_its_re
     paths = sorted(map(str, source.glob("*/*")), key=lambda path: path[-7:])
     columns = {"id": range(72), "front": [None, *FILES[1:]] * 3, "back": paths * 3, "y": ["a", "b"] * 36}
     inputs = {"front": image(augment=["resized_crop"]), "back": image(size=2, color="grey", augment=["resized_crop"])}
+    columns["place"], inputs["place"] = range(72), "number"
     table, limit = write_table(tmp_path / "a.parquet", columns), 50_000
     prepared = prepare_table(spark, tmp_path, table, piece_bytes=limit, inputs=inputs, order="shuffled", holdout=0.2)
     sizes = [shard.size for shard in prepared.manifest.splits["train"].shards]

@@ -23,7 +23,8 @@ COLUMNS = {
 @pytest.fixture
 def project(local_project, tmp_path):
     file = write_table(tmp_path / "a.parquet", COLUMNS)
-    data = {"train": file, "validation": file, "order": "source", "inputs": {"x": "number"}}
+    others = write_table(tmp_path / "b.parquet", COLUMNS | {"x": X + 0.001})
+    data = {"train": file, "validation": others, "order": "source", "inputs": {"x": "number"}}
     data["label"] = {"kind": "class", "price": "number", "tags": "classes"}
     train = {"steps": 5, "batch_size": 40, "learning_rate": 0.3}
     return local_project(data=data, model={"builder": "columns:linear"}, train=train)
@@ -49,7 +50,7 @@ def test_each_label_has_its_scores_and_a_number_is_in_its_own_units(spark, proje
     assert {name for name in scores if "/" in name} == {
         *("kind/loss", "kind/accuracy", "kind/f1", "price/loss", "price/rmse", "tags/loss", "tags/accuracy", "tags/f1")
     }
-    prices = built.parts.publish()({"x": columns_of(built.prepared)["x"]})["price"][:, 0]
+    prices = built.parts.publish()({"x": columns_of(built.prepared, "validation")["x"]})["price"][:, 0]
     assert 10 < scores["price/rmse"] == pytest.approx(np.sqrt(np.mean((prices - COLUMNS["price"]) ** 2)), rel=1e-3)
 
 

@@ -75,7 +75,10 @@ def test_categories_numbers_and_classes_keep_their_meaning_on_the_next_days_data
 ):
     monday = days_table(tmp_path / "monday.parquet", ["Bern", "Lima", "Oslo"], ("free", "gold", "plus"), 0)
     tuesday = days_table(tmp_path / "tuesday.parquet", ["Oslo", "Oslo", "Accra", "Lima"], classes, 3)
-    recipe = {"data": {"train": monday, "label": "plan", "order": "source"}, "model": {"builder": builder}}
+    recipe = {
+        "data": {"train": monday, "label": "plan", "order": "source", "holdout": 0},
+        "model": {"builder": builder},
+    }
     project = local_project(**recipe, train={"steps": 5, "batch_size": 120})
     earlier = project.train(spark, "monday")
     later = started_from(project, spark, earlier, {"data.train": tuesday})

@@ -53,7 +53,7 @@ def allreduce(
         "data.train": train_data,
         "data.validation": validation_data,
         "data.test": validation_data,
-        "data.holdout": None,
+        "data.holdout": 0,
         "data.vocab": vocab,
         "data.vocab_size": vocab_size,
         "model.args.max_word_length": max_word_length,

@@ -47,7 +47,7 @@ def convert(
     _refuse_existing(outputs)
     document = {
         "name": "convert",
-        "data": {"train": source, "order": "shuffled" if shuffle else "source", "classes": "any"},
+        "data": {"train": source, "order": "shuffled" if shuffle else "source", "classes": "any", "holdout": 0},
         "transform": {"mean": "pixel", "color": "auto_bgr", "resize": resize and resize.lower().split("x")},
         "model": {"builder": "lenet"},
         "train": {"steps": 1},

@@ -15,6 +15,7 @@ from trainshed.data.corpus.tokenizer import tokenized
 from trainshed.data.readers.csv.pieces import CsvText
 from trainshed.data.readers.text import TextPiece
 from trainshed.data.shards.arrow_io import Part, read_table, write_table
+from trainshed.data.shards.schema import SIDE, TRAINED
 from trainshed.store import Location
 from trainshed.system.text_encoding import decoded
 
@@ -59,16 +60,16 @@ def write_text_parts(
     return parts
 
 
-def _read_part(part: Part) -> tuple[NDArray[Any], NDArray[Any], pa.Array]:
+def read_part(part: Part) -> tuple[NDArray[Any], NDArray[Any], pa.Array]:
     """Returns the offset of each sentence, each word's index in the part's dictionary, and that dictionary."""
     sentences = read_table(Location(part.uri))["words"].chunk(0)
     return sentences.offsets.to_numpy(), sentences.values.indices.to_numpy(), sentences.values.dictionary
 
 
-def count_words(part: Part, counted_sentences: NDArray[np.bool_]) -> pa.Table:
-    offsets, indices, words = _read_part(part)
-    if not counted_sentences.all():
-        indices = indices[np.repeat(counted_sentences, np.diff(offsets))]
+def count_words(part: Part) -> pa.Table:
+    """Counts the words of the training sentences. With the held-out ones, validation would meet no unknown word."""
+    offsets, indices, words = read_part(part)
+    indices = indices[np.repeat(part.read_sides() == TRAINED, np.diff(offsets))]
     counts = np.bincount(indices, minlength=len(words))
     return pa.table({"word": words, "count": counts}).filter(counts > 0)
 
@@ -82,7 +83,7 @@ class TokenMapper:
 
     def finish(self, part: Part, first_sentence: int) -> pa.Table:
         vocabulary = read_table(Location(self.vocabulary_uri))["word"].chunk(0)
-        offsets, indices, words = _read_part(part)
+        offsets, indices, words = read_part(part)
 
         def id_of(token: str) -> int:
             return int(vocabulary.index(token).as_py())
@@ -97,7 +98,8 @@ class TokenMapper:
             tokens[bounds[:-1]], is_word[bounds[:-1]] = id_of(self.text.start), False
         tokens[is_word] = ids
         numbers = pa.array(np.arange(first_sentence, first_sentence + part.rows)).cast(pa.string())
-        return pa.table({"SampleID": numbers, "tokens": pa.ListArray.from_arrays(bounds, tokens)})
+        columns = {"SampleID": numbers, "tokens": pa.ListArray.from_arrays(bounds, tokens)}
+        return pa.table(columns | ({SIDE: part.read_sides()} if part.sides else {}))
 
 
 def sentences_in(given: str, text: Text) -> list[list[str]]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.config.recipe import Recipe
+from trainshed.data.loader.blocks import BlockedRows, blocked_rows
 from trainshed.data.loader.sample_order import Integers, RecordOrder, first_token, locate, share
 from trainshed.data.loader.shard_cache import Columns, ShardCache
 from trainshed.data.shards.packing import Packer
@@ -24,6 +25,7 @@ _RANDOM_NUMBERS = 4
 _SCORING_ROWS = 64
 # A read takes about half a second of training, so downloads start seconds before they are needed.
 _READS_AHEAD = 8
+_ROWS_OF_A_BLOCK, _TOKENS_OF_A_ROW = 8, 160
 
 
 class Batches(Protocol):
@@ -124,6 +126,19 @@ class _Records:
             yield self._gather(*locate(records, self.order.shard_rows), ids) | ({POSITION: records} if ids else {})
 
 
+@dataclass(frozen=True)
+class _RecordsByBlock(_Records):
+    """Deals out blocks, where other batches are dealt in their order."""
+
+    blocked: BlockedRows
+
+    def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
+        own = np.flatnonzero(self.blocked.blocks % workers == rank)
+        for start in range(0, len(own), self.scoring_size)[:most]:
+            chosen = own[start : start + self.scoring_size]
+            yield self._gather(self.blocked.shards[chosen], self.blocked.rows[chosen])
+
+
 def _spread(numbers: Integers, count: int, total: int) -> Integers:
     """Cuts `total` records into `count` even ranges, and picks a fixed random record from each numbered range."""
     first, end = numbers * total // count, (numbers + 1) * total // count
@@ -175,7 +190,9 @@ class _Text:
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
         """Cuts the text into as many rows as a batch has, so the score does not depend on the workers."""
         row_count = min(self._batch_size, math.ceil(self._total / self._length))
-        rows = [share(self._total, row, row_count) for row in share(row_count, rank, workers)]
+        return self._batches([share(self._total, row, row_count) for row in share(row_count, rank, workers)], most)
+
+    def _batches(self, rows: list[range], most: int | None) -> Iterator[Columns]:
         lengths = np.array([len(row) for row in rows])
         for offset in range(0, max(lengths, default=0), self._length)[:most]:
             batch = self._windows([row.start + offset for row in rows], self._length)
@@ -183,18 +200,39 @@ class _Text:
             yield batch
 
 
+class _TextByBlock(_Text):
+    """Deals out stretches of the text as blocks, and reads only the start of a long one."""
+
+    def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:
+        block = share(self._total, rank, workers)
+        rows = [share(len(block), row, _ROWS_OF_A_BLOCK) for row in range(_ROWS_OF_A_BLOCK)]
+        rows = [range(block.start + row.start, block.start + row.stop) for row in rows]
+        return self._batches(rows, most or math.ceil(_TOKENS_OF_A_ROW / self._length))
+
+
 def open_batches(
-    prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path, streams: int | None = None
+    prepared: Prepared,
+    split: str,
+    recipe: Recipe,
+    rank: int,
+    workers: int,
+    scratch: Path,
+    streams: int | None = None,
+    by_block: bool = False,
 ) -> Batches:
-    """Opens a prepared split for one worker. `rank` and `workers` choose its rows of the training batches."""
+    """Opens a prepared split for one worker. `rank` and `workers` choose its rows of the training batches.
+
+    Opened `by_block`, `scoring(block, BLOCKS)` gives the rows of one block.
+    """
     limit = math.ceil(recipe.data.cache_gib * 2**30) if recipe.data.cache_gib else None
     cache, train = ShardCache(prepared, split, scratch, limit), recipe.train
     rows = share(train.batch_size, rank, workers)
     if prepared.schema.sampling == "token_stream":
         start = recipe.data.text.start
-        return _Text(cache, recipe, prepared.vocabulary.index(start) if start else None, rows)
+        return (_TextByBlock if by_block else _Text)(
+            cache, recipe, prepared.vocabulary.index(start) if start else None, rows
+        )
     sizes = [shard.rows for shard in cache.shards]
     order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled", streams)
-    return _Records(
-        cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.packer
-    )
+    shared = cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.packer
+    return _RecordsByBlock(*shared, blocked_rows(prepared, split)) if by_block else _Records(*shared)

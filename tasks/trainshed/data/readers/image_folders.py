@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from trainshed.data.files.archives import is_tar, open_input, tar_members
 from trainshed.data.files.discovery import NOTE_ENDINGS, InputFile
-from trainshed.data.notes import warn
 from trainshed.data.readers.image_records import Row, image_tables
 from trainshed.data.readers.rows import ReadOptions, RowPiece, grouped
 from trainshed.errors import InputError
@@ -82,10 +81,9 @@ def _check_folders(source: str, folders: Mapping[str, str]) -> None:
     by_parent = {posixpath.dirname(folder): folder for folder in folders}
     if len(by_parent) > 1 and "*" not in source:
         one, other = sorted(by_parent.values())[:2]
-        warn(
-            "nested folders",
-            f"{source}: the {len(folders)} innermost folders are taken for the classes, such as {one} and {other}. "
-            f"If the {len(by_parent)} folders above them are the classes, move the images up into those.",
+        raise InputError(
+            f"{source} leaves open whether its {len(folders)} innermost folders are the classes, such as {one} and "
+            f"{other}. If so, name them with a glob, as in FOLDER/*/*/*. If not, move the images up into their classes."
         )
 
 

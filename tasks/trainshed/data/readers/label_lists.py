@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trainshed.data.files.archives import is_tar, open_input
 from trainshed.data.files.discovery import IMAGE_ENDINGS, InputFile
-from trainshed.data.notes import taking_notes, warn
+from trainshed.data.notes import taking_notes
 from trainshed.data.readers.text import TextPiece
 from trainshed.errors import InputError
 from trainshed.store import Location, absolute_uri
@@ -129,7 +129,10 @@ def listed_images(listing: InputFile) -> list[InputFile]:
     firsts: dict[str, _Entry] = {}
     for entry in (entry for entry in entries if firsts.setdefault(entry.name, entry).label != entry.label):
         lines = f"lines {firsts[entry.name].line} and {entry.line}"
-        warn("two labels", f"{listing.uri}, {lines}: {entry.name} has two classes, and the model will learn either.")
+        raise InputError(
+            f"{listing.uri}, {lines}: {entry.name} has two classes. Remove one line or, for several classes an image, "
+            "write a table whose label has the type `classes`."
+        )
     for number, name, label in entries:
         # The list's text is normalised to NFC, but macOS decomposes the accents in file names (NFD).
         spellings = [unicodedata.normalize(form, name) for form in ("NFC", "NFD")] + [name.replace("\\", "/")]

@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ class Part:
     uri: str
     rows: int
     size: int
+    sides: str | None = field(default=None, kw_only=True)
+    """The file that has a byte for each row of the scratch file, as the column SIDE holds it."""
+
+    def read_sides(self) -> NDArray[np.uint8] | None:
+        return np.frombuffer(Location(self.sides).read(), np.uint8) if self.sides else None
 
 
 def serialize(table: pa.Table) -> bytes:

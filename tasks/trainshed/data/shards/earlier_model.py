@@ -52,7 +52,9 @@ class EarlierModel:
 
     @property
     def digest(self) -> str:
-        return digest_of([self.schema.model_dump(mode="json"), [file.sha256() for file in self.vocabularies]])
+        manifest = read_record(self.folder.parent / DATA_PROFILE, Manifest)
+        rows = [manifest.has_unknown_rows, *(file.sha256 for file in manifest.key_files)] if manifest else []
+        return digest_of([self.schema.model_dump(mode="json"), [file.sha256() for file in self.vocabularies], rows])
 
 
 def extended(earlier: Sequence[str], now: Iterable[str], most: int | None = None) -> list[str]:

@@ -25,8 +25,10 @@ EXAMPLES = "examples.arrow"
 """Some rows as their file has them, beside their encoded columns, with which the served forms are checked."""
 DATA_PROFILE = "data.json"
 """A run's own copy of the manifest, which outlives the prepared data."""
+GIVEN_TEST = "given"
 PREPARED_NAMES = (
-    r"manifest\.json|vocab\.txt|input\d+\.json|(mean|deviation)\.npy|(examples|(train|validation|test)-\d{5,})\.arrow"
+    r"manifest\.json|vocab\.txt|input\d+\.json|(mean|deviation)\.npy|trained\d+-\d{5,}\.keys|"
+    rf"(examples|(train|validation|test|{GIVEN_TEST})-\d{{5,}})\.arrow"
 )
 """The files that prepared data consists of."""
 
@@ -64,6 +66,14 @@ class Split(Record):
         return {key: count / max(1, self.values.get(key, self.tokens)) for key, count in self.unknown.items()}
 
 
+class KeySet(Record):
+    """Sorted 64-bit hashes of rows."""
+
+    hashed: dict[str, str]
+    """The columns that went into each, with how their cells were read."""
+    files: list[StoredFile]
+
+
 class Manifest(Versioned):
     """Describes prepared data: its schema, its splits and its other files."""
 
@@ -77,6 +87,18 @@ class Manifest(Versioned):
     """Vocabularies, the mean image and the examples."""
     warnings: list[str] = Field(default_factory=list)
     """What was doubtful as the data was read. Every run that uses it repeats them."""
+    seen: dict[str, int] = Field(default_factory=dict)
+    """By scored split, how many rows were left out of it because training has seen them."""
+    given_test: Split | None = None
+    """If that is so of some test rows, all of them, for their features."""
+    trained_rows: list[KeySet] = Field(default_factory=list)
+    """The training rows, and those of the models that the run starts from. The run keeps a copy."""
+    has_unknown_rows: bool = False
+    """Whether one of those models has trained on rows that cannot be told from the held-out ones."""
+
+    @property
+    def key_files(self) -> list[StoredFile]:
+        return [file for each in self.trained_rows for file in each.files]
 
     @classmethod
     def of(cls, order: str, schema: Schema, splits: dict[str, Split], files: list[StoredFile]) -> "Manifest":
@@ -125,7 +147,8 @@ class Prepared:
         if manifest is None:
             return None
         sizes = {folder.relative(file): file.size for file in folder.walk()}
-        listed = [*manifest.files, *(shard for split in manifest.splits.values() for shard in split.shards)]
+        splits = filter(None, [*manifest.splits.values(), manifest.given_test])
+        listed = [*manifest.files, *manifest.key_files, *(shard for split in splits for shard in split.shards)]
         if any(sizes.get(file.name) != file.size for file in listed):
             return None
         return cls(folder, manifest)._with_scalings() if FEATURES in manifest.columns else cls(folder, manifest)
@@ -144,6 +167,11 @@ class Prepared:
     def for_model(self, recipe: Recipe) -> "Prepared":
         """Returns the data with its schema as the recipe's model meets it."""
         return self._with(self.schema.for_model(recipe))
+
+    def with_given_test(self) -> "Prepared":
+        """Returns the data with all test rows, also those that do not count in a score."""
+        splits = self.manifest.splits | ({"test": self.manifest.given_test} if self.manifest.given_test else {})
+        return Prepared(self.folder, self.manifest.model_copy(update={"splits": splits}))
 
     @classmethod
     def open(cls, folder: Location) -> "Prepared":

@@ -1,6 +1,5 @@
-"""Finds what is alike among a shard's rows: constant columns, blank images, and a hash of each row."""
+"""Finds what is alike among a shard's rows: constant columns and blank images."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import farmhash
@@ -30,10 +29,6 @@ def _hashes(table: pa.Table, key: str) -> Hashes:
         if values.shape[1] <= _WIDEST_MIXED:
             return mix(*values.view(f"u{values.itemsize}").T)
     return np.array([farmhash.Fingerprint64(bytes(row)) for row in values], np.uint64)
-
-
-def row_hashes(table: pa.Table, keys: Sequence[str]) -> Hashes:
-    return mix(*(_hashes(table, key) for key in keys))
 
 
 def only_value(table: pa.Table, key: str) -> int | None:

@@ -19,6 +19,13 @@ IMAGE, FEATURES, TOKENS, LABEL, ROW_WEIGHT = "image", "features", "tokens", "lab
 MIXED_WITH, OWN_SHARE = "mixed_with", "own_share"
 """What mixup adds to a training batch: for each row, the row that was mixed into it, and how much of it is its own."""
 VOCABULARY, SCHEMA = "vocab.txt", "schema.json"
+SIDE = "trainshed:side"
+"""A column that tells where a row goes: TRAINED, SEEN, or for a scored row its block, which its shard keeps."""
+TRAINED, SEEN = 255, 254
+BLOCKS = 40
+"""Scored rows fall into this many blocks, equal and related rows into the same. Their spread gives the intervals."""
+NUMBERED = "trainshed:numbered"
+"""Among the columns that a key hashes, it stands for a row's number among those that equal it."""
 KEPT = "kept:"
 """In the shards of a prediction, the start of the name of each column that is copied to the output."""
 

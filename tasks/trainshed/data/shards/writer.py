@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from trainshed.data.shards.arrow_io import column_array, write_table
 from trainshed.data.shards.prepared import Shard, Split
-from trainshed.data.shards.row_facts import blank_images, only_value, row_hashes
-from trainshed.data.shards.schema import IMAGE, KEPT, SAMPLE_ID, TOKENS, Schema
+from trainshed.data.shards.row_facts import blank_images, only_value
+from trainshed.data.shards.schema import IMAGE, KEPT, SAMPLE_ID, SIDE, TOKENS, Schema
 from trainshed.store import Location
 
 
@@ -77,15 +77,13 @@ class ShardWriter:
     unknown: dict[str, int]
     channels: dict[str, int]
     """Of each column of pixels."""
-    hashes: Location | None
-    """Where to leave the hashes of each shard's rows, if they are wanted."""
 
     @classmethod
-    def of(cls, folder: Location, schema: Schema, hashes: Location | None = None) -> "ShardWriter":
+    def of(cls, folder: Location, schema: Schema) -> "ShardWriter":
         unknown = {each.key: each.unknown for each in schema.inputs if each.unknown is not None}
         class_keys = tuple(label.key for label in schema.labels if label.type == "class")
         images = [each for each in schema.inputs if each.type == "image" and not each.encoded]
-        return cls(folder, class_keys, unknown, {each.key: each.column.shape[-1] or 1 for each in images}, hashes)
+        return cls(folder, class_keys, unknown, {each.key: each.column.shape[-1] or 1 for each in images})
 
     def write(self, table: pa.Table, split: str, number: int) -> StatsBySplit:
         if not len(table):
@@ -101,10 +99,10 @@ class ShardWriter:
             stats.unknown[key] = int(np.count_nonzero(indices == unknown))
             # In a table, 0 stands for a missing value or for padding.
             stats.values[key] = tokens or int(np.count_nonzero(indices))
-        keys = sorted(name for name in table.column_names if name != SAMPLE_ID and not name.startswith(KEPT))
+        keys = sorted(
+            name for name in table.column_names if name not in (SAMPLE_ID, SIDE) and not name.startswith(KEPT)
+        )
         stats.constant = {key: value for key in keys if (value := only_value(table, key)) is not None}
-        if self.hashes:
-            (self.hashes / stats.shards[number].name).write(row_hashes(table, keys).tobytes())
         for key, channels in self.channels.items():
             stats.blank_images += blank_images(column_array(table, key).reshape(len(table), -1, channels))
         if IMAGE in self.channels:

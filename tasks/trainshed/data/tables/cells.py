@@ -1,18 +1,13 @@
-"""Reads a part's columns as their types want them, its rows' ids, and which of its rows are held out."""
+"""Reads a part's columns as their types want them, and its rows' ids."""
 
 import base64
-from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.columns.cleaning import clean_texts
-from trainshed.data.columns.column_type import Array
-from trainshed.data.columns.lookup import hashes
 from trainshed.data.columns.values import as_texts, decoded, is_text, refuse_any, value_type
-from trainshed.data.shards.permutation import mix
 from trainshed.data.shards.schema import Spelling
 from trainshed.data.tables.parts import SOURCE_ID, TablePart
 from trainshed.data.tables.roles import TypedColumn
@@ -48,20 +43,3 @@ def row_ids(part: TablePart, table: pa.Table, column: str | None) -> pa.Array:
         refuse_any(indices < 0, "is empty, and it is the rows' id. Fill it in, or name another column in data.id")
     ids = texts.take(indices)
     return pc.binary_join_element_wise(part.origin.key_prefix, ids, "") if part.origin.key_prefix else ids
-
-
-@dataclass(frozen=True)
-class HashedHoldout:
-    """Holds a row out by a hash of its id, or else of its place in its file, so it keeps its side as data grows."""
-
-    share: float
-    id: str | None
-
-    @classmethod
-    def of(cls, holdout: float, identifier: str | None) -> "HashedHoldout | None":
-        """Returns None for a number of rows, which `Placement` holds out by position."""
-        return cls(holdout, identifier) if 0 < holdout < 1 else None
-
-    def held(self, part: TablePart, table: pa.Table) -> Array:
-        keys = [hashes(row_ids(part, table, self.id))] if self.id else [hashes([part.origin.place]), part.numbers]
-        return np.asarray(mix(*keys) < np.uint64(self.share * 2**64))

@@ -12,9 +12,8 @@ import pyarrow as pa
 from trainshed.data.columns.column_type import Array, Encoder
 from trainshed.data.columns.values import decoded
 from trainshed.data.shards.arrow_io import file_column, tensor_column
-from trainshed.data.shards.placement import HELD_OUT
-from trainshed.data.shards.schema import KEPT, SAMPLE_ID, Schema
-from trainshed.data.tables.cells import HashedHoldout, read_column, row_ids
+from trainshed.data.shards.schema import KEPT, SAMPLE_ID, SIDE, Schema
+from trainshed.data.tables.cells import read_column, row_ids
 from trainshed.data.tables.parts import SOURCE_CELL, TablePart
 from trainshed.data.tables.roles import Roles
 from trainshed.store import Location
@@ -60,7 +59,7 @@ class Encoding:
             arrays |= {fields[column.key].key_of(extra): array for extra, array in encoded.items()}
         return arrays
 
-    def finish(self, part: TablePart, holdout: HashedHoldout | None = None) -> pa.Table:
+    def finish(self, part: TablePart) -> pa.Table:
         """Returns a part's rows as a shard holds them."""
         table, fields = part.whole(part.table(), self.scratch()), {each.key: each for each in self.schema.fields}
         arrays = self.arrays(part, table, self._encoders())
@@ -76,7 +75,7 @@ class Encoding:
             source = SOURCE_CELL + name
             cells = table[source].combine_chunks() if source in table.schema.names else part.column(table, name)
             columns[KEPT + name] = decoded(cells).cast(kind)
-        return pa.table(columns | ({HELD_OUT: pa.array(holdout.held(part, table))} if holdout else {}))
+        return pa.table(columns | ({SIDE: table[SIDE]} if SIDE in table.schema.names else {}))
 
     @property
     def row_bytes(self) -> int:

@@ -1,7 +1,7 @@
 """Fits each column's type to the training rows: tasks observe groups of parts, and then one task fits each column."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -9,14 +9,12 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import pyarrow as pa
 
-from trainshed.data.columns.column_type import Array, BadValue, Fit
+from trainshed.data.columns.column_type import BadValue, Fit
 from trainshed.data.loader.sample_order import share
 from trainshed.data.shards.earlier_model import EarlierModel
-from trainshed.data.shards.placement import Placement
-from trainshed.data.shards.schema import LABEL, Field, Schema, Spelling, input_name
-from trainshed.data.tables.cells import HashedHoldout, read_column
+from trainshed.data.shards.schema import LABEL, SIDE, TRAINED, Field, Schema, Spelling, input_name
+from trainshed.data.tables.cells import read_column
 from trainshed.data.tables.parts import TablePart
 from trainshed.data.tables.roles import Roles, TypedColumn
 from trainshed.data.tables.workspace import Workspace
@@ -28,23 +26,12 @@ from trainshed.store.records import StoredFile
 _MOST_GROUPS = 256
 _YEAR = 365.2425 * 86_400
 
-IsKept = Callable[[TablePart, pa.Table, int], Array]
 
-
-def _kept_rows(work: Workspace, roles: Roles, parts: Sequence[TablePart]) -> IsKept:
-    if hashed := HashedHoldout.of(work.plan.holdout, roles.id):
-        return lambda part, table, first: ~hashed.held(part, table)
-    placement = Placement.of(parts, work.plan.holdout, True, work.piece_bytes)
-    return lambda part, table, first: (
-        placement.is_kept(first, len(table)) if placement.held_out else np.ones(len(table))
-    )
-
-
-def _observed(columns: Sequence[TypedColumn], is_kept: IsKept, group: Sequence[tuple[TablePart, int]]) -> list[Any]:
+def _observed(columns: Sequence[TypedColumn], group: Sequence[TablePart]) -> list[Any]:
     sums: list[Any] = [None] * len(columns)
-    for part, first in group:
+    for part in group:
         table = part.table()
-        kept = np.flatnonzero(is_kept(part, table, first))
+        kept = np.flatnonzero(table[SIDE].to_numpy() == TRAINED)
         for number, column in enumerate(columns):
             rows = None if column.type.sees_held_out or len(kept) == len(table) else kept
             with part.blaming(table, column.name):
@@ -86,8 +73,6 @@ def _fitted(
         with file.open(start) as stream:
             if (seen := pickle.loads(stream.read(end - start))) is not None:
                 total = seen if total is None else total + seen
-    if total is None:
-        raise InputError(f"data.holdout leaves no row of {origin} to train on. Lower it.")
     try:
         values, content = _carried_over(column, column.type.fit(total), earlier)
     except BadValue as error:
@@ -126,13 +111,11 @@ def fit_schema(
 ) -> tuple[Schema, list[StoredFile]]:
     """Fits every column. Returns the schema, and the vocabularies that it has written into `folder`."""
     columns, scratch, origin = roles.columns, work.scratch, parts[0].origin.name
-    is_kept = _kept_rows(work, roles, parts)
-    placed = list(zip(parts, accumulate((part.rows for part in parts), initial=0), strict=False))
     count = min(len(parts), _MOST_GROUPS)
-    groups = [(number, [placed[n] for n in share(len(parts), number, count)]) for number in range(count)]
+    groups = [(number, [parts[n] for n in share(len(parts), number, count)]) for number in range(count)]
 
     def observe(item: tuple[int, Any]) -> tuple[Location, list[int]]:
-        blocks = [cloudpickle.dumps(seen) for seen in _observed(columns, is_kept, item[1])]
+        blocks = [cloudpickle.dumps(seen) for seen in _observed(columns, item[1])]
         (file := scratch / f"observed-{item[0]}").write(b"".join(blocks))
         return file, list(accumulate(map(len, blocks), initial=0))
 

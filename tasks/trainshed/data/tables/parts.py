@@ -16,7 +16,7 @@ from trainshed.data.columns.values import is_mllib_vector, is_text, value_type
 from trainshed.data.readers.image_records import ID, is_record
 from trainshed.data.readers.rows import BLANK, HIDDEN, LINE, WHERE, Fetch, Names
 from trainshed.data.shards.arrow_io import Part, read_table, write_table
-from trainshed.data.shards.schema import Spelling
+from trainshed.data.shards.schema import SIDE, Spelling
 from trainshed.errors import InputError
 from trainshed.store import Location
 
@@ -79,7 +79,8 @@ class TablePart(Part):
     """The names of all columns that are read, none of which may stand for another."""
 
     def nested(self) -> pa.Table:
-        table = read_table(Location(self.uri)).slice(self.start, self.rows)
+        table, sides = read_table(Location(self.uri)), self.read_sides()
+        table = (table if sides is None else table.append_column(SIDE, pa.array(sides))).slice(self.start, self.rows)
         return table if self.picked is None else table.take(self.picked)
 
     def table(self) -> pa.Table:
@@ -220,7 +221,7 @@ def joined(parts: Sequence[TablePart], folder: Path) -> list[TablePart]:
         some, tables = zip(*alike, strict=True)
         table = pa.concat_tables(tables)
         write_table(table, location := Location(str(folder / f"{len(copies)}.arrow")))
-        copies.append(replace(some[0], uri=location.uri, start=0, rows=len(table)))
+        copies.append(replace(some[0], uri=location.uri, start=0, rows=len(table), sides=None))
     return copies
 
 

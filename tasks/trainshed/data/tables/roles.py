@@ -22,6 +22,7 @@ from trainshed.data.tables.workspace import Undecided, Workspace
 from trainshed.errors import InputError
 
 _LISTED_NAMES = 60
+_OPEN_LABELS = ("auto", "class", "classes")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Roles:
     id: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     inferred: bool = False
+    time: TypedColumn | None = None
+    """What `data.split_by.time` names. It need not be an input."""
 
     @property
     def columns(self) -> list[TypedColumn]:
@@ -60,14 +63,16 @@ class Roles:
     @property
     def spelt(self) -> dict[str, str]:
         """The columns that hold `numbers` or `dates`."""
-        return {each.name: str(each.type.reads) for each in self.columns if each.type.reads in ("numbers", "dates")}
+        read = [*self.columns, *filter(None, [self.time])]
+        return {each.name: str(each.type.reads) for each in read if each.type.reads in ("numbers", "dates")}
 
     def with_spellings(self, spellings: Mapping[str, Spelling]) -> "Roles":
         def spelt(column: TypedColumn) -> TypedColumn:
             return replace(column, spelling=spellings.get(column.name, column.spelling))
 
         inputs, labels = list(map(spelt, self.inputs)), list(map(spelt, self.labels))
-        return replace(self, inputs=inputs, labels=labels, weight=self.weight and spelt(self.weight))
+        weight, time = self.weight and spelt(self.weight), self.time and spelt(self.time)
+        return replace(self, inputs=inputs, labels=labels, weight=weight, time=time)
 
     @classmethod
     def trained(cls, schema: Schema, missing: tuple[str, ...], labelled: bool = False) -> "Roles":
@@ -90,7 +95,7 @@ def prediction_id(schema: Schema, stated: str | None, parts: Sequence[TablePart]
 def read_options(work: Workspace) -> ReadOptions:
     """Says what to read for training. Where the plan lists the inputs, no other column is read."""
     plan = work.plan
-    others = [*plan.labels, *filter(None, [plan.weight]), plan.id or "id"]
+    others = [*plan.labels, *filter(None, [plan.weight, plan.split_by.column]), plan.id or "id"]
     columns = (*plan.inputs, *others) if plan.inputs and not plan.prepare else None
     return ReadOptions(columns, (*plan.labels, *plan.inputs), plan.csv, work.piece_bytes, plan.table)
 
@@ -102,11 +107,13 @@ def missing_column(key: str, part: TablePart, name: str) -> InputError:
     return InputError(f"{key}: {part.origin.name} has no column '{name}'. {advice}")
 
 
-def require_columns(parts: PartsBySplit, roles: Roles) -> None:
+def require_columns(parts: PartsBySplit, roles: Roles, split_by: str | None = None) -> None:
     """Refuses a file that lacks a column. A format that does not list its columns may leave out an empty input."""
     needed = {each.name: "data.label" for each in roles.labels} | {each.name: "data.inputs" for each in roles.inputs}
     needed |= {roles.weight.name: "data.weight"} if roles.weight else {}
     needed |= {roles.id: "data.id"} if roles.id else {}
+    if split_by and (lacking := [part for part in parts.get("train", ()) if not part.has(split_by)]):
+        raise missing_column("data.split_by", lacking[0], split_by)
     for split in parts.values():
         kinds = list({(tuple(part.schema.names), *part.origin.path_values): part for part in reversed(split)}.values())
         absent = {name: None for name in needed if not any(part.has(name) for part in kinds)}
@@ -140,7 +147,9 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
     others = [name for name in names if name not in {*taken, identifier} and not name.startswith("__index_level_")]
     inputs, left_out = _as_before(plan.inputs or dict.fromkeys(others, AUTO), plan, earlier)
     open_names = [name for name, typed in inputs.items() if typed == AUTO]
-    open_names += [name for name, typed in plan.labels.items() if typed.type in ("auto", "class", "classes")]
+    open_names += [name for name, typed in plan.labels.items() if typed.type in _OPEN_LABELS]
+    split_column = plan.split_by.column and found("data.split_by", plan.split_by.column)
+    open_names += [split_column] if split_column and plan.split_by.time and split_column not in open_names else []
     sample = sample_columns(work, parts, open_names) if open_names else {}
     for name in [name for name, typed in inputs.items() if typed == AUTO]:
         kind = input_type(name, sample[name], base, is_wanted=name in plan.inputs)
@@ -161,10 +170,20 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
 
     def label(number: int, name: str, typed: Typed) -> TypedColumn:
         try:
-            typed = _label(typed, sample[name], base, origin.format != "csv") if name in sample else typed
+            typed = _label(typed, sample[name], base, origin.format != "csv") if typed.type in _OPEN_LABELS else typed
         except BadValue as error:
             raise Undecided(f"{origin.name}: the label '{name}' {error.problem.replace('NAME', name)}.") from None
         return column("data.label", name, label_key(number), typed)
+
+    def time(name: str) -> TypedColumn:
+        stated = inputs.get(name, AUTO).type
+        kind = stated if stated in ("number", "datetime") else input_type(name, sample[name], base, is_wanted=True)
+        if kind not in ("number", "datetime"):
+            raise Undecided(
+                f"data.split_by: the column '{name}' of {origin.name} holds neither dates nor numbers. "
+                "Name one that does, or convert it in data.prepare."
+            )
+        return column("data.inputs", name, "time", Typed(type=str(kind)))
 
     keyed = _keyed_inputs(inputs, plan)
     return Roles(
@@ -174,6 +193,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
         id=identifier,
         left_out=left_out,
         inferred=not plan.inputs or AUTO in plan.inputs.values(),
+        time=time(split_column) if split_column and plan.split_by.time else None,
     )
 
 

@@ -62,7 +62,9 @@ def look_up(account: FakeAccount, role: str, service: str, operation: str, reque
             return {"Vpcs": [{"VpcId": name, "Tags": tags} for name, tags in networks.items()]}
         case "DescribeSecurityGroups":
             groups = _named("Group", account.group_tags, request.get("GroupIds"))
-            found = [{"GroupId": n, "Tags": t, "IpPermissions": account.group_rules.get(n, [])} for n, t in groups.items()]
+            found = [
+                {"GroupId": n, "Tags": t, "IpPermissions": account.group_rules.get(n, [])} for n, t in groups.items()
+            ]
             return {"SecurityGroups": found}
         case "DescribeInstanceTypeOfferings":
             kinds = set(_filter(request, "instance-type")) - account.not_offered

@@ -22,18 +22,17 @@ from trainshed.store.records import StoredFile
 
 _ROWS_AT_ONCE = 64
 
-Encode = Callable[[str, TablePart], pa.Table]
-"""Turns a part of the named split into the columns of a shard."""
+Encode = Callable[[TablePart], pa.Table]
+"""Turns a part into the columns of a shard."""
 
 
 def encoded_parts(job: PrepareJob, parts: Mapping[str, Sequence[TablePart]], encode: Encode) -> dict[str, list[Part]]:
     """Encodes a table's rows in a pass of their own, so that the shards can be cut by their real bytes."""
     part_bytes = job.piece_bytes
-    pieces = {split: [(split, part) for part in some] for split, some in parts.items()}
-    return job.first_pass(pieces, lambda item, stem: _write_encoded(*item, encode, stem, part_bytes))
+    return job.first_pass(parts, lambda part, stem: _write_encoded(part, encode, stem, part_bytes))
 
 
-def _write_encoded(split: str, part: TablePart, encode: Encode, stem: Location, part_bytes: int) -> list[Part]:
+def _write_encoded(part: TablePart, encode: Encode, stem: Location, part_bytes: int) -> list[Part]:
     written: list[Part] = []
     pending: list[pa.RecordBatch] = []
 
@@ -44,9 +43,10 @@ def _write_encoded(split: str, part: TablePart, encode: Encode, stem: Location, 
 
     with tempfile.TemporaryDirectory(dir=task_scratch()) as folder:
         # Each slice reads the part anew.
-        local = replace(part, uri=str(Location(part.uri).local_copy(Path(folder))))
+        uri, sides = (each and str(Location(each).local_copy(Path(folder))) for each in (part.uri, part.sides))
+        local = replace(part, uri=str(uri), sides=sides)
         for some in local.slices(_ROWS_AT_ONCE):
-            table = encode(split, some)
+            table = encode(some)
             for rows in table.to_batches(max(1, len(table) * part_bytes // (4 * table.nbytes))):
                 pending.append(rows)
                 if sum(each.nbytes for each in pending) >= part_bytes:

@@ -1,20 +1,14 @@
 """Refuses prepared data that can teach nothing, and warns of data whose scores would mislead."""
 
-from collections.abc import Iterable, Iterator
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Iterator
 
 from trainshed.config.data import Data
+from trainshed.config.recipe import Recipe
 from trainshed.data.notes import BLANK_IMAGES, Notes
 from trainshed.data.shards.prepared import Manifest, Prepared, Split
-from trainshed.data.shards.row_facts import Hashes
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
-from trainshed.stages.prepare.passes import PrepareJob
-from trainshed.store import Location
 
-_MOST_COMPARED_ROWS = 10**6
 # Fewer rows of a class than this may be missing by chance.
 _EXPECTED_ROWS = 5
 _SHOWN_CLASSES = 3
@@ -79,40 +73,44 @@ def label_warnings(manifest: Manifest, data: Data) -> Iterator[str]:
                 )
 
 
-def _hashes(file: Location) -> Hashes:
-    return np.frombuffer(file.read(), np.uint64)
-
-
-def _repeated_rows(job: PrepareJob, folder: Location, train: Split, split: Split) -> tuple[int, int]:
-    """Returns how many of a split's first rows are training rows too, and how many were looked for."""
-    hashes = np.empty(0, np.uint64)
-    for shard in (shard for shard in split.shards if len(hashes) < _MOST_COMPARED_ROWS):
-        hashes = np.concatenate([hashes, _hashes(folder / shard.name)])
-    distinct, counts = np.unique(hashes, return_counts=True)
-    wanted = job.spark.broadcast(distinct)
-
-    def found_in(files: Iterable[Location]) -> list[NDArray[np.bool_]]:
-        found = np.zeros(len(wanted.value), bool)
-        for rows in map(_hashes, files):
-            places = np.searchsorted(wanted.value, rows) % len(found)
-            found[places[wanted.value[places] == rows]] = True
-        return [found]
-
-    files = [folder / shard.name for shard in train.shards]
-    tasks = job.spark.parallelize(files, min(len(files), job.spark.defaultParallelism))
-    found = tasks.mapPartitions(found_in).reduce(np.logical_or)
-    wanted.destroy()
-    return int(counts[found].sum()), len(hashes)
-
-
-def content_warnings(job: PrepareJob, manifest: Manifest, notes: Notes) -> Iterator[str]:
-    schema, splits = manifest.data_schema, manifest.splits
+def content_warnings(manifest: Manifest, notes: Notes) -> Iterator[str]:
     if blank := notes.counts[BLANK_IMAGES]:
-        images = sum(split.rows for split in splits.values()) * sum(each.type == "image" for each in schema.inputs)
+        columns = sum(each.type == "image" for each in manifest.data_schema.inputs)
+        images = columns * sum(split.rows for split in manifest.splits.values())
         yield f"{blank:,} of {images:,} images are of one colour all over, or are missing."
-    for name in job.plan.sources:
-        if job.row_hashes and name != "train":
-            repeated, compared = _repeated_rows(job, job.row_hashes, splits["train"], splits[name])
-            if repeated:
-                unit = "rows" if schema.sampling == "rows" else "sentences"
-                yield f"{repeated:,} of {compared:,} {name} {unit} are also training {unit}, which flatters the scores."
+
+
+def _all_seen(manifest: Manifest, split: str) -> str:
+    unit = "rows" if manifest.data_schema.sampling == "rows" else "sentences"
+    return f"All {manifest.seen[split]:,} {split} {unit} have been trained on, so there is no {split} score."
+
+
+def split_warnings(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
+    yield from (_all_seen(manifest, split) for split in manifest.seen if split not in manifest.splits)
+    if not (recipe.holdout and "validation" in manifest.splits):
+        return
+    dates = [each.name for each in manifest.data_schema.inputs if each.type == "datetime"]
+    if dates and not recipe.data.split_by:
+        yield (
+            f"The table has dates, and rows are held out at random, so later rows may score worse than those. "
+            f"To hold out the newest, set data.split_by: {{time: {dates[0]}}}."
+        )
+    if manifest.has_unknown_rows:
+        yield (
+            "The model that this run starts from may have trained on the held-out rows, so the validation scores may "
+            "flatter: it has other inputs, or no list of its rows. Train once without train.init_from."
+        )
+
+
+def refuse_unscored(manifest: Manifest, recipe: Recipe) -> None:
+    """Refuses a key that goes by the scores of a split of which training has seen every row."""
+    train, gate = recipe.train, recipe.gate
+    keys = {
+        "sweep": recipe.sweep,
+        "train.patience": train.patience,
+        "train.lr_schedule.on_rise": train.lr_schedule.on_rise,
+    }
+    needed = {key: "validation" for key, value in keys.items() if value}
+    for key, split in (needed | ({"gate": recipe.gated_split} if gate and gate.judges else {})).items():
+        if split in manifest.seen and split not in manifest.splits:
+            raise InputError(f"{_all_seen(manifest, split)} {key} needs one. Give it new rows, or remove the key.")

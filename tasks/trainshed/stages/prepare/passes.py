@@ -1,7 +1,7 @@
 """Runs the two passes of prepare, for every kind of data.
 
 The first pass reads pieces (slices of the input, one for each Spark task) and writes parts (scratch files). The second
-turns the parts into shards, shuffled or in order, and holds out a share for validation.
+turns the parts into shards, shuffled or in order, each row into the split that its side names.
 """
 
 import tempfile
@@ -14,17 +14,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark import RDD, SparkContext
 
 from trainshed.config.data import SPLITS
 from trainshed.data.notes import BLANK_IMAGES, count, with_notes, without_notes
 from trainshed.data.plan import DataPlan
 from trainshed.data.shards.arrow_io import Part, deserialize, serialize
-from trainshed.data.shards.placement import HELD_OUT, Placement, gather
-from trainshed.data.shards.prepared import Manifest
-from trainshed.data.shards.schema import Schema
+from trainshed.data.shards.placement import Placement, gather
+from trainshed.data.shards.prepared import GIVEN_TEST, Manifest
+from trainshed.data.shards.schema import SEEN, SIDE, TRAINED, Schema
 from trainshed.data.shards.writer import ShardWriter, StatsBySplit, merge_stats
+from trainshed.data.splitting.sides import Division
 from trainshed.data.tables.parts import joined
 from trainshed.data.tables.workspace import Workspace
 from trainshed.errors import InputError
@@ -61,7 +61,6 @@ class PrepareJob:
     folder: Location
     scratch: Location
     piece_bytes: int
-    row_hashes: Location | None = None
 
     @property
     def workspace(self) -> Workspace:
@@ -94,54 +93,49 @@ class PrepareJob:
             remedy = f" after {after}. Correct that function" if after else f". Point data.{split} at the data"
             raise InputError(f"data.{split}: {self.plan.sources[split]} is empty: it holds no records{remedy}.")
 
-    def placement(self, train: Sequence[Part], scattered: bool) -> Placement:
-        """Returns where each training record goes, with the hold-out taken by position."""
-        placement = Placement.of(train, self.plan.holdout, scattered, self.piece_bytes)
-        if placement.kept < 1:
-            raise InputError(
-                f"data.holdout takes {placement.held_out} of the {placement.rows} records of "
-                f"{self.plan.sources['train']}, and leaves none to train on. Lower it."
-            )
-        return placement
-
     def second_pass(
         self,
         parts: Mapping[str, Sequence[Part]],
-        placement: Placement,
         finish: Finish,
         schema: Schema,
+        division: Division | None = None,
         shuffles_first: bool = False,
     ) -> StatsBySplit:
         """Writes the parts as shards, and returns each split's statistics.
 
         `finish` converts a part to its final columns. If it `shuffles_first`, that gets only the rows of one shard.
         """
-        write = partial(_write, ShardWriter.of(self.folder, schema, self.row_hashes))
+        keeps_given = bool(division and division.seen.get("test") and schema.sampling == "rows")
+        write = partial(_write, ShardWriter.of(self.folder, schema), keeps_given)
         indexed = [item for split in parts for item in place(split, parts[split])]
         shuffled = [item for item in indexed if item.split == "train" and self.plan.order == "shuffled"]
         in_order = [item for item in indexed if item.split != "train" or self.plan.order != "shuffled"]
-        split_stats = (
-            [self.spread(in_order).map(partial(_write_in_order, finish, write, placement))] if in_order else []
-        )
+        split_stats = [self.spread(in_order).map(partial(_write_in_order, finish, write))] if in_order else []
+        placement = Placement.of([item.part for item in shuffled or indexed], self.piece_bytes)
         if shuffled and shuffles_first:
             tasks = min(placement.shards, self.spark.defaultParallelism)
             shares = self.spread([range(task, placement.shards, tasks) for task in range(tasks)])
             split_stats.append(shares.map(partial(_write_picked, finish, write, placement, shuffled)))
         elif shuffled:
             blocks = self.spread(shuffled).flatMap(partial(_scatter, finish, placement))
-            split_stats.append(
-                blocks.partitionBy(placement.shards, int).mapPartitions(partial(_write_gathered, write, placement))
-            )
+            split_stats.append(blocks.partitionBy(placement.shards, int).mapPartitions(partial(_write_gathered, write)))
         # Reduced as a tree, since each task's statistics hold a sum the size of an image.
         return reduce(
             merge_stats, (rdd.treeReduce(merge_stats, depth=2 if len(indexed) > 64 else 1) for rdd in split_stats)
         )
 
-    def manifest(self, schema: Schema, stats: StatsBySplit, files: list[StoredFile]) -> Manifest:
-        count(BLANK_IMAGES, sum(each.blank_images for each in stats.values()))
-        return Manifest.of(
-            self.plan.order, schema, {split: stats[split].split() for split in SPLITS if split in stats}, files
-        )
+    def manifest(self, schema: Schema, stats: StatsBySplit, files: list[StoredFile], division: Division) -> Manifest:
+        splits = {split: stats[split].split() for split in SPLITS if split in stats}
+        count(BLANK_IMAGES, sum(stats[split].blank_images for split in splits))
+        for file in (file for each in division.trained.sets for file in each.files):
+            (division.trained.folder / file.name).copy_to(self.folder / file.name)
+        sides = {
+            "seen": division.seen,
+            "given_test": stats[GIVEN_TEST].split() if GIVEN_TEST in stats else None,
+            "trained_rows": list(division.trained.sets),
+            "has_unknown_rows": not division.trained.is_whole,
+        }
+        return Manifest.of(self.plan.order, schema, splits, files).model_copy(update=sides)
 
 
 def _collected(items: "RDD[Item]", function: Callable[[Item], Any]) -> list[Any]:
@@ -155,36 +149,32 @@ def place(split: str, parts: Sequence[Part]) -> list[IndexedPart]:
     ]
 
 
-def _write(writer: ShardWriter, table: pa.Table, split: str, number: int) -> StatsBySplit:
-    if HELD_OUT not in table.column_names:
+def _write(writer: ShardWriter, keeps_given: bool, table: pa.Table, split: str, number: int) -> StatsBySplit:
+    if SIDE not in table.column_names:
         return writer.write(table, split, number)
-    held, table = table[HELD_OUT], table.drop_columns(HELD_OUT)
-    kept = writer.write(table.filter(pc.invert(held)), "train", number)
-    return kept | writer.write(table.filter(held), "validation", number)
+    sides = table[SIDE].to_numpy()
+
+    def where(chosen: np.ndarray) -> pa.Table:
+        return table if chosen.all() else table.filter(chosen)
+
+    stats = writer.write(where(sides == TRAINED).drop_columns(SIDE), "train", number)
+    stats |= writer.write(where(sides < SEEN), "validation" if split == "train" else split, number)
+    return stats | (writer.write(table, GIVEN_TEST, number) if keeps_given and split == "test" else {})
 
 
-def _write_in_order(finish: Finish, write: Write, placement: Placement, item: IndexedPart) -> StatsBySplit:
-    table = finish(item)
-    if item.split != "train" or not placement.held_out:
-        return write(table, item.split, item.number)
-    kept = placement.is_kept(item.first_row, len(table))
-    return write(table.filter(kept), "train", item.number) | write(table.filter(~kept), "validation", item.number)
+def _write_in_order(finish: Finish, write: Write, item: IndexedPart) -> StatsBySplit:
+    return write(finish(item), item.split, item.number)
 
 
 def _scatter(finish: Finish, placement: Placement, item: IndexedPart) -> Iterator[tuple[int, bytes]]:
     return ((shard, serialize(rows)) for shard, rows in placement.scatter(finish(item), item.first_row))
 
 
-def _write_shard(write: Write, placement: Placement, shard: int, tables: Sequence[pa.Table]) -> StatsBySplit:
-    table, held = gather(tables), shard - placement.train_shards
-    return write(table, "train", shard) if held < 0 else write(table, "validation", held)
-
-
-def _write_gathered(write: Write, placement: Placement, blocks: Iterator[tuple[int, bytes]]) -> list[StatsBySplit]:
+def _write_gathered(write: Write, blocks: Iterator[tuple[int, bytes]]) -> list[StatsBySplit]:
     by_shard: dict[int, list[pa.Table]] = {}
     for shard, block in blocks:
         by_shard.setdefault(shard, []).append(deserialize(block))
-    return [reduce(merge_stats, (_write_shard(write, placement, *item) for item in by_shard.items()), {})]
+    return [reduce(merge_stats, (write(gather(tables), "train", shard) for shard, tables in by_shard.items()), {})]
 
 
 def _write_picked(
@@ -203,6 +193,4 @@ def _write_picked(
                     table = finish(replace(item, part=replace(item.part, picked=own["row"].to_numpy())))
                     yield table.append_column("position", own["position"])
 
-        return reduce(
-            merge_stats, (_write_shard(write, placement, shard, list(rows_of(shard))) for shard in shards), {}
-        )
+        return reduce(merge_stats, (write(gather(list(rows_of(shard))), "train", shard) for shard in shards), {})

@@ -3,24 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
 from trainshed.data.catalog import Catalog
 from trainshed.data.formats import Source
 from trainshed.data.readers.rows import ReadOptions
 from trainshed.data.shards.arrow_io import read_table
-from trainshed.data.shards.placement import IN_ORDER, Placement
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Schema
 from trainshed.data.shards.writer import StatsBySplit
-from trainshed.data.tables.cells import HashedHoldout
 from trainshed.data.tables.examples import write_examples
-from trainshed.data.tables.parts import PartsBySplit, TablePart
+from trainshed.data.tables.parts import PartsBySplit
 from trainshed.data.tables.reading import read_parts
 from trainshed.data.tables.roles import read_options
 from trainshed.data.tables.steps import ReadyTable, as_trained, fit_table, kept_types
 from trainshed.data.tables.typed_rows import SourceColumns
-from trainshed.errors import InputError
 from trainshed.stages.prepare.encoded_images import encoded_parts, mean_files
 from trainshed.stages.prepare.passes import PrepareJob
 from trainshed.store import Location
@@ -35,7 +30,7 @@ def _read(job: PrepareJob, sources: Mapping[str, Source], reading: ReadOptions) 
     return parts
 
 
-def _labelled_parts(
+def labelled_parts(
     job: PrepareJob, sources: Mapping[str, Source], reading: ReadOptions, trained: SourceColumns | None = None
 ) -> tuple[PartsBySplit, SourceColumns]:
     parts, columns = _read(job, sources, reading), SourceColumns()
@@ -48,13 +43,9 @@ def _labelled_parts(
     return parts, columns
 
 
-def _write_shards(job: PrepareJob, table: ReadyTable) -> StatsBySplit:
+def write_shards(job: PrepareJob, table: ReadyTable) -> StatsBySplit:
     encoding, row_bytes = table.encoding, table.encoding.row_bytes
-    holdout, train = HashedHoldout.of(job.plan.holdout, encoding.roles.id), table.parts.get("train", [])
-
-    def encode(split: str, part: TablePart) -> pa.Table:
-        return encoding.finish(part, holdout if split == "train" else None)
-
+    train = table.parts.get("train", [])
     read_bytes, rows = sum(part.size for part in train), sum(part.rows for part in train)
     shuffles_first = job.plan.order == "shuffled" and not encoding.schema.encoded_keys
     shuffles_first &= read_bytes <= min(_MOST_READ_BY_ALL, rows * row_bytes // _GROWTH)
@@ -66,45 +57,37 @@ def _write_shards(job: PrepareJob, table: ReadyTable) -> StatsBySplit:
         split: [replace(each, size=each.rows * row_bytes) for part in some for each in part.slices(max(1, most[split]))]
         for split, some in table.parts.items()
     }
-    ready = encoded_parts(job, parts, encode) if encoding.schema.encoded_keys else None
-    placement = IN_ORDER
-    if train:
-        # Held-out rows are drawn from all over, also in source order: files often come sorted by class.
-        sized = (ready or parts)["train"]
-        placement = Placement.of(sized, 0, True, job.piece_bytes) if holdout else job.placement(sized, scattered=True)
-    if ready:
-        stats = job.second_pass(ready, placement, lambda item: read_table(Location(item.part.uri)), encoding.schema)
-    else:
-        stats = job.second_pass(
-            parts, placement, lambda item: encode(item.split, item.part), encoding.schema, shuffles_first
-        )
-    if train and holdout and "validation" not in stats:
-        raise InputError(f"data.holdout takes none of the {rows} rows of {job.plan.sources['train']}. Raise it.")
-    return stats
+    if encoding.schema.encoded_keys:
+        ready = encoded_parts(job, parts, encoding.finish)
+        return job.second_pass(ready, lambda item: read_table(Location(item.part.uri)), encoding.schema, table.division)
+    return job.second_pass(
+        parts, lambda item: encoding.finish(item.part), encoding.schema, table.division, shuffles_first
+    )
 
 
 def prepare_rows(job: PrepareJob, catalog: Catalog) -> Manifest:
-    parts, before_prepare = _labelled_parts(job, catalog.splits, read_options(job.workspace))
+    parts, before_prepare = labelled_parts(job, catalog.splits, read_options(job.workspace))
     table = fit_table(job.workspace, parts, job.folder)
-    stats, encoding = _write_shards(job, table), table.encoding
+    stats, encoding = write_shards(job, table), table.encoding
     scored = next(table.parts[split][0] for split in ("test", "validation", "train") if split in table.parts)
     files = [*table.files, *job.map(lambda part: write_examples(encoding, part), [scored])]
     schema = encoding.schema.model_copy(update={"before_prepare": before_prepare})
-    return job.manifest(schema, stats, [*files, *mean_files(job, schema, stats["train"])])
+    assert table.division is not None
+    return job.manifest(schema, stats, [*files, *mean_files(job, schema, stats["train"])], table.division)
 
 
 def encode_rows(
-    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, labelled: str | None, keep: Sequence[str]
+    job: PrepareJob, source: Source, schema: Schema, model_folder: Location, keep: Sequence[str]
 ) -> StatsBySplit:
-    work, plan = job.workspace, job.plan
-    names = tuple(each.name for each in (schema.fields if labelled else schema.inputs))
+    """Encodes the rows of a prediction."""
+    plan, names = job.plan, tuple(each.name for each in schema.inputs)
     columns = None if plan.prepare else (*names, *keep, plan.id or schema.id or "id")
-    reading = ReadOptions(columns, (*names, *plan.labels), plan.csv, job.piece_bytes, plan.table, bool(labelled))
-    if labelled or not plan.prepare:
-        parts = _labelled_parts(job, {labelled or "test": source}, reading, schema.before_prepare)[0]
-        kept = kept_types(next(iter(parts.values())), keep)
+    reading = ReadOptions(columns, (*names, *plan.labels), plan.csv, job.piece_bytes, plan.table, False)
+    if not plan.prepare:
+        parts = labelled_parts(job, {"test": source}, reading, schema.before_prepare)[0]
+        kept = kept_types(parts["test"], keep)
     else:
         from trainshed.stages.prepare.every_row import with_every_row
 
         parts, kept = with_every_row(job, _read(job, {"test": source}, reading), source.query, schema, keep)
-    return _write_shards(job, as_trained(work, parts, schema, model_folder, bool(labelled), kept))
+    return write_shards(job, as_trained(job.workspace, parts, schema, model_folder, False, kept))

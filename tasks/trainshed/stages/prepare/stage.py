@@ -13,6 +13,7 @@ from trainshed.config.recipe import Recipe
 from trainshed.data.catalog import Catalog, catalog_inputs, fingerprint_for
 from trainshed.data.describe import inferred_inputs, summary
 from trainshed.data.downloads import copy_into_store, needs_copy
+from trainshed.data.giveaways import giveaways
 from trainshed.data.notes import Notes, taking_notes
 from trainshed.data.pretrained.column_options import pretrained_options
 from trainshed.data.pretrained.planning import places_of
@@ -26,7 +27,14 @@ from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark, task_scratch
 from trainshed.stages.context import StageContext
 from trainshed.stages.metric_check import check_metrics
-from trainshed.stages.prepare.guards import content_warnings, label_warnings, refuse_misfit, refuse_useless
+from trainshed.stages.prepare.guards import (
+    content_warnings,
+    label_warnings,
+    refuse_misfit,
+    refuse_unscored,
+    refuse_useless,
+    split_warnings,
+)
 from trainshed.stages.prepare.passes import PrepareJob
 from trainshed.stages.prepare.rows import prepare_rows
 from trainshed.stages.prepare.text import prepare_text
@@ -41,18 +49,22 @@ log = logging.getLogger(__name__)
 def prepare(context: StageContext) -> PrepareResult:
     run = context.run
     prepared, reused = prepare_data(start_spark(), run.recipe, run.store, run=run)
+    for file in prepared.manifest.key_files:
+        (prepared.folder / file.name).copy_to(run.folder / file.name)
     write_record(run.folder / DATA_PROFILE, prepared.manifest)
     log.info("%s %s", "Reusing prepared data:" if reused else "Prepared", summary(prepared.manifest))
     if inferred := inferred_inputs(prepared.schema):
         log.info("%s", inferred)
     warnings = [*prepared.manifest.warnings, *label_warnings(prepared.manifest, run.recipe.data)]
+    warnings += [*split_warnings(prepared.manifest, run.recipe), *giveaways(prepared)]
     for warning in warnings:
         log.warning("%s", warning)
     if run.recipe.train.steps != 0 and not run.has_snapshots():
         refuse_useless(prepared.manifest, run.recipe.data)
+    refuse_unscored(prepared.manifest, run.recipe)
     refuse_misfit(prepared.for_model(run.recipe))
     check_metrics(run.recipe, prepared.manifest)
-    return PrepareResult(prepared=prepared.folder.uri, reused=reused, warnings=warnings)
+    return PrepareResult(prepared=prepared.folder.uri, reused=reused, seen=prepared.manifest.seen, warnings=warnings)
 
 
 def prepare_data(
@@ -84,11 +96,11 @@ def _prepare_data(
     # Two runs may prepare the same data at once. Their shards are equal, and their scratch files apart.
     scratch = (run.scratch if run else store / "scratch") / secrets.token_hex(8)
     plan = catalog.plan(recipe).model_copy(update={"pretrained": pretrained_options(recipe, encoders)})
-    job = PrepareJob(spark, plan, folder, scratch, piece_bytes, scratch / "hashes" if len(catalog.splits) > 1 else None)
+    job = PrepareJob(spark, plan, folder, scratch, piece_bytes)
     try:
         with plain_errors(), user_modules(recipe, run.code() if run else pack_code(recipe)):
             manifest = (prepare_text if plan.kind == "text" else prepare_rows)(job, with_copies(spark, catalog, store))
-            warnings = [*notes.warnings.values(), *content_warnings(job, manifest, notes)]
+            warnings = [*notes.warnings.values(), *content_warnings(manifest, notes)]
             manifest = manifest.model_copy(update={"warnings": warnings})
     finally:
         with suppress(StoreError):

@@ -28,8 +28,8 @@ from trainshed.system.logs import log_to_stderr
 STAGES: dict[str, Work] = {
     "prepare": lambda context: (prepare if context.run.recipe.has_data else script.prepare_nothing)(context),
     "train": lambda context: _trainer(context.run.recipe)(context),
-    "evaluate": lambda context: (
-        script.evaluate(context) if context.run.recipe.train.script else evaluate(context, compare_with_latest)
+    "evaluate": lambda context: (script.evaluate if context.run.recipe.train.script else evaluate)(
+        context, compare_with_latest
     ),
     "predict": predict,
 }

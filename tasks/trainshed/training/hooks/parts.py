@@ -72,10 +72,10 @@ def with_hooks(
         parts = replace(
             parts, objective=OwnTestStep(model, FitData(loss, heads, probe, "test_step"), parts.objective, loss)
         )
-    elif own_steps and (recipe.data.test or recipe.data.validates) and not _has_a_loss(model, loss, probe):
+    elif own_steps and (recipe.data.test or recipe.validates) and not _has_a_loss(model, loss, probe):
         raise InputError(
             "The model has its own train_step, and nothing to score validation or test data with. "
-            "Give it a test_step, or remove data.validation, data.holdout and data.test."
+            "Give it a test_step, or remove data.validation and data.test, and set data.holdout to 0."
         )
     return replace(
         parts,

@@ -90,10 +90,20 @@ class _Decoded:
 
 
 def open_batches(
-    prepared: Prepared, split: str, recipe: Recipe, rank: int, workers: int, scratch: Path, streams: int | None = None
+    prepared: Prepared,
+    split: str,
+    recipe: Recipe,
+    rank: int,
+    workers: int,
+    scratch: Path,
+    streams: int | None = None,
+    by_block: bool = False,
 ) -> stored.Batches:
     """As `data.loader.batches.open_batches`, with every image as pixels of the model's size."""
-    batches, schema = stored.open_batches(prepared, split, recipe, rank, workers, scratch, streams), prepared.schema
+    batches, schema = (
+        stored.open_batches(prepared, split, recipe, rank, workers, scratch, streams, by_block),
+        prepared.schema,
+    )
     augments = augments_of(recipe, schema)
     changed = {key: each for key, each in augments.items() if each.changes_single_images or key in schema.encoded_keys}
     return _Decoded(batches, schema, changed) if changed else batches

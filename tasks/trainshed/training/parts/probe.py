@@ -68,7 +68,7 @@ class ModelProbe:
     def _predict(self, batch: Batch, training: bool) -> Any:
         return self._wiring.predict(batch, self.state(batch), training=training)[0]
 
-    def _added_losses(self) -> list[Tensor]:
+    def added_losses(self) -> list[Tensor]:
         """Returns `model.losses` less the weights' regularisers, which come last and do not depend on the rows."""
         losses = list(self._model.losses)
         return losses[: len(losses) - sum(weight.regularizer is not None for weight in self._model.trainable_weights)]
@@ -78,7 +78,7 @@ class ModelProbe:
         found: list[Any] = []
 
         def call(batch: Batch) -> None:
-            found[:] = self._predict(batch, True), self._added_losses()
+            found[:] = self._predict(batch, True), self.added_losses()
 
         tf.function(call, autograph=False).get_concrete_function(signature_of(self.batch))
         return found[0], found[1]
@@ -116,8 +116,17 @@ class ModelProbe:
         for batch in (self.batch, None):
             with _eagerly(), restoring(self._changeable):
                 self._predict(batch or twice(self.batch), True)
-                sizes.append([abs(float(tf.reduce_sum(loss))) for loss in self._added_losses()])
+                sizes.append([abs(float(tf.reduce_sum(loss))) for loss in self.added_losses()])
         return [n for n, (once, doubled) in enumerate(zip(*sizes, strict=True)) if doubled > 1.5 * once > 0]
+
+    def outputs_mix_rows(self, tolerance: float) -> bool:
+        """Whether a row's outputs change with the rows that follow it, at the same random draws."""
+        found = []
+        for batch in (self.batch, {key: tf.concat([each[:1], each[:-1]], 0) for key, each in self.batch.items()}):
+            with _eagerly(), restoring(self._changeable):
+                found.append([np.asarray(each, float) for each in keras.tree.flatten(self._predict(batch, False))])
+        pairs = zip(*found, strict=True)
+        return not all(a.shape[:1] == (_ROWS,) and np.allclose(a[0], b[0], tolerance, tolerance) for a, b in pairs)
 
     @property
     def _changeable(self) -> list[Variable]:

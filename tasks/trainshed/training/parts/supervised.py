@@ -10,6 +10,7 @@ import tensorflow as tf
 from trainshed.config.recipe import Train
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Batch, Outputs, Scores, Tensor
+from trainshed.training.parts.global_batch import GlobalBatch
 from trainshed.training.parts.heads import CROSS_ENTROPY, Head
 from trainshed.training.parts.probe import ModelProbe
 from trainshed.training.parts.sample_weights import Target, product, targets_of, with_mixup
@@ -50,6 +51,8 @@ class Supervised:
         self._model, self._wiring, self._probe, self._schema = model, wiring, probe, schema
         self._heads, self._model_loss, self._batch_size = heads, model_loss, train.batch_size
         self.state_shapes = wiring.state_shapes
+        self.global_batch: GlobalBatch | None = None
+        """Set on several workers, for a loss that compares rows."""
 
     @cached_property
     def _scored(self) -> list[tuple[Head, int, bool]]:
@@ -64,6 +67,9 @@ class Supervised:
             # One record has nothing to do with the one before it.
             state = [tf.zeros_like(tensor) for tensor in state]
         prediction, next_state = self._wiring.predict(batch, state, training=training)
+        own_rows, share = tf.shape(batch["label"])[0], 1.0
+        if training and self.global_batch:
+            (batch, prediction), share = self.global_batch(batch, prediction), self.global_batch.share
         outputs = keras.tree.flatten(prediction)
         counted, padding = self._counted(batch, outputs[scored[0][1]] if len(scored) == 1 else None)
         count = tf.reduce_sum(counted)
@@ -87,12 +93,14 @@ class Supervised:
             means |= {name: (means[name] + other) / 2 for name, other in results[1][0].items() if name.endswith("loss")}
         if summed:
             # The workers' losses are averaged, so a sum over this worker's rows must stand for one over all.
-            missing = self._batch_size / tf.cast(tf.shape(counted)[0], tf.float32) - 1
+            missing = self._batch_size / tf.cast(own_rows, tf.float32) - 1
             losses = self._model.losses
             means["loss"] += missing * sum(tf.cast(tf.reduce_sum(losses[place]), tf.float32) for place in summed)
         is_class = by_label and self._schema.label.type == "class"
         predictions = tf.argmax(by_label[0].logits, -1, tf.int32) if is_class else None
-        return Scores(means, count, [tf.cast(tensor, tf.float32) for tensor in next_state], predictions, by_label)
+        return Scores(
+            means, count * share, [tf.cast(tensor, tf.float32) for tensor in next_state], predictions, by_label
+        )
 
     @staticmethod
     def _counted(batch: Batch, output: Tensor | None) -> tuple[Tensor, Tensor | None]:

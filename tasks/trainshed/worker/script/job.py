@@ -21,8 +21,10 @@ from trainshed.store.lease import Lease
 from trainshed.system.processes import die_with_parent
 from trainshed.worker.script.checkpoints import CheckpointKeeper, restore
 from trainshed.worker.script.folder_state import SETTLE_SECONDS, is_journal, listing_of
-from trainshed.worker.script.model_folder import stage_model
+from trainshed.worker.script.model_folder import has_model, stage_model
 from trainshed.worker.script.process import ScriptProcess
+from trainshed.worker.script.progress import Progress, Signs
+from trainshed.worker.script.stray_files import StrayFiles, named_places
 
 JOB_VARIABLE = "TRAINSHED_JOB"
 """Tells the reader, in the script's process, which data and which share of it are this worker's."""
@@ -63,11 +65,14 @@ class _ScriptJob:
         for folder in (self._checkpoints, self._model):
             folder.mkdir()
         reporter.phase = Phase.READING
-        file = _unpack(self._run, scratch / "code")
+        file, arguments = _unpack(self._run, scratch / "script" / "code"), command_line(self._run.recipe.train.args)
+        # A laptop keeps its own files.
+        places = set() if self._run.target.kind == "local" else named_places(file.parent, arguments)
+        self._strays = StrayFiles(file.parent, places)
         if job.snapshot is not None:
             restore(self._run, job.snapshot, self._checkpoints)
         restored = listing_of(self._checkpoints)
-        self._script = ScriptProcess(file, command_line(self._run.recipe.train.args), self._environment())
+        self._script = ScriptProcess(file, arguments, self._environment())
         self._keeper = (
             CheckpointKeeper(self._run, self._lease, self._checkpoints, restored, self._script)
             if job.rank == 0
@@ -104,16 +109,32 @@ class _ScriptJob:
             # First, so that the driver hears of the cause before it hears of its effects on the other ranks.
             reporter.send(script.failure())
             self._leave(between_saves=script.lost_a_peer)
-        if self._keeper is None:
-            return WorkerResult()
         reporter.phase = Phase.SAVING
+        if self._keeper is None:
+            self._keep_other_files(with_model=False)
+            return WorkerResult()
         self._keeper.close(between_saves=True)
-        return stage_model(self._model, self._run, self._lease)
+        if not has_model(self._model):
+            self._strays.adopt_as_model(self._model)
+        staged = None
+        try:
+            return (staged := stage_model(self._model, self._run, self._lease))
+        finally:
+            self._keep_other_files(with_model=staged is None)
+
+    def _keep_other_files(self, with_model: bool) -> None:
+        folder = self._run.attempt_folder / "files" / f"rank-{self._job.rank}"
+        self._strays.keep(folder, self._model if with_model else None)
 
     def _follow(self) -> None:
         """Reports the script's output and files as progress, until it ends or is to be ended."""
         reporter, script, keeper = self._reporter, self._script, self._keeper
-        signs: object = None
+
+        def signs() -> Signs:
+            files = listing_of(self._checkpoints), listing_of(self._model)
+            return Signs(script.last_output, script.new_lines, script.cpu_seconds(), files)
+
+        progress = Progress(self._run.recipe.recovery.stall_seconds, time.monotonic(), signs())
 
         def must_end() -> bool:
             return script.status is not None or reporter.stop_requested or reporter.must_wind_up
@@ -121,8 +142,7 @@ class _ScriptJob:
         while not _wait_for(must_end, _LIST_SECONDS):
             if keeper and keeper.error:
                 raise keeper.error
-            earlier, signs = signs, (script.last_output, listing_of(self._checkpoints), listing_of(self._model))
-            if signs != earlier:
+            if progress.is_made(time.monotonic(), signs()):
                 reporter.note_progress()
 
     def _catch_up(self) -> None:
@@ -157,6 +177,7 @@ class _ScriptJob:
     def _leave(self, between_saves: bool) -> NoReturn:
         if self._keeper:
             self._keeper.close(between_saves)
+        self._keep_other_files(with_model=self._keeper is not None)
         os._exit(1)
 
 

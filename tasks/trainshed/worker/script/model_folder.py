@@ -13,11 +13,16 @@ from trainshed.runs.stage_results import ExportedModel, Scores
 from trainshed.store import Location
 from trainshed.store.lease import Lease
 from trainshed.store.records import MANIFEST, StoredFile, digest_of
+from trainshed.worker.script.folder_state import listing_of
 
 _SCORES = "metrics.json"
 _OWN_MANIFEST = "script-manifest.json"
 
 log = logging.getLogger(__name__)
+
+
+def has_model(folder: Path) -> bool:
+    return any(state.size for name, state in listing_of(folder).items() if name != _SCORES)
 
 
 def stage_model(folder: Path, run: Run, lease: Lease) -> WorkerResult:
@@ -27,7 +32,7 @@ def stage_model(folder: Path, run: Run, lease: Lease) -> WorkerResult:
         (folder / MANIFEST).rename(folder / _OWN_MANIFEST)
     local = Location(str(folder))
     sizes = {local.relative(file): file.size for file in local.walk()}
-    if not any(size for name, size in sizes.items() if name != _SCORES):
+    if not has_model(folder):
         raise TrainshedError("the script exited with status 0, but wrote no model. Save one into TRAINSHED_MODEL_DIR.")
     scores = _scores(folder / _SCORES) if _SCORES in sizes else None
     files = [StoredFile(name=name, size=size, sha256=(local / name).sha256()) for name, size in sizes.items()]

@@ -42,7 +42,7 @@ class ScriptProcess:
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self._dump: list[str] | None = None
         self.last_output = time.monotonic()
-        self.tracebacks = 0
+        self.tracebacks = self.new_lines = 0
         self._reaper = start_reaper(self._mark)
         self._child = psutil.Popen(
             [sys.executable, "-X", "faulthandler", str(script), *arguments],
@@ -62,7 +62,7 @@ class ScriptProcess:
         return status
 
     def _relay_output(self) -> None:
-        unfinished = b""
+        unfinished, shown = b"", ""
         while chunk := os.read(self._child.stdout.fileno(), _CHUNK_BYTES):
             *lines, unfinished = (unfinished + chunk).split(b"\n")
             if len(unfinished) > _CHUNK_BYTES:
@@ -72,6 +72,8 @@ class ScriptProcess:
             # A progress bar, or a row of dots, ends no line.
             if unfinished and self._dump is None and not TENSORFLOW_NOISE.match(_as_shown(unfinished)):
                 self.last_output = time.monotonic()
+                self.new_lines += _as_shown(unfinished) != shown
+                shown = _as_shown(unfinished)
         if unfinished:
             self._take(_as_shown(unfinished))
 
@@ -80,11 +82,21 @@ class ScriptProcess:
             self._dump.append(line)
             return
         print(line, flush=True)
+        self.new_lines += line not in self._lines and not TENSORFLOW_NOISE.match(line)
         self._lines.append(line)
         self.tracebacks += _TRACEBACK in line
         # TensorFlow goes on logging while it waits for a rank that hangs.
         if not TENSORFLOW_NOISE.match(line):
             self.last_output = time.monotonic()
+
+    def cpu_seconds(self) -> float:
+        total = 0.0
+        with suppress(psutil.Error):
+            for process in (self._child, *self._child.children(recursive=True)):
+                with suppress(psutil.Error):
+                    # With those of its children that have ended.
+                    total += sum(process.cpu_times()[:4])
+        return total
 
     def files_being_written(self) -> set[str]:
         found = set()

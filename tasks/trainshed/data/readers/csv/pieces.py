@@ -87,8 +87,6 @@ class CsvText:
     rows: CsvRows
     column: int
     reading: ReadOptions
-    doubt: str | None
-    """A warning, if another column may be the one that was meant."""
 
     @property
     def size(self) -> int:
@@ -105,30 +103,29 @@ def csv_text_pieces(file: InputFile, settings: Csv, piece_bytes: int, scratch: P
     reading = ReadOptions(None, known, settings, piece_bytes)
     if not (found := read_layout(file, settings, known, scratch)):
         return []
-    column, doubt = _text_column(file, found[0].names, found[1], reading)
-    return [CsvText(rows, column, reading, doubt) for rows in _pieces(file, found[0], reading)]
+    column = _text_column(file, found[0].names, found[1], reading)
+    return [CsvText(rows, column, reading) for rows in _pieces(file, found[0], reading)]
 
 
-def _text_column(
-    file: InputFile, names: Sequence[str], rows: Sequence[Row], reading: ReadOptions
-) -> tuple[int, str | None]:
+def _text_column(file: InputFile, names: Sequence[str], rows: Sequence[Row], reading: ReadOptions) -> int:
     wanted, listed = reading.csv.column, ", ".join(repr(name[:40]) for name in names)
     if isinstance(wanted, int) and wanted < len(names):
-        return wanted, None
+        return wanted
     named = [number for number, name in enumerate(names) if plain_name(name) in map(plain_name, reading.known)]
     if wanted is not None and len(named) != 1:
         raise InputError(f"{file.uri} has no single column {wanted!r}; it has {listed}. Correct data.csv.column.")
     words = [sum(len(row[n].split()) for row in rows if n < len(row)) for n in range(len(names))]
     longest = int(np.argmax(words))
-    if len(named) == 1:
-        doubt = (
-            f"{file.uri}: the text is taken from the column '{names[named[0]]}', though '{names[longest]}' has far "
-            "more words. Name the one that you mean in data.csv.column."
+    if len(named) == 1 and wanted is None and words[longest] > 3 * max(words[named[0]], len(rows)):
+        raise InputError(
+            f"{file.uri} has a column '{names[named[0]]}', but '{names[longest]}' has far more words. "
+            "Name the one that you mean in data.csv.column."
         )
-        return named[0], doubt if wanted is None and words[longest] > 3 * words[named[0]] else None
+    if len(named) == 1:
+        return named[0]
     if len(names) > 1 and words[longest] < 3 * sorted(words)[-2]:
         raise InputError(f"{file.uri} has the columns {listed}. Name the one with the text in data.csv.column.")
-    return longest, None
+    return longest
 
 
 def names_column(head: bytes, column: str) -> bool:
