@@ -3,6 +3,3 @@ data:
   train: bundled://breast-cancer/train.csv
   test: bundled://breast-cancer/test.csv
   label: diagnosis
-  holdout: 0.1
-train:
-  epochs: 10

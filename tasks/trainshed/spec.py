@@ -46,6 +46,9 @@ class DataSpec:
         labels: The classes of the first label that occur in any split.
         files: The local path of each file in the recipe's `model.files`.
         feature_names: For a table without `data.inputs`, the name of each of its `features`.
+        edges: For each input of the type `number`, its smallest training value, its quantiles and its largest, all
+            standardised as the input is.
+        codes: For the default model, the whole numbers whose single values say more than their size.
         encoders: Has a key for each input with a pretrained encoder, which `encoder(name)` returns.
 
     Example:
@@ -65,6 +68,8 @@ class DataSpec:
     extras: Mapping[str, Column] = field(default_factory=dict)
     target_names: tuple[str, ...] = ("label",)
     encoders: Mapping[str, Callable[[Column, bool], Any]] = field(default_factory=dict)
+    edges: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    codes: frozenset[str] = frozenset()
 
     def encoder(self, name: str, pooled: bool = True) -> Any:
         """Returns an input's pretrained encoder: a Keras model from that input to one vector for each row.

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from sklearn import metrics
 
 from tests.support.commands import in_process, scored_ids
 from tests.support.data import SHARED, needs_shared
+from tests.support.serving import assert_agree, raw_answers
 from trainshed.api import load
 
 pytestmark = [pytest.mark.acceptance, needs_shared]
@@ -23,12 +25,14 @@ def labels(frame):
 """
 
 
-def trained(folder, data):
+def trained(folder, data, **recipe):
     (folder / "tidy.py").write_text(TIDY)
-    (folder / "recipe.yaml").write_text(yaml.safe_dump({"data": data, "train": {"epochs": 10}}))
+    (folder / "recipe.yaml").write_text(yaml.safe_dump({"data": data, **recipe}))
     in_process("run", "recipe.yaml", "--run-id=one", cwd=folder)
     result = json.loads((folder / "trainshed-store/runs/one/result.json").read_text())
-    print({key: result[key] for key in ("steps", "workers", "validation", "test", "not_scored", "warnings")})
+    print(
+        {key: result[key] for key in ("steps", "workers", "test", "validation", "reference", "not_scored", "warnings")}
+    )
     return result
 
 
@@ -39,11 +43,11 @@ def trained(folder, data):
             "adult",
             {"label": "income", "csv": {"names": ADULT.split(), "missing": "?"}, "prepare": "tidy:labels"},
             "auc",
-            0.92,
+            0.923,
         ),
-        ("telco", {"label": "Churn"}, "auc", 0.83),
-        ("clothing-reviews", {"label": "Recommended IND", "exclude": "Rating"}, "auc", 0.9),
-        ("banking77", {"label": "category"}, "accuracy", 0.88),
+        ("telco", {"label": "Churn"}, "auc", 0.832),
+        ("clothing-reviews", {"label": "Recommended IND", "exclude": "Rating"}, "auc", 0.923),
+        ("banking77", {"label": "category"}, "accuracy", 0.9097),
     ],
     ids=["adult", "telco", "clothing-reviews", "banking77"],
 )
@@ -84,3 +88,34 @@ def test_split_by_time_the_score_is_near_that_of_the_following_quarter(tmp_path)
     later = metrics.root_mean_squared_error(rows.cnt[is_later], answers.prediction)
     print("the following quarter:", later)
     assert reported == pytest.approx(later, rel=0.25)
+
+
+def test_a_recall_that_is_chosen_on_validation_holds_on_the_test_rows_in_every_form(tmp_path):
+    import mlflow.pyfunc
+
+    files = {split: str(SHARED / f"fraud/{split}.csv.gz") for split in ("train", "test")}
+    data = files | {"label": "FraudFound_P", "exclude": "PolicyNumber"}
+    result, rows = trained(tmp_path, data, evaluate={"threshold": {"recall": 0.8}}), pd.read_csv(files["test"])
+    assert result["test"]["auc"] >= 0.845
+    assert 0.72 <= result["test"]["recall"] <= 0.88
+    in_process("predict", "one", files["test"], "--output=out", "--format=parquet", cwd=tmp_path)
+    model = tmp_path / "trainshed-store/runs/one/model"
+    forms = [pd.read_parquet(tmp_path / "out"), load(model).predict(rows), raw_answers(model, rows)]
+    for answers in (*forms, mlflow.pyfunc.load_model(str(model)).predict(rows)):
+        assert metrics.recall_score(rows.FraudFound_P, answers.prediction) == pytest.approx(result["test"]["recall"])
+    for column, slices in result["slices"].items():
+        found = rows.assign(right=forms[0].prediction == rows.FraudFound_P).groupby(column).right.mean()
+        assert {value: scores["accuracy"] for value, scores in slices.items()} == pytest.approx(found.to_dict())
+
+
+def test_intervals_cover_the_test_rows_and_planted_noise_ranks_last(tmp_path):
+    chance, label = np.random.default_rng(0), "median_house_value"
+    for split in ("train", "test"):
+        rows = pd.read_csv(SHARED / f"tables/california/{split}.csv")
+        (rows := rows.assign(noise=chance.normal(size=len(rows)))).to_csv(tmp_path / f"{split}.csv", index=False)
+    result = trained(tmp_path, {"train": "train.csv", "test": "test.csv", "label": label}, evaluate={"interval": 0.9})
+    answers = load(model := tmp_path / "trainshed-store/runs/one/model").predict(rows)
+    print("covered:", covered := rows[label].between(answers.lower, answers.upper).mean(), result["importance"])
+    assert 0.87 <= covered <= 0.93
+    assert list(result["importance"])[-1] == "noise"
+    assert_agree(raw_answers(model, rows), answers)

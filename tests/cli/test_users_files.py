@@ -137,10 +137,10 @@ def test_publishing_again_and_pruning_keep_what_the_user_added(store, tmp_path):
 
 
 def test_a_file_of_the_users_is_not_taken_for_the_latest_pointer(store, tmp_path):
-    mine = put(store / "latest", "python-docs.json")
+    trained, mine = train(plan(store), tmp_path), put(store / "latest", "python-docs.json")
     with pytest.raises(InputError, match="is not trainshed's"):
-        plan(store, gate={"threshold": 1})
-    assert "is not trainshed's" in collect(train(plan(store), tmp_path), scheduled=True).error
+        plan(store)
+    assert "is not trainshed's" in collect(trained, scheduled=True).error
     assert mine.items() <= contents(store / "latest").items()
 
 

@@ -144,7 +144,7 @@ def test_the_report_of_a_short_run_has_curves_one_unit_and_a_colour_for_each_mea
             "train",
             "validation",
         ]
-        assert "on the test data" in page.inner_text("h2:has(+ #confusion)")
+        assert "test rows" in page.inner_text("h2:has(+ #scores)")
         meanings = ("train", "validation", "compute", "data_wait", "sync", "snapshots")
         colours = {page.eval_on_selector(f".{name}", "each => getComputedStyle(each).color") for name in meanings}
         assert len(colours) == len(meanings)

@@ -45,7 +45,7 @@ def test_a_model_that_learnt_nothing_is_declined_and_every_warning_is_shown(proj
     assert len((project.folder("coin") / "features/part-00000-00000.json").read().splitlines()) == 110
     for said in ("10 of the test rows", "no better than a predictor that ignores its inputs"):
         assert all(said in place for place in (output, report))
-    assert f"baseline {result['baseline']['accuracy']:.2%}" in report
+    assert f"<td>{result['baseline']['accuracy']:.2%}</td>" in report.partition('id="scores"')[2]
 
 
 def test_a_refused_resume_leaves_the_run_as_it_was(project, tmp_path):

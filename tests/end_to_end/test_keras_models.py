@@ -36,13 +36,13 @@ def test_by_default_that_is_found_before_the_first_step(tmp_path, monkeypatch):
 
 
 def test_own_layers_and_lambdas_are_published_and_the_next_run_starts_from_the_latest(tmp_path):
-    recipe = hooks_recipe(tmp_path, "unusual:build", test=tmp_path / "table.parquet")
+    recipe = hooks_recipe(tmp_path, "unusual:build", holdout=0.3)
     project = Project(tmp_path, name="daily", gate={"threshold": 99}, **recipe)
     settings = {"model.args.name": "own_code", "train.init_from": "latest:daily"}
     assert "has no latest:daily" in " ".join(project.run("early", settings, status=2).output.split())
     project.run("first", {"model.args.name": "own_code"}, workers=1)
     project.run("second", settings | {"train.steps": 0, "seed": 3}, workers=1)
-    assert project.result("second")["test"] == pytest.approx(project.result("first")["test"])
+    assert project.result("second")["validation"] == pytest.approx(project.result("first")["validation"])
 
 
 def test_an_autoencoder_predicts_its_outputs_as_they_are(tmp_path):

@@ -51,7 +51,7 @@ def test_scores_are_scikit_learns_on_the_predictions_and_the_same_on_any_workers
     evaluated = Run.open(project.folder("three")).result_of(EvaluateResult)
     assert evaluated.baselines["test"]["auc:standard_error"] == pytest.approx(0.058, abs=0.002)
     report = (project.folder("three") / "report.html").read().decode()
-    assert report.partition('id="plots"')[2].count("<polyline") == 2
+    assert report.partition('id="plots"')[2].partition("</div>")[0].count("<polyline") == 2
 
     project.run("one", workers=1)
     for split in ("validation", "test"):
@@ -71,7 +71,7 @@ def test_a_sweep_on_rmse_picks_the_lowest_and_more_epochs_extend_it(tmp_path):
     assert quick["validation"]["rmse"] < slow["validation"]["rmse"]
     assert result["test"]["rmse"] ** 2 == pytest.approx(result["test"]["loss"], rel=1e-5)
     report = (project.folder("rates") / "report.html").read().decode()
-    assert report.partition("Predicted by true value")[2].count("<circle") == 101
+    assert report.partition("Predicted by true value")[2].partition("</svg>")[0].count("<circle") == 101
 
 
 def test_a_score_that_this_data_cannot_have_is_refused_before_training(tmp_path):

@@ -60,7 +60,7 @@ def test_cells_are_encoded_by_their_meaning_on_every_way_in(spark, tmp_path, see
         for name, key in schema.input_keys.items():
             np.testing.assert_allclose(np.asarray(encoded[key], float), stored[name][numbers], atol=1e-4, err_msg=name)
 
-    encoder, raw = RowEncoder(schema, Data(train="x"), prepared.folder), RawSignature(prepared, recipe, [])
+    encoder, raw = RowEncoder(schema, Data(train="x"), prepared.folder), RawSignature(prepared, recipe, [], {})
     inputs, rows, frames = (
         {name: each.model_dump() for name, each in raw.inputs.items()},
         table.rows,
@@ -82,7 +82,7 @@ def test_every_served_form_gives_the_answers_that_were_scored(tmp_path, seed):
     import mlflow.pyfunc
 
     table = OddTable(seed, width=8)
-    data = {"train": (file := table.write(tmp_path / "train")), "test": file, "label": "y", "id": "key"}
+    data = {"train": (file := table.write(tmp_path / "train")), "test": file, "label": "y", "id": "key", "holdout": 0.4}
     project = Project(tmp_path, data=data, train={"steps": 15, "batch_size": 16, "learning_rate": 0.01})
     assert "Warning:" not in project.run("odd", workers=1).output.replace("\nWarning:", "")
     folder, scores, batches = (
@@ -94,13 +94,16 @@ def test_every_served_form_gives_the_answers_that_were_scored(tmp_path, seed):
     shuffled = by_command(project, "odd", table.write(tmp_path / "new", batches[1]), tmp_path / "predicted")
     assert list(shuffled.SampleID) == [f"k{number}" for number in batches[1]]
     expected = shuffled.iloc[np.argsort(batches[1])]
+    # Of the file that is both, only the held-out rows count as test rows.
+    held = [int(key[1:]) for key in project.scored_ids("odd", "test")]
+    answers, labels = expected.prediction.to_numpy()[held], np.array(table.labels)[held]
     if "rmse" in scores:
-        assert np.sqrt(np.mean((expected.prediction - table.labels) ** 2)) == pytest.approx(scores["rmse"], rel=1e-5)
+        assert np.sqrt(np.mean((answers - labels) ** 2)) == pytest.approx(scores["rmse"], rel=1e-5)
     else:
         assert type(expected.prediction.tolist()[0]) is type(table.labels[0])
-        assert np.mean(expected.prediction == table.labels) == pytest.approx(scores["accuracy"])
+        assert np.mean(answers == labels) == pytest.approx(scores["accuracy"])
         chosen = np.stack(expected.probabilities)[range(ROWS), np.unique(table.labels, return_inverse=True)[1]]
-        assert -np.log(chosen).mean() == pytest.approx(scores["loss"], abs=1e-5)
+        assert -np.log(chosen[held]).mean() == pytest.approx(scores["loss"], abs=1e-5)
 
     loaded, pyfunc, saved = load(folder), mlflow.pyfunc.load_model(str(folder)), load_saved_model(folder)[0]
     inputs, rows, frames = json.loads((folder / "serving.json").read_text())["raw"], table.rows, frames_of(table, file)

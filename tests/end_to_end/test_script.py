@@ -58,7 +58,7 @@ def test_a_script_gets_its_arguments_and_its_model_and_scores_are_published(tmp_
     assert "Run one succeeded." in in_process("show", "one", store)
     assert "train.args" in in_process("compare", "one", "two", store)
     assert "nothing to remove" in in_process("clean", store)
-    assert "left to the script my-train.py" in in_process("plan", project.recipe, "--target=gpu")
+    assert "left to the script my-train.py" in in_process("plan", project.recipe, "--target=local")
     assert "not timed" in in_process("plan", project.recipe, "--target=local", "--from-run=one", store, status=2)
     for command in (["predict", "one", "rows.csv"], ["generate", "one"]):
         assert "its model comes from train.script" in in_process(*command, store, status=2)

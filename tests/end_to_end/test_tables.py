@@ -72,8 +72,6 @@ def test_three_inputs_and_two_outputs_from_a_query_resume_exactly_and_agree_on_a
     np.testing.assert_allclose(project.weights("three"), project.weights("one"), atol=1e-5)
 
     _, rows = predicted(project.folder("one"), tmp_path / "out", "--sql", query.format("="))
-    assert [(row["SampleID"], row["kind/prediction"]) for row in rows] == [
-        (str(n), str(kinds[n])) for n in range(0, 120, 4)
-    ]
+    assert [(row["SampleID"], row["kind/prediction"]) for row in rows] == [(str(n), kinds[n]) for n in range(0, 120, 4)]
     errors = [row["price/prediction"] for row in rows] - (500 + 40 * sizes[::4])
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(project.result("one")["test"]["price/rmse"], rel=1e-3)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.commands import Project
+from tests.support.data import make_lmdb, pictures
 from tests.support.projects import image_recipe, text_recipe
 from trainshed.runs.snapshots import Snapshots
 
@@ -88,7 +89,8 @@ def test_after_local_steps_each_worker_saves_and_takes_back_its_own_optimizer(tm
 @pytest.mark.slow
 def test_fewer_records_than_workers(tmp_path):
     recipe = image_recipe(tmp_path, test_records=2, batch_size=3, steps=3)
-    recipe["data"] |= {"train": recipe["data"]["test"], "validation": recipe["data"]["test"]}
+    others = make_lmdb(tmp_path / "others", *pictures(2, seed=7))
+    recipe["data"] |= {"train": others, "validation": recipe["data"]["test"]}
     project = Project(tmp_path, **recipe)
     project.run("few", workers=3)
     assert project.result("few")["test"]["samples"] == project.metrics("few", "validation")[-1]["samples"] == 2

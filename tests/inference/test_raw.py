@@ -16,7 +16,7 @@ from tests.support.photographs import saved, scene
 from trainshed.config.data import Typed
 from trainshed.data.columns.registry import column_type
 from trainshed.data.shards.schema import Field, Spelling
-from trainshed.inference.raw.columns import ENCODERS, RawColumn
+from trainshed.inference.raw.columns import RawColumn, encoded_columns
 from trainshed.training.images.decoder import Decoder
 
 
@@ -27,8 +27,8 @@ class Both:
         values = fit.values | {"fitted": fit.values.get("fitted", {}) | (fitted or {})}
         self.field = Field(name="x", key="x", declared=declared, **values)
         self.prepare = self.kind.encoder(self.field, fit.file)
-        column, encode = RawColumn(self.field, self.kind, fit.file, self.spelling), ENCODERS[declared["type"]]
-        self.graph = tf.function(lambda given: encode(column, given), [column.spec], autograph=False)
+        column = RawColumn(self.field, self.kind, fit.file, self.spelling)
+        self.graph = tf.function(lambda x: encoded_columns([column], {"x": x})["x"], [column.spec], autograph=False)
 
     def _arrow(self, values):
         return self.kind.cleaned(pa.array(values, from_pandas=True), self.spelling)

@@ -18,7 +18,7 @@ def check(spark, tmp_path):
     file = write_table(tmp_path / "train.csv", {"size": [n % 9 for n in range(400)], "town": towns, "y": [0, 1] * 200})
     recipe = recipe_of({"model": {}, "data.train": file, "data.label": "y"})
     prepared = prepare_table(spark, tmp_path, file).for_model(recipe)
-    return lambda: checked_rows(prepared, recipe, RawSignature(prepared, recipe, ()))
+    return lambda: checked_rows(prepared, recipe, RawSignature(prepared, recipe, (), {}))
 
 
 def test_a_served_form_that_misreads_one_rare_cell_fails_with_its_column(check, monkeypatch):

@@ -96,9 +96,9 @@ def test_no_model_is_scored_on_a_row_that_it_or_its_parent_has_trained_on(tmp_pa
     rows = pd.DataFrame(chance.normal(size=(500, 12)).round(4)).add_prefix("x").assign(y=chance.random(500) < 0.5)
     rows[:400].to_csv(tmp_path / "monday.csv", index=False)
     rows[::-1].to_csv(tmp_path / "tuesday.csv", index=False)
-    project = Project(
-        tmp_path, data={"train": tmp_path / "monday.csv", "label": "y"}, train={"epochs": 80, "learning_rate": 0.01}
-    )
+    data, train = {"train": tmp_path / "monday.csv", "label": "y"}, {"epochs": 80, "learning_rate": 0.01}
+    # This version publishes its last step, by which it knows its rows by heart.
+    project = Project(tmp_path, data=data, model={"version": 1}, train=train)
     assert "The model overfits" in project.run("monday", workers=1).output
     in_process("promote", "monday", "--store", project.store)
     held = set(rows.x0[[int(each.split(":")[1]) for each in project.scored_ids("monday", "validation")]])

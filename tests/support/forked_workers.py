@@ -15,6 +15,7 @@ from trainshed.system.processes import usable_cores
 from trainshed.system.worker_environment import worker_environment
 
 PRELOADED = ["trainshed.training.loop", "trainshed.worker.predict", "trainshed.worker.__main__", "boto3"]
+PRELOADED += ["trainshed.worker.evaluate", "sklearn.ensemble"]
 
 
 @cache

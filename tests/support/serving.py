@@ -65,6 +65,16 @@ def by_plain_tensorflow(requests_, folder):
     return [frame_of(answer) for answer in pickle.loads(file.read_bytes())]
 
 
+def raw_answers(model, rows):
+    """What the signature `raw` says to a DataFrame whose columns have plain names."""
+    import tensorflow as tf
+
+    saved = tf.saved_model.load(str(model / "saved_model"))
+    specs = saved.signatures["raw"].structured_input_signature[1]
+    given = {name: tf.constant(rows[name].to_numpy(spec.dtype.as_numpy_dtype)) for name, spec in specs.items()}
+    return frame_of(saved.signatures["raw"](**given))
+
+
 def frame_of(outputs):
     arrays = {name: np.asarray(each) for name, each in outputs.items()}
     return pd.DataFrame({name: [v.decode() for v in a] if a.dtype == object else list(a) for name, a in arrays.items()})

@@ -122,7 +122,11 @@ class CaffeJob:
             written.append(f"Features: {self.output}")
         elif self.test:
             result = read_record(run_folder / RESULT, Result)
-            scores = (result and result.test) or {}
+            if not (scores := result and result.test):
+                raise InputError(
+                    "-test has no score to write, since training has seen all the TEST net's records. The model is "
+                    "saved. Give that net a source of its own or, to score those records anyway, run -test by itself."
+                )
             lines = "".join(f"{name}: {value}\n" for name, value in scores.items() if name != COUNT)
             if not self._write(self.output, lambda file: file.write(lines.encode())):
                 raise _occupied_error("-output", self.output)

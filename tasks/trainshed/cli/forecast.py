@@ -7,7 +7,7 @@ from trainshed.cli.summary import table_lines
 from trainshed.config.prices import estimate
 from trainshed.config.recipe import Recipe, Sync
 from trainshed.config.target import Target
-from trainshed.data.loader.epochs import last_step
+from trainshed.data.loader.epochs import last_step, settled
 from trainshed.errors import InputError
 from trainshed.runs.forecast import Forecast, bits_per_second
 from trainshed.runs.result import succeeded_result
@@ -51,8 +51,8 @@ def forecast_lines(recipe: Recipe, target: Target, workers: int, measured: Run, 
         workers_per_host=lay_out(target, 1).workers_per_node if target.emr else 1,
         overlaps=train.jit is not True,
     )
-    rows_each = trained.recipe.train.batch_size * trained.recipe.train.accumulate / len(times.workers)
-    batch = train.worker_batch_size * workers if train.worker_batch_size else train.batch_size
+    rows_each = settled(trained).train.batch_size * trained.recipe.train.accumulate / len(times.workers)
+    batch = train.worker_batch_size * workers if train.worker_batch_size else settled(measured, recipe).train.batch_size
     # Epochs are counted on the measured run's data.
     planned = last_step(measured, recipe.model_copy(update={"train": train.model_copy(update={"batch_size": batch})}))
     total = (planned or 0) * train.accumulate * batch

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
 from trainshed.errors import TrainshedError
+from trainshed.runs.class_scores import answers_in_words
 from trainshed.runs.findings import Finding
 from trainshed.runs.result import REPORT, RESULT, Result, Trial
 from trainshed.runs.run import Run
-from trainshed.runs.scores import COUNT, describe
+from trainshed.runs.scores import COUNT, describe, headed_by
+from trainshed.runs.stage_results import EvaluateResult
 from trainshed.store import Location
 from trainshed.store.records import read_record
+
+_LISTED_INPUTS = 5
 
 
 def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -32,12 +37,28 @@ def _trial_row(trial: Trial) -> list[str]:
     return [str(trial.number), *map(str, trial.settings.values()), trial.status, f"{trial.steps:,}", outcome]
 
 
+def _findings(run: Run, result: Result) -> Iterator[str]:
+    evaluated, data = run.find_result(EvaluateResult), read_record(run.folder / DATA_PROFILE, Manifest)
+    if not (evaluated and data):
+        return
+    if evaluated.analysis and (reference := evaluated.analysis.reference) and reference.verdict not in result.warnings:
+        yield f"Reference: {reference.verdict}"
+    label = data.data_schema.label
+    yield from (f"Answers: {each}" for each in answers_in_words(evaluated, label.name, label.column.names))
+    if important := [name for name, rise in result.importance.items() if rise > 0][:_LISTED_INPUTS]:
+        yield f"Important: {', '.join(important)}"
+
+
 def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     if result.trials:
         header = ["Trial", *result.trials[0].settings, "Status", "Steps", "Validation"]
         yield from table_lines([header, *map(_trial_row, result.trials)])
     ending = f", stopping early; the model is that of step {result.model_step}" if result.stopped_early else ""
+    if not result.stopped_early and result.model_step not in (None, result.steps):
+        ending = f"; the model is that of step {result.model_step}, which scored best"
     run = Run.open(run_folder)
+    # With a rare class, accuracy must not be the first thing that is read.
+    first = result.headline if result.headline not in ("accuracy", "rmse", "perplexity") else None
     length = "" if run.recipe.train.script else f" after {result.steps:,} steps"
     yield f"Run {run.id} {result.status}{length}{ending}."
     if result.error:
@@ -45,15 +66,16 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     if result.time:
         yield f"Time:  {result.time.summary} {result.time.advice}"
     if result.validation and not result.test:
-        scores = describe(result.validation, result.intervals.get("validation", {}))
+        scores = describe(headed_by(first, result.validation), result.intervals.get("validation", {}))
         yield f"Validation: {scores} on {result.validation[COUNT]:,} samples"
     if result.test:
         counted = f" on {result.test[COUNT]:,} samples" if COUNT in result.test else ""
-        yield f"Test:  {describe(result.test, result.intervals.get('test', {}))}{counted}"
+        yield f"Test:  {describe(headed_by(first, result.test), result.intervals.get('test', {}))}{counted}"
     for split, rows in result.not_scored.items():
         yield f"Not scored: {rows:,} of the {split} rows, which training has seen"
     if result.baseline:
         yield f"Baseline: {describe(result.baseline)}, ignoring the inputs"
+    yield from _findings(run, result)
     if result.latest:
         yield f"Latest: {describe(result.latest)}, from the model before, on this run's data"
     if result.drifted:

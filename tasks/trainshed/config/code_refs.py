@@ -26,7 +26,8 @@ BUILT_IN = {
     "mlp": "trainshed.models.tables:mlp",
 }
 INSTALLED_CODE = "installed:"
-DEFAULT_BUILDER = "trainshed.models.default:build"
+DEFAULT_BUILDERS = ("trainshed.models.default:plain", "trainshed.models.default:build")
+"""By `model.version`."""
 PICKLED_BUILDER, PICKLED_FILE = "trainshed.models.pickled:build", "builder.pickle"
 """A builder that was given as a function travels as this file of `model.files`."""
 
@@ -44,7 +45,7 @@ def module_and_function(key: str, name: str) -> tuple[str, str]:
 
 
 def builder_of(model: Model) -> str:
-    return model.builder or DEFAULT_BUILDER
+    return model.builder or DEFAULT_BUILDERS[(model.version or len(DEFAULT_BUILDERS)) - 1]
 
 
 def data_modules(recipe: Recipe) -> list[tuple[str, str]]:

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from trainshed.config.data import Data
+from trainshed.config.evaluate import Evaluate
 from trainshed.config.keras_callbacks import Callbacks
 from trainshed.config.metric_names import MODES, Mode, guessed_mode
 from trainshed.config.metrics import ClassWeight, Function, Metric, Metrics, Named
@@ -23,10 +24,10 @@ from trainshed.config.values import Count, HeightWidth, Names, Positive, ScalarT
 
 MOST_STEPS = 10**9
 DEFAULT_HOLDOUT = 0.1
-# What the default model trains with, unless the recipe names an optimizer.
-_DEFAULT_MODELS_OPTIMIZER = {"optimizer": {"name": "adam"}, "learning_rate": 0.001}
 # Where the recipe has no such key, the builder's `compile()` decides. So a copy of the recipe must not gain them.
 LEFT_TO_COMPILE = ("optimizer", "learning_rate")
+# Likewise, the default model decides these from the data.
+LEFT_TO_THE_RULE = ("batch_size", "embedding_update")
 
 Color = Literal["auto", "auto_bgr", "grey", "rgb", "bgr"]
 
@@ -46,6 +47,8 @@ class Model(Settings):
     folder: str | None = None
     files: dict[str, str] = Field(default_factory=dict)
     from_logits: bool | None = None
+    version: Literal[1, 2] | None = None
+    """Which default model to build. A run keeps the one that it, or the model that it starts from, began with."""
 
 
 class Optimizer(Settings):
@@ -149,8 +152,6 @@ class Train(Settings):
             return self
         if self.args:
             raise ValueError("'args' are for a script. Set train.script or, for a builder, move them to model.args.")
-        if self.steps is None and self.epochs is None:
-            raise ValueError("nothing says how long to train. Add 'steps' or 'epochs'.")
         if self.steps is not None and self.epochs is not None:
             raise ValueError("'steps' and 'epochs' both say how long to train. Remove one.")
         return self
@@ -199,6 +200,21 @@ class Gate(Settings):
     beat_baseline: bool = False
     mode: Mode | None = None
     """Whether the score is better low or high, where its name does not say."""
+    slice: ScalarText | Annotated[dict[ScalarText, ScalarText], Field(min_length=1, max_length=1)] | None = None
+    """A column, or one of its values. The `threshold` then holds for each of its values, or for that one."""
+
+    @model_validator(mode="after")
+    def _has_a_threshold_for_its_slice(self) -> Self:
+        if self.slice is not None and self.threshold is None:
+            raise ValueError("a slice is held to the gate's 'threshold'. Add one.")
+        return self
+
+    @property
+    def sliced(self) -> tuple[str, str | None] | None:
+        """The column that `slice` names, and its value if it names one."""
+        if isinstance(self.slice, dict):
+            return next(iter(self.slice.items()))
+        return None if self.slice is None else (self.slice, None)
 
     @property
     def judges(self) -> bool:
@@ -247,7 +263,8 @@ class Recipe(Settings):
     """Only a script's recipe may leave it out. It then has no splits."""
     transform: Transform = Transform()
     model: Model = Model()
-    train: Train
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
     sync: Sync = Sync()
     snapshots: Snapshots = Snapshots()
     recovery: Recovery = Recovery()
@@ -265,12 +282,23 @@ class Recipe(Settings):
         return self.data.inputs is not None or self.model.builder is None or len(self.data.labels) > 1
 
     @property
+    def has_default_rule(self) -> bool:
+        """Whether the default model chooses its batch size, averages its weights and publishes its best step."""
+        return self.model.builder is None and not self.train.script and self.model.version != 1
+
+    @property
+    def sliced_columns(self) -> tuple[str, ...]:
+        """The columns that `evaluate.slices` and the gate name."""
+        gated = self.gate.sliced[:1] if self.gate and self.gate.sliced else ()
+        return tuple(dict.fromkeys([*(self.evaluate.slices or ()), *gated]))
+
+    @property
     def holdout(self) -> float:
         """The share or number of training rows to validate on. Own code that has test data needs none by default."""
         data = self.data
         if data.validation or data.holdout is not None:
             return 0.0 if data.validation else data.holdout or 0.0
-        needs_none = self.train.script or (data.test and self.model.builder)
+        needs_none = self.train.script or (data.test and self.model.builder and not self.evaluate.needs_validation)
         return 0.0 if needs_none and not data.split_by else DEFAULT_HOLDOUT
 
     @property
@@ -287,8 +315,11 @@ class Recipe(Settings):
         return bool(self.data.train)
 
     @model_serializer(mode="wrap")
-    def _without_what_a_script_has_no_use_for(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_what_others_decide(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         document: dict[str, Any] = serialize(self)
+        for key in LEFT_TO_THE_RULE if self.has_default_rule else ():
+            if not self.train.says(key):
+                document.get("train", {}).pop(key, None)
         return honoured_part(document, self.has_data) if self.train.script else document
 
     @model_validator(mode="after")
@@ -296,9 +327,12 @@ class Recipe(Settings):
         if not self.train.script:
             if not self.has_data:
                 raise ValueError("'data' is missing. Add it.")
+            if self.model.builder and self.train.steps is None and self.train.epochs is None:
+                raise ValueError("nothing says how long to train a model.builder. Add train.steps or train.epochs.")
             return self
         keys = [*unhonoured_keys(self, self.has_data), *["schedule.warm_start"] * self.schedule.warm_start]
         keys += ["gate.beat_baseline"] if self.gate and self.gate.beat_baseline else []
+        keys += ["gate.slice"] if self.gate and self.gate.slice else []
         keys += ["mlflow.register_as"] if self.mlflow and self.mlflow.register_as else []
         keys += unhonoured_options({name: typed.options for name, typed in self.data.declared_inputs.items()})
         if keys:
@@ -307,13 +341,3 @@ class Recipe(Settings):
                 f"Remove {'them' if keys[1:] else 'it'}, and give the script its settings in train.args."
             )
         return self
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_the_default_models_optimizer(cls, document: Any) -> Any:
-        if not isinstance(document, dict) or not isinstance(train := document.get("train"), dict):
-            return document
-        model = document.get("model", {})
-        if not isinstance(model, dict) or model.get("builder") or "optimizer" in train or train.get("script"):
-            return document
-        return document | {"train": _DEFAULT_MODELS_OPTIMIZER | train}

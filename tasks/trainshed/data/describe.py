@@ -1,10 +1,16 @@
 """Describes prepared data in the log."""
 
+import logging
 import textwrap
+from collections.abc import Mapping
+from typing import Any
 
 from trainshed.config.yaml_io import dump_yaml
 from trainshed.data.shards.prepared import Manifest, Split
 from trainshed.data.shards.schema import Field, Schema
+
+# Some words of any text are new.
+_USUAL_UNSEEN_WORDS = 0.2
 
 
 def _goal(label: Field) -> str:
@@ -38,3 +44,16 @@ def unseen_shares(schema: Schema, split: Split) -> dict[str, float]:
     """Returns, by input, the share of its values that are not in its vocabulary."""
     shares = split.unknown_shares
     return {each.name: shares[each.key] for each in schema.inputs if each.key in shares}
+
+
+def unseen_in(schema: Schema, batch: Mapping[str, Any]) -> dict[str, float]:
+    """Returns those shares for rows in memory."""
+    indexed = ((each, batch[each.key]) for each in schema.inputs if each.unknown is not None)
+    return {e.name: int((found == e.unknown).sum()) / int((found > 0).sum() or 1) for e, found in indexed}
+
+
+def log_unseen(schema: Schema, unseen: Mapping[str, float], log: logging.Logger) -> None:
+    for each in (each for each in schema.inputs if unseen.get(each.name)):
+        usual = each.type in ("text", "words") and unseen[each.name] < _USUAL_UNSEEN_WORDS
+        message = f"{unseen[each.name]:.1%} of the values of '{each.name}' were unseen or too rare in training."
+        log.log(logging.INFO if usual else logging.WARNING, "%s", message)

@@ -8,6 +8,7 @@ from pydantic import Field as Default
 from trainshed.config.data import AUTO, Csv, Data, SplitBy, Table, Text, Typed
 from trainshed.config.pretrained import TUNING_OPTIONS
 from trainshed.config.recipe import Recipe, Transform
+from trainshed.data.readers.rows import Names
 from trainshed.data.shards.schema import IMAGE, LABEL
 from trainshed.errors import InputError
 from trainshed.store.records import Record
@@ -45,6 +46,8 @@ class DataPlan(Record):
     exclude: tuple[str, ...] = ()
     id: str | None = None
     weight: str | None = None
+    kept: tuple[str, ...] = ()
+    """Columns that are no inputs, and that the shards hold as they are, for `evaluate.slices`."""
     image: dict[str, Any] = Default(default_factory=dict)
     """What `transform` says of the one image column, as options of its type."""
     needs_mean: bool = False
@@ -112,11 +115,21 @@ def plan_data(recipe: Recipe, kind: Kind, train_format: str = "") -> DataPlan:
         exclude=data.exclude or (),
         id=data.id,
         weight=data.weight,
+        kept=slices_to_keep(recipe),
         image=image,
         needs_mean=isinstance(transform.mean, str) and image.get("fit") != "stretch",
         code_folder=recipe.model.folder,
         transforms=transform != Transform(),
     )
+
+
+def slices_to_keep(recipe: Recipe) -> tuple[str, ...]:
+    """Returns the columns by which scores are sliced, and which the recipe keeps from the model."""
+    data = recipe.data
+    listed, others = Names([*data.declared_inputs, *(data.features or ())]), [*(data.exclude or ()), *data.labels]
+    apart, lists_inputs = Names(filter(None, [*others, data.id, data.weight])), data.declared_inputs or data.features
+    names = recipe.sliced_columns
+    return tuple(name for name in names if (not listed.find(name) if lists_inputs else apart.find(name)))
 
 
 def _as_prepared(typed: Typed) -> Typed:

@@ -1,8 +1,11 @@
 """Says which scores and class weights a run has for each label. Prepare and the workers go by it."""
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.config.metric_names import BY_CLASS, RANKING
 from trainshed.config.metrics import Metric
 from trainshed.config.recipe import Recipe, Train
 from trainshed.config.settings import suggestion
@@ -13,6 +16,8 @@ from trainshed.spec import Column
 
 ALWAYS = {"class": "accuracy", "classes": "accuracy", "next_word": "perplexity"}
 """By the label's type, the score that it has whatever `train.metrics` lists."""
+_RARE = 4
+_AFFIRMATIVE = ("1", "true", "yes", "y", "t", "positive", "pos")
 
 
 def judged_splits(recipe: Recipe, manifest: Manifest) -> list[str]:
@@ -21,27 +26,82 @@ def judged_splits(recipe: Recipe, manifest: Manifest) -> list[str]:
     return sorted(splits, key=lambda split: not (recipe.gate and recipe.gated_split == split))
 
 
-def metrics_of(train: Train, manifest: Manifest, label: Field) -> list[Metric]:
-    listed = [metric for metric in train.metrics if metric.label in (None, label.name)]
-    return listed or [Metric(name=name) for name in _defaults(train, manifest, label)]
+def has_two_classes(label: Field) -> bool:
+    return (label.type, label.column.size) == ("class", 2)
 
 
-def _defaults(train: Train, manifest: Manifest, label: Field) -> list[str]:
+def has_a_rare_class(manifest: Manifest, label: Field) -> bool:
+    """Whether accuracy would hide what becomes of some classes: one is rare, and another has most of the rows."""
+    counts = manifest.splits["train"].class_counts.get(label.key, {}).values()
+    return len(counts) > 1 and min(counts) * _RARE < max(counts) >= sum(counts) / 2
+
+
+def positive_class(recipe: Recipe, manifest: Manifest, label: Field) -> int:
+    """Returns the class that a threshold and the default scores are about.
+
+    Unless the recipe names it, that is the second one. Only where the names do not say is it the clearly rarer.
+    """
+    if not has_two_classes(label):
+        return 1
+    if recipe.evaluate.positive is not None:
+        return class_index(label.column, recipe.evaluate.positive, "evaluate.positive")
+    for metric in recipe.train.metrics:
+        if metric.label in (None, label.name) and "positive" in metric.args:
+            return class_index(label.column, metric.args["positive"], f"train.metrics '{metric.name}'")
+    names = [name.lower() for name in label.column.names or ("0", "1")]
+    if affirmed := [index for index, name in enumerate(names) if name in _AFFIRMATIVE]:
+        return affirmed[-1]
+    counts = manifest.splits["train"].class_counts.get(label.key, {})
+    return 0 if 2 * counts.get(0, 0) < counts.get(1, 0) else 1
+
+
+def metrics_of(recipe: Recipe, manifest: Manifest, label: Field) -> list[Metric]:
+    listed, asked = [metric for metric in recipe.train.metrics if metric.label in (None, label.name)], recipe.evaluate
+    positive = positive_class(recipe, manifest, label)
+    metrics = listed or [Metric(name=name) for name in _defaults(recipe.train, manifest, label, positive)]
+    if not has_two_classes(label) or (listed and asked.threshold is None and asked.positive is None):
+        return metrics
+    if asked.threshold is not None:
+        metrics += [Metric(name=name) for name in BY_CLASS if all(each.name != name for each in metrics)]
+    if positive:
+        return metrics
+    about = {"positive": (label.column.names or ("0", "1"))[positive]}
+    return [e.model_copy(update={"args": about | e.args}) if e.name in (*RANKING, *BY_CLASS) else e for e in metrics]
+
+
+def _defaults(train: Train, manifest: Manifest, label: Field, positive: int) -> list[str]:
     if label.type == "number":
         return ["mae", "rmse"]
     if label.type == "classes":
         return ["f1"]
+    is_rare = label.type == "class" and has_a_rare_class(manifest, label)
+    if label.column.size != 2:
+        return ["f1"] * is_rare
     # Nobody asked for it, so it must not fail for want of a class among the scored rows.
     both = all(len(split.class_counts.get(label.key, ())) == 2 for split in manifest.splits.values())
-    return ["auc"] if label.column.size == 2 and both and not train.validation_batches else []
+    counts = manifest.splits["train"].class_counts.get(label.key, {})
+    is_rare = is_rare and counts.get(positive, 0) < counts.get(1 - positive, 0)
+    return ["auc", *["pr_auc"] * is_rare] if both and not train.validation_batches else ["f1"] * is_rare
 
 
-def score_names(train: Train, manifest: Manifest) -> set[str]:
+def score_names(recipe: Recipe, manifest: Manifest) -> set[str]:
     schema, names = manifest.data_schema, {"loss"}
     for label in schema.labels:
-        own = {metric.result_name for metric in metrics_of(train, manifest, label)} - {"accuracy"}
+        own = {metric.result_name for metric in metrics_of(recipe, manifest, label)} - {"accuracy"}
         names |= {schema.score_name(label, name) for name in own | {"loss", ALWAYS.get(label.type, "loss")}}
     return names
+
+
+def headline_of(recipe: Recipe, manifest: Manifest, scores: Collection[str]) -> str | None:
+    """Returns the score to read first. With a rare class that is never accuracy, unless the recipe lists it first."""
+    schema, label = manifest.data_schema, manifest.data_schema.label
+    listed = [metric.result_name for metric in recipe.train.metrics if metric.label in (None, label.name)]
+    is_misleading = (
+        has_a_rare_class(manifest, label) or recipe.evaluate.threshold is not None or label.type == "classes"
+    )
+    usual = ["auc", "f1", "loss"] if is_misleading else ["accuracy", "rmse", "perplexity", "loss"]
+    names = [*(schema.score_name(label, name) for name in (*listed, *usual)), "loss"]
+    return next((name for name in names if name in scores), None)
 
 
 def class_index(label: Column, given: object, key: str) -> int:

@@ -16,10 +16,12 @@ import tensorflow as tf
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import SCHEMA, Schema, class_lines
 from trainshed.inference.keras_file import save_keras_file
+from trainshed.runs.decisions import Decisions
 from trainshed.store import Location
 from trainshed.store.records import write_record
 from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Batch
+from trainshed.training.parts.ensemble import ensemble_of
 from trainshed.training.parts.logits import are_probabilities
 
 
@@ -81,10 +83,13 @@ def served(saved: Any, inputs: Any) -> Any:
     return tf.nest.map_structure(lambda column: column[: column.shape[0] // 2], outputs)
 
 
-def weights_sha256(model: keras.Model) -> str:
+def weights_sha256(model: keras.Model, decisions: Decisions) -> str:
+    """The hash names a model's version, so it also covers a threshold or an interval."""
     digest = hashlib.sha256()
     for array in model.get_weights():
         digest.update(np.ascontiguousarray(array).tobytes())
+    for decision in decisions.values():
+        digest.update(decision.model_dump_json().encode())
     return digest.hexdigest()
 
 
@@ -96,7 +101,10 @@ def save_model(model: keras.Model, folder: Path, add_endpoints: Callable[[Any, A
     for layer in (layer for layer in all_layers(model) if hasattr(layer, "use_cudnn")):
         layer.use_cudnn = False
     archive = keras.export.ExportArchive()
-    serve = archive.track_and_add_endpoint("serve", model, [signature_of_model(model)])
+    # Keras searches all that it tracks for lookup tables, and a wide table's input layers would take longest.
+    for tracked in [layer for layer in model.layers if layer.weights] if ensemble_of(model) else [model]:
+        archive.track(tracked)
+    serve = archive.add_endpoint("serve", model.__call__, [signature_of_model(model)])
     if add_endpoints:
         add_endpoints(archive, serve)
     archive.write_out(str(folder / "saved_model"), verbose=False)

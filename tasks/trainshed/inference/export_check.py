@@ -66,6 +66,8 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
     parents_end.close()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # What `load` says of these few rows is of no use to anyone.
+    logging.disable(logging.WARNING)
     try:
         sys.path[:], *request = connection.recv()
         for outputs in _outputs(*request):

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from trainshed.config.user_code import IsolatedCode
 from trainshed.data.corpus.parts import sentences_in
+from trainshed.data.describe import log_unseen, unseen_in
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.notes import taking_notes
 from trainshed.data.shards.packing import Packer
@@ -49,7 +50,7 @@ class PublishedModel:
         with self._code or nullcontext():
             self._encoder = RowEncoder(self.schema, self.recipe.data, Location(str(local)))
         self._packer, self._pixels = Packer(schema, lambda name: (local / name).read_bytes()), CentralViews(schema)
-        self.predictor = Predictor(local, schema, serving.gives_probabilities)
+        self.predictor = Predictor(local, schema, serving)
 
     @classmethod
     def of_run(cls, run: Run) -> Self:
@@ -85,6 +86,7 @@ class PublishedModel:
             encoded = self._encoder.encoded(parts)
         for warning in notes.warnings.values():
             log.warning("%s", warning)
+        log_unseen(self.schema, unseen_in(self.schema, encoded), log)
         starts = range(0, len(encoded[SAMPLE_ID]), size)
         batches = ({key: column[start : start + size] for key, column in encoded.items()} for start in starts)
         return [self.predictor(self._pixels(self._packer(batch))) for batch in batches]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from trainshed.config.recipe import Train
+from trainshed.config.recipe import Recipe
 from trainshed.data.loader.batches import Batches
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.scores import metrics_of
@@ -13,6 +13,7 @@ from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Field, Schema
 from trainshed.inference.export import by_label
 from trainshed.inference.predictions import Predictor, as_rows, class_probabilities
+from trainshed.runs.decisions import Threshold
 from trainshed.training.interfaces import Batch, Scores, Tensor
 from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.parts.heads import HEADS
@@ -47,11 +48,17 @@ class PublishedScores:
 
     state_shapes, model_metrics, rows_continue = (), None, False
 
-    def __init__(self, predictor: Predictor, own: Schema, manifest: Manifest, train: Train, batches: Batches) -> None:
+    def __init__(self, predictor: Predictor, own: Schema, manifest: Manifest, recipe: Recipe, batches: Batches) -> None:
         self._predictor, self._own, self._schema, self._batches = predictor, own, manifest.data_schema, batches
         labels = self._schema.labels
-        self._heads = [HEADS[label.type](label, train, manifest) for label in labels]
-        self.accumulators = [accumulators_for(metrics_of(train, manifest, each), each.column) for each in labels]
+        self._heads = [HEADS[label.type](label, recipe, manifest) for label in labels]
+        self.accumulators = [accumulators_for(metrics_of(recipe, manifest, each), each.column) for each in labels]
+        for head in self._heads:
+            same = next((each for each in own.labels if each.name == head.label.name), own.label)
+            if isinstance(found := predictor.decisions.get(same.name), Threshold) and _names(same) == _names(
+                head.label
+            ):
+                head.shift = tf.constant(found.shift)
         self._are_probabilities: dict[str, bool] = {}
 
     def training(self, batches: range) -> Columns:

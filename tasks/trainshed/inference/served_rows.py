@@ -1,6 +1,6 @@
 """Checks that `load` and the signature `raw` read a file's rows as prepare did, and names the column where not."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,15 +60,24 @@ def checked_rows(prepared: Prepared, recipe: Recipe, raw: RawSignature) -> Serve
         else:
             tensors |= {field.input_name(extra): stored[field.key_of(extra)] for extra in ("", *field.extras)}
         _compare("`load`", field, values, stored, loaded)
-        try:
-            _compare("The signature `raw`", field, values, stored, raw.encoded_column(field, tensors))
-        except tf.errors.InvalidArgumentError as error:
-            raise TrainshedError(
-                f"The signature `raw` refuses the column '{field.name}'. {error.message} {_REMEDY}"
-            ) from None
+    found = _by_raw(raw, schema.inputs, tensors)
+    for field in schema.inputs:
+        _compare("The signature `raw`", field, cells[field.name].combine_chunks(), stored, found)
     images = {key: loaded[key] for key in schema.encoded_keys}
     tensors = {name: np.asarray(tensors[name], spec.dtype.as_numpy_dtype) for name, spec in raw.specs.items()}
     return ServedRows(dicts, tensors, prepared.packer(stored | images), sorted(set(limits)))
+
+
+def _by_raw(raw: RawSignature, fields: Sequence[Field], tensors: Mapping[str, Array]) -> Mapping[str, Any]:
+    try:
+        return raw.encoded_fields(fields, tensors)
+    except tf.errors.InvalidArgumentError as error:
+        # One by one, to find the column.
+        for field in fields if len(fields) > 1 else ():
+            _by_raw(raw, [field], tensors)
+        raise TrainshedError(
+            f"The signature `raw` refuses the column '{fields[0].name}'. {error.message} {_REMEDY}"
+        ) from None
 
 
 def _compare(form: str, field: Field, cells: pa.Array, stored: Columns, served: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from trainshed.runs.analysis import Analysis
 from trainshed.runs.stage_results import Charts, ExportedModel, Scores
 from trainshed.runs.timing import Timeline
 from trainshed.runs.uncertainty import Replicates
@@ -118,7 +119,9 @@ class WorkerResult(Record):
     """One worker's share of a stage's result. After training it is empty: the snapshots hold that."""
 
     test: Scores | None = None
-    """The scores of the whole test split. Only the first worker has these, and the next three."""
+    """The scores of the whole test split. Only the first worker has these, and the next five."""
+    validation: Scores | None = None
+    analysis: Analysis | None = None
     samples_read: int = 0
     charts: Charts = Charts()
     replicates: dict[str, Replicates] = Field(default_factory=dict)

@@ -22,7 +22,7 @@ def _cost_warning(pipeline: Pipeline) -> str:
 def description_of(pipeline: Pipeline) -> str:
     """Returns the DAG's description as Markdown. The recipe is a block of code, so that its text stays text."""
     document = pipeline.recipe.model_dump(mode="json", exclude_defaults=True)
-    if not (train := pipeline.recipe.train).script and not train.worker_batch_size:
+    if pipeline.recipe.model.builder and not (train := pipeline.recipe.train).worker_batch_size:
         document.setdefault("train", {})["batch_size"] = train.batch_size
     recipe = dump_yaml(document)[:_LONGEST_RECIPE]
     block = textwrap.indent(f"# Store: {pipeline.store}\n{recipe}", "    ")
@@ -42,6 +42,7 @@ def form_fields(pipeline: Pipeline) -> dict[str, Param]:
 
     train, names = pipeline.recipe.train, [target.name for target in pipeline.targets]
     length = f"{train.epochs:g} epochs" if train.epochs else train.steps
+    length = "when it no longer improves" if length is None else length
     steps = optional("integer", "Steps", f"The step to stop at. If empty: {length}", "Run", minimum=0)
     cost = _cost_warning(pipeline) or None
     return {

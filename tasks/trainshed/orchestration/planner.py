@@ -90,7 +90,7 @@ def _recipe(pipeline: Pipeline, form: Form, dates: Mapping[str, Any], earlier: R
         # Today's date would name other files than those that the run began with.
         began_with = earlier.recipe.data.model_dump(mode="json")
         changes = {f"data.{key}": began_with[key] for key in (*SPLITS, "vocab", "holdout")}
-        if form.steps is None and not recipe.train.script:
+        if form.steps is None and (earlier.recipe.train.epochs or earlier.recipe.train.steps is not None):
             key = "epochs" if earlier.recipe.train.epochs else "steps"
             changes[f"train.{key}"] = max(getattr(each.train, key) or 0 for each in (earlier.recipe, recipe))
     if recipe.schedule.warm_start and pipeline.run_id is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from trainshed.runs.analysis import CalibrationBin
 from trainshed.runs.metrics_log import scores_in
 from trainshed.runs.scores import is_percentage
 from trainshed.runs.stage_results import Charts
@@ -14,8 +15,6 @@ from trainshed.runs.timing import ACTIVITIES, LaunchTime
 
 WIDTH, HEIGHT, PLOT_HEIGHT = 400.0, 160.0, 280.0
 _MOST_POINTS = 400
-_LARGEST_MATRIX = 20
-_LISTED_MISTAKES = 15
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,14 @@ def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     return [(group[-1][0], fmean(value for _, value in group)) for group in groups]
 
 
+def _short(value: float) -> str:
+    """Spells a number in the few characters that an axis has room for."""
+    unit, letter = next(((u, s) for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= 10 * u), (1, ""))
+    return f"{value / unit:.4g}{letter}"
+
+
 def _label(score: str, value: float) -> str:
-    return f"{100 * value:.4g}%" if is_percentage(score) else f"{value:.4g}"
+    return f"{100 * value:.4g}%" if is_percentage(score) else _short(value)
 
 
 def _curve(title: str, series: Mapping[str, list[tuple[float, float]]]) -> Curve:
@@ -84,7 +89,7 @@ def curves(lines: Sequence[dict[str, Any]]) -> list[Curve]:
 
 @dataclass(frozen=True)
 class Plot:
-    """A chart of the test data with the same range on both axes, in SVG coordinates."""
+    """A chart of the scored data with the same range on both axes, in SVG coordinates."""
 
     title: str
     points: list[tuple[float, float]]
@@ -94,14 +99,14 @@ class Plot:
     """A value's place on each axis, and its label."""
 
 
-def _plot(title: str, points: Sequence[tuple[float, float]], joined: bool, diagonal: bool) -> Plot:
-    values = [0.0, 1.0] if joined else [value for point in points for value in point]
+def _plot(title: str, points: Sequence[tuple[float, float]], joined: bool, diagonal: bool, top: float = 1.0) -> Plot:
+    values = [0.0, top] if joined else [value for point in points for value in point]
     low, span = min(values), max(values) - min(values) or max(abs(values[0]), 1.0)
 
     def place(x: float, y: float) -> tuple[float, float]:
         return round(WIDTH * (x - low) / span, 1), round(PLOT_HEIGHT * (1 - (y - low) / span), 1)
 
-    ticks = [(*place(mark, mark), f"{mark:.4g}") for mark in _ticks(low, low + span)]
+    ticks = [(*place(mark, mark), _short(mark)) for mark in _ticks(low, low + span)]
     return Plot(title, [place(*point) for point in points], joined, diagonal, ticks)
 
 
@@ -112,6 +117,14 @@ def plots(charts: Charts) -> list[Plot]:
         ("Predicted by true value", charts.true_and_predicted, False, True),
     ]
     return [_plot(title, points, joined, diagonal) for title, points, joined, diagonal in kinds if points]
+
+
+def calibration(bins: Mapping[str, Sequence[CalibrationBin]]) -> list[Plot]:
+    found = {name: [(each.predicted, each.observed) for each in some] for name, some in bins.items()}
+    tops = {name: min(1, 1.1 * max(map(max, points))) or 1 for name, points in found.items()}
+    return [
+        _plot(f"{name}: share that came true, by probability", found[name], True, True, tops[name]) for name in found
+    ]
 
 
 @dataclass(frozen=True)
@@ -152,25 +165,3 @@ def lanes(launches: Sequence[LaunchTime]) -> Lanes | None:
                 blocks.setdefault(rank, []).append((activity, column / columns, 1 / columns, top, height))
             top += height
     return Lanes(seconds, blocks)
-
-
-@dataclass(frozen=True)
-class Confusion:
-    """A confusion matrix or, where there are too many classes, the commonest mistakes."""
-
-    names: list[str]
-    rows: list[list[tuple[int, float]]]
-    """For each true class, each prediction's count and share. Empty where there are too many classes."""
-    mistakes: list[tuple[str, str, int]]
-
-
-def confusion(counts: Sequence[Sequence[int]], class_names: Sequence[str] | None) -> Confusion | None:
-    table = {(label, chosen): count for label, chosen, count in counts}
-    classes = sorted({number for pair in table for number in pair})
-    names = {number: str(number) for number in classes} | dict(enumerate(class_names or ()))
-    if len(classes) > _LARGEST_MATRIX:
-        wrong = [(names[label], names[chosen], count) for label, chosen, count in counts if label != chosen]
-        return Confusion([], [], wrong[:_LISTED_MISTAKES])
-    rows = [[table.get((label, chosen), 0) for chosen in classes] for label in classes]
-    shares = [[(count, count / (sum(row) or 1)) for count in row] for row in rows]
-    return Confusion([names[number] for number in classes], shares, []) if classes else None

@@ -3,23 +3,24 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from trainshed.config.prices import estimate
 from trainshed.config.yaml_io import dump_yaml
 from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
-from trainshed.report import charts
+from trainshed.report import charts, findings
+from trainshed.runs.analysis import FEWEST_ROWS_OF_A_SLICE
+from trainshed.runs.class_scores import answers_in_words
 from trainshed.runs.metrics_log import read_metrics
 from trainshed.runs.result import Result
 from trainshed.runs.run import Run
-from trainshed.runs.scores import COUNT, describe, shown
+from trainshed.runs.scores import COUNT, describe, headed_by, shown
 from trainshed.runs.stage_results import EvaluateResult
 from trainshed.runs.timing import ACTIVITIES
 from trainshed.spark.sizing import lay_out
 from trainshed.store.records import read_record
-
-_TEMPLATE = Path(__file__).with_name("report.html.jinja")
 
 
 def reproducing_command(run: Run) -> str:
@@ -42,31 +43,41 @@ def _cost(run: Run) -> str:
     )
 
 
+def _counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
 def report_page(run: Run, result: Result) -> str:
-    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    jinja = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, **options)
     jinja.filters.update(number="{:,.0f}".format, share="{:.1%}".format, describe=describe, shown=shown)
+    jinja.filters["counted"] = _counted
     trained, evaluated = run.trained_by(), run.find_result(EvaluateResult)
-    data = read_record(run.folder / DATA_PROFILE, Manifest)
-    scores = {
-        name: shown(name, value) for name, value in (result.test or result.validation or {}).items() if name != COUNT
-    }
-    return jinja.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
+    data, analysis = read_record(run.folder / DATA_PROFILE, Manifest), evaluated.analysis if evaluated else None
+    split, scores = "test" if result.test else "validation", result.test or result.validation or {}
+    scored, headline, label = scores.get(COUNT, 0), result.headline or "loss", data.data_schema.label if data else None
+    names = label.column.names if label else None
+    return jinja.get_template("report.html.jinja").render(
         run=run,
         result=result,
-        scores=scores,
-        intervals={
-            name: f"{shown(name, low)} to {shown(name, high)}"
-            for name, (low, high) in result.intervals.get("test" if result.test else "validation", {}).items()
-        },
-        baseline={name: shown(name, value) for name, value in (result.baseline or {}).items()},
+        split=split,
+        scored=scored,
+        unit="token" if data and data.data_schema.unit == "tokens" else "row",
+        scores={name: value for name, value in headed_by(headline, scores).items() if name != COUNT},
+        intervals=result.intervals.get(split, {}),
+        # Beside the model's scores it stands only if both are of the same rows.
+        boosting=result.reference if analysis and (analysis.split, analysis.samples) == (split, scored) else None,
+        answers=list(answers_in_words(evaluated, label.name, names)) if evaluated and label else [],
+        analysis=analysis,
+        worst_slices=findings.worst_slices(result.slices, headline, trained.recipe.train.mode_of(headline)),
+        fewest=FEWEST_ROWS_OF_A_SLICE,
+        calibration=charts.calibration(analysis.calibration) if analysis else [],
         activities=ACTIVITIES,
         size=(charts.WIDTH, charts.HEIGHT, charts.PLOT_HEIGHT),
         plots=charts.plots(evaluated.charts) if evaluated else [],
         curves=charts.curves(read_metrics(trained.folder)),
         lanes=charts.lanes(trained.launch_times()),
-        confusion=charts.confusion(
-            evaluated.confusion if evaluated else (), data.data_schema.label.column.names if data else None
-        ),
+        confusion=findings.confusion(evaluated.confusion if evaluated else (), names, scored),
         evaluated=evaluated,
         sampled_text=evaluated.sampled_text if evaluated else None,
         restarts=run.restart_causes(),

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from trainshed.config.metric_names import Mode
 from trainshed.config.recipe import Gate
+from trainshed.runs.analysis import FEWEST_ROWS_OF_A_SLICE
 from trainshed.runs.baseline import no_better_than
 from trainshed.runs.promotion import Latest, is_other_model
-from trainshed.runs.scores import describe, is_better, score_of
+from trainshed.runs.scores import COUNT, describe, is_better, score_of
 from trainshed.runs.stage_results import Comparison, EvaluateResult
 
 
@@ -62,6 +63,28 @@ def by_gate(
     return Verdict(not reason, reason or "It passed the recipe's gate.")
 
 
+def _slice_failure(gate: Gate, split: str, mode: Mode, evaluated: EvaluateResult) -> str | None:
+    assert gate.sliced
+    assert gate.threshold is not None
+    column, wanted = gate.sliced
+    slices = evaluated.analysis.slices.get(column, {}) if evaluated.analysis else {}
+    judged = {
+        value: scores
+        for value, scores in slices.items()
+        if (scores[COUNT] >= FEWEST_ROWS_OF_A_SLICE if wanted is None else value == wanted)
+    }
+    if not judged:
+        lacking = f"{FEWEST_ROWS_OF_A_SLICE} {split} rows" if wanted is None else f"a {split} row and is '{wanted}'"
+        return f"No value of '{column}' has {lacking}, so the gate's slice has no score. It has: {', '.join(slices)}."
+    for value, scores in judged.items():
+        where = f"Where '{column}' is '{value}' ({scores[COUNT]:,} {split} rows)"
+        if (score := scores.get(gate.metric)) is None:
+            return f"{where}, it has no {gate.metric}, as when all of them have one class."
+        if is_better(mode, gate.threshold, score):
+            return f"{where}, its {gate.metric} of {score:.6g} misses the threshold of {gate.threshold:g}."
+    return None
+
+
 def _gate_failure(
     gate: Gate, split: str, mode: Mode, candidate: Latest, current: Latest | None, evaluated: EvaluateResult
 ) -> str | None:
@@ -70,7 +93,10 @@ def _gate_failure(
             return f"It has no {split} score that the baseline has too. Report its accuracy or mean error."
         if reason := no_better_than(evaluated, candidate.scores[split], split):
             return reason
-    if gate.threshold is not None:
+    if gate.sliced:
+        if reason := _slice_failure(gate, split, mode, evaluated):
+            return reason
+    elif gate.threshold is not None:
         score = score_of(candidate.scores[split], gate.metric, "gate.metric")
         if is_better(mode, gate.threshold, score):
             return f"Its {split} {gate.metric} of {score:.6g} misses the threshold of {gate.threshold:g}."

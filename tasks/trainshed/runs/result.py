@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from trainshed.errors import InputError, error_for
+from trainshed.runs.analysis import CalibrationBin, Slices
 from trainshed.runs.run import Run
 from trainshed.runs.stage_results import Intervals
 from trainshed.runs.timing import TimeUse
@@ -102,6 +103,16 @@ class Result(Versioned):
     """By split, how many rows do not count because the model has trained on them."""
     baseline: dict[str, float] | None = None
     """The trivial predictor's scores on the test data or, without any, the validation data."""
+    reference: dict[str, int | float] | None = None
+    """The scores of scikit-learn's gradient boosting."""
+    headline: str | None = None
+    """The score to read first."""
+    threshold: float | dict[str, float] | None = None
+    """With several labels, this and the next two are by label."""
+    coverage: float | dict[str, float] | None = None
+    calibration: list[CalibrationBin] | dict[str, list[CalibrationBin]] | None = None
+    slices: Slices = Field(default_factory=dict)
+    importance: dict[str, float] = Field(default_factory=dict)
     latest: dict[str, int | float] | None = None
     """The scores of the model that was the latest, on this run's data."""
     drifted: list[str] = Field(default_factory=list)

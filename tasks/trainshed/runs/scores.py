@@ -38,7 +38,12 @@ def is_percentage(name: str) -> bool:
 
 
 def shown(name: str, value: float) -> str:
-    return f"{value:{_FORMATS.get(name.rpartition('/')[2], '.4f') if abs(value) < 1e9 else '.3g'}}"
+    usual = ".4f" if abs(value) < 1e4 else ".0f"
+    return f"{value:{_FORMATS.get(name.rpartition('/')[2], usual) if abs(value) < 1e9 else '.3g'}}"
+
+
+def headed_by(headline: str | None, scores: Mapping[str, float]) -> dict[str, float]:
+    return dict(sorted(scores.items(), key=lambda each: each[0] != headline))
 
 
 def describe(means: Mapping[str, float], intervals: Mapping[str, Sequence[float]] = {}) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from trainshed.config.recipe import Recipe
+from trainshed.runs.decisions import Interval, Threshold
 from trainshed.runs.run import Run
 from trainshed.runs.stage_results import EvaluateResult
 from trainshed.runs.upgrades import with_current_recipe
@@ -32,6 +33,8 @@ class Serving(Versioned):
     """By column."""
     limits: list[str] = Field(default_factory=list)
     """What the caller must do because a form of the model cannot."""
+    decisions: dict[str, Threshold | Interval] = Field(default_factory=dict)
+    """By label."""
 
     _door = model_validator(mode="before")(with_current_recipe)
 
@@ -40,7 +43,7 @@ def for_serving(recipe: Recipe) -> Recipe:
     """Returns the part of a recipe that says how rows reach the model, whose folder travels further than its run."""
     train = dict.fromkeys(("steps", "epochs", "batch_size", "scoring_batch_size", "sequence_length"), True)
     needed: dict[str, Any] = dict.fromkeys(("name", "seed", "data", "transform", "requirements"), True)
-    needed |= {"model": {"builder", "from_logits"}, "train": train}
+    needed |= {"model": {"builder", "from_logits", "version"}, "train": train}
     return Recipe.model_validate(recipe.model_dump(mode="json", include=needed))
 
 

@@ -4,6 +4,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
+from trainshed.runs.analysis import Analysis
+from trainshed.runs.decisions import Interval, Threshold
 from trainshed.store.records import Record, StoredFile
 
 Scores = dict[str, int | float]
@@ -37,7 +39,7 @@ class TrainResult(StageResult):
 
     steps: int
     model_step: int
-    """The snapshot to publish: the last one or, with `train.patience`, the best."""
+    """The snapshot to publish: the last one or, with early stopping, the best."""
     validation: Scores | None = None
     sync_every: int | None = None
     stopped_early: bool = False
@@ -65,6 +67,7 @@ class ExportedModel(Record):
     """What a caller must do because a served form of the model cannot."""
     has_default_loss: bool = False
     """Whether its loss is the one that the labels' types call for, with no weights."""
+    decisions: dict[str, Threshold | Interval] = Field(default_factory=dict)
 
 
 class ScriptResult(TrainResult):
@@ -75,7 +78,7 @@ class ScriptResult(TrainResult):
 
 
 class Charts(Record):
-    """Points from the test data, for the report."""
+    """Points from the test data or, without any, the validation data, for the report."""
 
     roc: list[tuple[float, float]] = Field(default_factory=list)
     precision_recall: list[tuple[float, float]] = Field(default_factory=list)
@@ -115,8 +118,14 @@ class EvaluateResult(StageResult, ExportedModel):
     stage = "evaluate"
 
     test: Scores | None = None
+    validation: Scores | None = None
+    """Set where training found no such scores, or where a threshold changes them."""
+    headline: str | None = None
+    positive: int | None = None
+    """For a first label of two classes, the one that its scores are about."""
+    analysis: Analysis | None = None
     confusion: list[tuple[int, int, int]] = Field(default_factory=list)
-    """The commonest pairs of a label and a prediction, each with its count."""
+    """The commonest pairs of a label and a prediction, each with its count: on the test data, or else validation."""
     charts: Charts = Charts()
     baselines: dict[str, dict[str, float]] = Field(default_factory=dict)
     """By split, the trivial predictor's values of those scores that can be compared, and each AUC's standard error."""

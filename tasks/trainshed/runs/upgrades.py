@@ -16,6 +16,8 @@ def with_current_recipe(record: Any) -> Any:
         recipe["data"] = _data(dict(recipe["data"]))
     if metrics := recipe.get("train", {}).get("metrics"):
         recipe["train"] = recipe["train"] | {"metrics": list(map(_with_mode, metrics))}
+    if not (recipe.get("model", {}).get("builder") or recipe.get("train", {}).get("script")):
+        recipe["model"] = recipe.get("model", {}) | {"version": 1}
     return record | {"format": 2, "recipe": recipe}
 
 

@@ -26,7 +26,7 @@ def pointer_to(run: Run) -> Latest:
         run_id=run.owner_folder.name,
         model=(version_folder(run.owner_folder, evaluated.weights_sha256) / "model").uri,
         weights_sha256=evaluated.weights_sha256,
-        scores={"validation": trained.validation or {}, "test": evaluated.test or {}},
+        scores={"validation": evaluated.validation or trained.validation or {}, "test": evaluated.test or {}},
     )
 
 

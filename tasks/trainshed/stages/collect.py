@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from trainshed.data.distributions import DISTRIBUTIONS
 from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
@@ -13,6 +14,7 @@ from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
 from trainshed.runs.attempts import undo_attempt
 from trainshed.runs.baseline import no_better_than, trivial_scores
+from trainshed.runs.decisions import Threshold
 from trainshed.runs.overfitting import overfitting
 from trainshed.runs.promotion import move_latest, publishing_lease, read_latest
 from trainshed.runs.promotion_rules import Verdict, by_default, by_gate
@@ -174,6 +176,18 @@ def _current(published: Location) -> ModelManifest | None:
         return None
 
 
+def _findings(evaluated: EvaluateResult, has_several_labels: bool) -> dict[str, Any]:
+    def of_labels(values: dict[str, Any]) -> Any:
+        return (values or None) if has_several_labels else next(iter(values.values()), None)
+
+    thresholds = {name: each.probability for name, each in evaluated.decisions.items() if isinstance(each, Threshold)}
+    found = {"headline": evaluated.headline, "threshold": of_labels(thresholds)}
+    if analysis := evaluated.analysis:
+        found |= {"slices": analysis.slices, "importance": analysis.importance}
+        found |= {"coverage": of_labels(analysis.coverage), "calibration": of_labels(analysis.calibration)}
+    return found
+
+
 def _result(
     run: Run, failure: Outcome | None, verdict: Verdict | None, scheduled: bool, seconds: dict[str, float]
 ) -> Result:
@@ -184,11 +198,12 @@ def _result(
     split = "test" if evaluated and evaluated.test else "validation"
     baseline = evaluated.baselines.get(split) if evaluated else None
     warnings = list(prepared.warnings) if prepared else []
+    validation = (evaluated and evaluated.validation) or (trained.validation if trained else None)
+    reference = evaluated.analysis.reference if evaluated and evaluated.analysis else None
+    warnings += [reference.verdict] if reference and reference.standing == "clearly better" else []
     if evaluated and trained:
         overfits = overfitting(trainer.folder, trained, evaluated.intervals.get("validation", {}).get("loss"))
-        warnings += filter(
-            None, [no_better_than(evaluated, evaluated.test or trained.validation or {}, split), overfits]
-        )
+        warnings += filter(None, [no_better_than(evaluated, evaluated.test or validation or {}, split), overfits])
     declined = verdict.reason if verdict and run.recipe.gate and not verdict.has_earned_it else None
     comparison = evaluated.comparison if evaluated else None
     return Result(
@@ -208,7 +223,7 @@ def _result(
         weights_sha256=evaluated.weights_sha256 if evaluated else None,
         samples_per_second=trained.samples_per_second if trained else None,
         sync_every=trained.sync_every if trained else None,
-        validation=trained.validation if trained else None,
+        validation=validation,
         test=evaluated.test if evaluated else None,
         baseline=trivial_scores(baseline) if baseline else None,
         latest=comparison.theirs if comparison else None,
@@ -218,4 +233,6 @@ def _result(
         seconds={stage: round(value, 3) for stage, value in seconds.items()},
         time=time_use(trainer.launch_times(), trainer.recipe),
         trials=read_trials(run),
+        reference=reference.scores if reference else None,
+        **(_findings(evaluated, len(run.recipe.data.labels) > 1) if evaluated else {}),
     )

@@ -53,7 +53,7 @@ def compare_with_latest(
     try:
         current = run_of(run.store, latest)
         both_give_scores = evaluated.gives_probabilities and not current.recipe.train.script
-        names = score_names(train, prepared.manifest) if prepared and both_give_scores else set()
+        names = score_names(run.trained_by().recipe, prepared.manifest) if prepared and both_give_scores else set()
         if not (prepared and names and serving_of(current).gives_probabilities) or (gate and gate.metric not in names):
             return _by_stored_scores(run, current, evaluated, latest.scores.get(split), split).model_copy(update=named)
         with plain_errors():
@@ -81,7 +81,7 @@ def _by_stored_scores(
     run: Run, current: Run, evaluated: EvaluateResult, theirs: Scores | None, split: str
 ) -> Comparison:
     """Compares scores that only a model's own code gives. They count only if they come from the same prepared data."""
-    ours = evaluated.test if split == "test" else run.result_of(TrainResult).validation
+    ours = evaluated.test if split == "test" else evaluated.validation or run.result_of(TrainResult).validation
     if not (ours and theirs and run.attempt.fingerprint and run.attempt.fingerprint == current.attempt.fingerprint):
         raise InputError("Only its own code can score it, and its stored scores come from other data.")
     modes = {name: mode for name, mode in _modes(run.recipe.train, ours).items() if name in theirs}

@@ -9,7 +9,7 @@ import numpy as np
 from trainshed.config.recipe import Train
 from trainshed.data.baseline import baseline_replicates, baseline_scores
 from trainshed.data.distributions import DISTRIBUTIONS, Distributions, distributions_of, drift_between
-from trainshed.data.scores import class_index
+from trainshed.data.scores import class_index, has_two_classes, headline_of, positive_class
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError, TrainshedError
@@ -62,11 +62,19 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
     assert results[0].model is not None
     for limit in results[0].model.limits if prepared.schema.sampling == "rows" else ():
         log.info("%s", limit)
-    scores, replicates = {"test": test, "validation": run.result_of(TrainResult).validation}, results[0].replicates
+    validation, recipe = run.result_of(TrainResult).validation, run.trained_by().recipe
+    # Training validates without a threshold, and not at all in a run of no steps.
+    rescored = results[0].validation if recipe.evaluate.threshold is not None or not validation else None
+    validation = rescored or validation
+    scores, replicates, label = {"test": test, "validation": validation}, results[0].replicates, prepared.schema.label
     scored = {split: found for split in replicates if (found := scores[split])}
     baselines = _baselines(run, prepared, scored, results[0].model)
     evaluated = EvaluateResult(
         test=test,
+        validation=rescored,
+        headline=headline_of(recipe, prepared.manifest, test or validation or {}),
+        positive=positive_class(recipe, prepared.manifest, label) if has_two_classes(label) else None,
+        analysis=results[0].analysis,
         confusion=commonest,
         charts=charts,
         baselines=baselines,

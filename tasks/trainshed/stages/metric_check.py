@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from trainshed.config.metric_names import METRIC_NAMES, RANKING
+from trainshed.config.metric_names import BY_CLASS, METRIC_NAMES, RANKING
 from trainshed.config.metrics import Metric
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.recipe import Recipe
@@ -24,7 +24,7 @@ def check_metrics(recipe: Recipe, manifest: Manifest | None = None, kind: Kind |
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
         _check_labels(trained)
         possible = _possible_names(trained, kind)
-        names = score_names(trained.train, manifest) if manifest else possible
+        names = score_names(trained, manifest) if manifest else possible
         judged = {"gate.metric": recipe.gate, "sweep.metric": recipe.sweep}
         wanted = {key: judge.metric for key, judge in judged.items() if judge} | {
             "train.monitor": trained.train.monitor
@@ -76,8 +76,9 @@ def _possible_names(recipe: Recipe, kind: Kind | None) -> set[str]:
     for label in labels:
         own = _listed_names([metric for metric in recipe.train.metrics if metric.label in (None, label)])
         # Which of the defaults a label has depends on its type, which only prepare may find.
-        defaults = set() if kind == "text" else {"mae", "rmse", "auc", "f1"}
+        defaults = set() if kind == "text" else {"mae", "rmse", "auc", "pr_auc", "f1"}
         always = {"perplexity"} if kind == "text" else {"accuracy"} if kind else {"accuracy", "perplexity"}
+        always |= set(BY_CLASS if recipe.evaluate.threshold is not None else ())
         names |= {f"{label}/{name}" if len(labels) > 1 else name for name in (own or defaults) | always | {"loss"}}
     return names
 
@@ -88,7 +89,7 @@ def _check_classes(recipe: Recipe, manifest: Manifest) -> None:
     if recipe.train.class_weight and not any(weighted):
         raise InputError("train.class_weight needs a label that is a class. Remove it, or weigh rows with data.weight.")
     for label in labels:
-        ranked = [metric.name for metric in metrics_of(recipe.train, manifest, label) if metric.name in RANKING]
+        ranked = [metric.name for metric in metrics_of(recipe, manifest, label) if metric.name in RANKING]
         for name, split in manifest.splits.items():
             if ranked and name != "train" and len(split.class_counts.get(label.key, ())) == 1:
                 raise InputError(

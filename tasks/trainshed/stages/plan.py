@@ -9,7 +9,7 @@ from typing import Any
 from trainshed.config.code_refs import PICKLED_FILE, check_code, data_code_digest, pack_code
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.pretrained import pretrained_columns
-from trainshed.config.recipe import Recipe
+from trainshed.config.recipe import Recipe, Train
 from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs, fingerprint_for
 from trainshed.data.columns.registry import check_types
@@ -44,6 +44,8 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
         return
     if gate and gate.judges and not (data.test if (split := recipe.gated_split) == "test" else recipe.validates):
         raise InputError(f"The gate judges the {split} score. Set data.{split}, or change gate.split.")
+    if (key := recipe.evaluate.needs_validation) and not recipe.validates:
+        raise InputError(f"{key} is chosen on the validation rows. Set data.validation or data.holdout.")
     if recipe.sweep and recipe.sweep.workers > workers:
         raise InputError(f"sweep.workers is {recipe.sweep.workers}, and the run has {workers}. Raise --workers.")
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
@@ -65,15 +67,20 @@ def _refuse_untrained(recipe: Recipe) -> None:
         )
 
 
-def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
-    train = recipe.train
-    _refuse_untrained(recipe)
-    check_image_sizes(recipe, target, workers)
-    if train.batch_size < workers and not train.worker_batch_size:
+def check_batch_size(train: Train, workers: int) -> None:
+    if train.batch_size < workers:
         raise InputError(
             f"train.batch_size is {train.batch_size}, smaller than the {workers} workers that share each batch. "
             "Raise the batch size, or use fewer workers."
         )
+
+
+def _check_training(recipe: Recipe, target: Target, workers: int) -> None:
+    train = recipe.train
+    _refuse_untrained(recipe)
+    check_image_sizes(recipe, target, workers)
+    if not (train.worker_batch_size or (recipe.has_default_rule and not train.says("batch_size"))):
+        check_batch_size(train, workers)
     validated = {"train.patience": train.patience, "train.lr_schedule.on_rise": train.lr_schedule.on_rise}
     for key, value in (validated | {"train.monitor": train.monitor != "loss"}).items():
         if value and not recipe.validates:

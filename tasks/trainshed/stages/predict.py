@@ -6,7 +6,7 @@ A prediction is a run of its own inside the trained one. Its recipe says how the
 import logging
 
 from trainshed.data.catalog import prediction_source
-from trainshed.data.describe import unseen_shares
+from trainshed.data.describe import log_unseen, unseen_shares
 from trainshed.data.notes import taking_notes
 from trainshed.data.plan import plan_data
 from trainshed.data.shards.placement import SHARD_BYTES
@@ -18,9 +18,6 @@ from trainshed.spark.session import start_spark
 from trainshed.stages.context import StageContext
 from trainshed.stages.prepare.for_a_model import encode_for
 from trainshed.stages.prepare.passes import PrepareJob
-
-# Some words of any text are new.
-_USUAL_UNSEEN_WORDS = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +42,7 @@ def predict(context: StageContext) -> PredictResult:
         split = encode_for(trained, job, prediction_source(run.recipe.data, schema), schema, keep=asked.keep)
     for warning in notes.warnings.values():
         log.warning("%s", warning)
-    unseen = unseen_shares(schema, split)
-    for each in (each for each in schema.inputs if unseen.get(each.name)):
-        usual = each.type in ("text", "words") and unseen[each.name] < _USUAL_UNSEEN_WORDS
-        message = f"{unseen[each.name]:.1%} of the values of '{each.name}' were unseen or too rare in training."
-        log.log(logging.INFO if usual else logging.WARNING, "%s", message)
+    log_unseen(schema, unseen := unseen_shares(schema, split), log)
     run.record("prepare", Outcome.of(PrepareResult(prepared=job.folder.uri)))
     step = trained.result_of(TrainResult).model_step
     results = context.run_workers("predict", step, lambda: step, trained)

@@ -9,10 +9,12 @@ from trainshed.config.recipe import LEFT_TO_COMPILE, Recipe
 from trainshed.config.secret_check import is_secret
 from trainshed.config.settings import flatten
 from trainshed.data.loader.epochs import last_step
+from trainshed.data.plan import slices_to_keep
 from trainshed.data.shards.prepared import DATA_PROFILE, EXAMPLES, Manifest
 from trainshed.errors import InputError
 from trainshed.runs.run import Attempt, Run
 from trainshed.runs.snapshots import Snapshots
+from trainshed.stages.starting_model import with_version
 from trainshed.store.records import read_record
 
 # Keys that may change on a resume, since they leave the arithmetic alone.
@@ -23,6 +25,8 @@ _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.validate_every", "train.patience"),
     # A script's arguments are how it is told to train for longer.
     *("train.init_from", "train.script", "train.args"),
+    # Only the evaluate stage reads it. What it does to the prepared data is compared separately.
+    "evaluate",
     *("gate", "mlflow", "export", "train.metrics", "train.callbacks", "data.cache_gib", "sync.shared_memory"),
     # It changes the rounding and the random draws, as another processor may.
     "train.jit",
@@ -33,14 +37,19 @@ _WARM_START = " (train.init_from starts one from this run's model)"
 
 
 def with_earlier_defaults(recipe: Recipe, earlier: Run | None) -> Recipe:
-    """Keeps the hold-out that a run began with, and the default optimizer where the stored recipe spells it out."""
+    """Keeps the hold-out and default model that a run began with, and defaults that the stored recipe spells out."""
     if earlier is None or not earlier.has_snapshots():
         return recipe
     before, train = earlier.recipe.train, recipe.train
+    is_default = recipe.model.builder is None and not train.script
+    if is_default and recipe.model.version is None:
+        recipe = with_version(recipe, earlier.recipe.model.version)
     kept = {
         key: getattr(before, key)
         for key in LEFT_TO_COMPILE
-        if before.says(key) and getattr(before, key) == getattr(train, key)
+        if before.says(key)
+        and not train.says(key)
+        and (recipe.model.version == 1 or (not is_default and getattr(before, key) == getattr(train, key)))
     }
     recipe = recipe.model_copy(update={"train": train.model_copy(update=kept)})
     if recipe.has_data and recipe.data.holdout is None and earlier.recipe.data.holdout == 0:
@@ -66,7 +75,7 @@ def check_resume(earlier: Run, attempt: Attempt, code: bytes | None) -> None:
     if earlier.attempt.code != attempt.code and not attempt.recipe.recovery.allow_changed_code:
         _refuse_changed_code(earlier, attempt.recipe, code)
     wanted, key = last_step(earlier, attempt.recipe), "train.epochs" if attempt.recipe.train.epochs else "train.steps"
-    if wanted is None:
+    if wanted is None or not (attempt.recipe.train.epochs or attempt.recipe.train.steps is not None):
         return
     if beyond := next((step for step in reversed(steps) if step > wanted and snapshots.verified(step)), None):
         raise InputError(
@@ -91,6 +100,10 @@ def _setting_changes(earlier: Attempt, later: Attempt) -> Iterator[str]:
         # A stored secret is now refused, so the run could not go on with it.
         if before.get(key) != after.get(key) and not is_free and not is_secret(key, str(before.get(key) or "")):
             yield f"{key}: {_change(before.get(key), after.get(key))}"
+    if earlier.recipe.holdout != later.recipe.holdout and before.get("data.holdout") == after.get("data.holdout"):
+        yield f"data.holdout: {earlier.recipe.holdout:g} -> {later.recipe.holdout:g}, by default"
+    if new := set(slices_to_keep(later.recipe)) - set(slices_to_keep(earlier.recipe)):
+        yield f"evaluate.slices: the run's prepared data lacks '{min(new)}', which is no input"
     for name in earlier.files | later.files:
         # A function pickles to other bytes in each new Python.
         if earlier.files.get(name) != later.files.get(name) and name != PICKLED_FILE:

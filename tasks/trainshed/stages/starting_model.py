@@ -1,12 +1,14 @@
-"""Finds the file that `train.init_from: latest:RECIPE` stands for."""
+"""Finds the file that `train.init_from: latest:RECIPE` stands for, and the default model that fits it."""
 
 from trainshed.config.overrides import LATEST
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
 from trainshed.runs.promotion import read_latest
 from trainshed.runs.run import Run
+from trainshed.runs.serving import SERVING, Serving
 from trainshed.runs.versions import run_of
 from trainshed.store import Location
+from trainshed.store.records import read_record
 
 
 def latest_model(store: Location, recipe_name: str) -> str | None:
@@ -19,8 +21,21 @@ def starting_from(recipe: Recipe, uri: str | None) -> Recipe:
     return recipe.model_copy(update={"train": recipe.train.model_copy(update={"init_from": uri})})
 
 
+def with_version(recipe: Recipe, version: int | None) -> Recipe:
+    return recipe.model_copy(update={"model": recipe.model.model_copy(update={"version": version})})
+
+
 def with_starting_model(recipe: Recipe, store: Location, earlier: Run | None) -> Recipe:
-    """Resolves `train.init_from: latest:RECIPE`. A run that has trained keeps the model that it began with."""
+    """Resolves `train.init_from`. A default model keeps the version of the one that it starts from."""
+    recipe = _resolved(recipe, store, earlier)
+    if not (recipe.train.init_from and recipe.model.builder is None and recipe.model.version is None):
+        return recipe
+    serving = read_record(Location(recipe.train.init_from).parent / SERVING, Serving)
+    return with_version(recipe, serving.recipe.model.version) if serving else recipe
+
+
+def _resolved(recipe: Recipe, store: Location, earlier: Run | None) -> Recipe:
+    """Replaces `latest:RECIPE` with a file. A run that has trained keeps the model that it began with."""
     named = recipe.train.init_from or ""
     if not named.startswith(LATEST):
         return recipe

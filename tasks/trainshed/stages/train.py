@@ -11,6 +11,7 @@ from trainshed.runs.scores import COUNT
 from trainshed.runs.snapshots import Snapshot, Snapshots
 from trainshed.runs.stage_results import PrepareResult, TrainResult
 from trainshed.stages.context import StageContext
+from trainshed.stages.plan import check_batch_size
 from trainshed.store import Location
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ def train(context: StageContext) -> TrainResult:
     run, snapshots = context.run, Snapshots(context.run.folder)
     manifest = Prepared.open(Location(run.result_of(PrepareResult).prepared)).manifest
     settings = in_steps(run.recipe, manifest).train
+    # The default model's is known only now.
+    check_batch_size(settings, run.workers)
 
     final = snapshots.newest_verified()
     if final is not None and _finished(final, settings):

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainshed.config.code_refs import builder_of
+from trainshed.config.code_refs import DEFAULT_BUILDERS, builder_of
 from trainshed.config.recipe import Recipe
 from trainshed.config.user_code import find_function, unpack_code
+from trainshed.data.codes import codes_among
 from trainshed.data.columns.augment import augments_of
+from trainshed.data.columns.number import edges_of
 from trainshed.data.loader.epochs import in_steps
 from trainshed.data.scores import metrics_of
 from trainshed.data.shards.prepared import Prepared
@@ -33,9 +35,9 @@ from trainshed.training.hooks.several_workers import check_shareable, join_rows
 from trainshed.training.interfaces import Batch, Parts
 from trainshed.training.metrics.selection import accumulators_for
 from trainshed.training.parts.activations import layer_outputs
+from trainshed.training.parts.default_update import update_for
 from trainshed.training.parts.global_batch import ComparesRows, compares_rows
-from trainshed.training.parts.heads import HEADS
-from trainshed.training.parts.optimizer import KerasUpdate, optimizer_for
+from trainshed.training.parts.heads import HEADS, Head
 from trainshed.training.parts.preprocessing import Preprocessing
 from trainshed.training.parts.probe import ModelProbe, made_up_batch
 from trainshed.training.parts.published_model import Published
@@ -64,6 +66,8 @@ class BuiltModel:
     scored_outputs: Callable[[Batch], Any] | None
     """Gives for a stored batch what the published model should. None if the model publishes itself in its own way."""
     compares_rows: ComparesRows = None
+    heads: Sequence[Head] = ()
+    """Those that score the model's outputs. Empty if the model scores itself, or its outputs are no labels."""
 
     def step_state(self, workers: int) -> StepState:
         """Finds the non-trainable state to synchronise. Refuses a model that workers would train otherwise than one."""
@@ -112,6 +116,8 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
         feature_names=prepared.packer.names or None,
         extras={name: column for name, column in given.items() if name in extras},
         target_names=tuple(targets),
+        codes=codes_among(prepared) if builder_of(recipe.model) == DEFAULT_BUILDERS[-1] else frozenset(),
+        edges={each.input_name(): edges_of(each) for each in schema.inputs if by_name and "edges" in each.fitted},
     )
 
 
@@ -133,9 +139,9 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
     speed_up_lstms(model)
     speed_up_convolutions(model)
     fuse_batch_norms(model)
-    update = KerasUpdate(optimizer_for(model, train), model.trainable_variables, train)
+    update = update_for(model, recipe)
     probe = ModelProbe(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)
-    heads = [HEADS[label.type](label, train, manifest) for label in schema.labels]
+    heads = [HEADS[label.type](label, recipe, manifest) for label in schema.labels]
     loss = CompiledLoss(model, wiring, probe, heads, schema, train) if uses_hooks(model) else None
     published = Published(model, wiring, feed, schema, lambda: not loss or bool(loss.heads))
     defaults = Parts(
@@ -148,7 +154,7 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
         start=partial(start_from, model, wiring, recipe, prepared),
         features=partial(layer_outputs, model, feed, wiring),
         set_rate_factor=update.rate_factor.assign,
-        accumulators=[accumulators_for(metrics_of(train, manifest, each), each.column) for each in schema.labels],
+        accumulators=[accumulators_for(metrics_of(recipe, manifest, each), each.column) for each in schema.labels],
     )
     if loss:
         defaults = with_hooks(defaults, model, loss, heads, probe, recipe)
@@ -163,11 +169,20 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
     is_own_loss = is_default and not train.sampled_softmax and (loss or train.loss or probe.adds_own_losses)
     if is_own_loss and schema.sampling == "rows" and isinstance(parts.objective, Supervised) and not parts.train_step:
         compares = compares_rows(model, parts.objective, probe)
-    if compares and not train.scoring_batch_size:
+        if compares:
+            # The members' rows must not meet in such a loss.
+            parts.objective.ensemble = None
+    if compares and not run.recipe.train.scoring_batch_size:
         # Such a loss is another one on fewer rows.
         recipe = recipe.model_copy(update={"train": train.model_copy(update={"scoring_batch_size": train.batch_size})})
         run = replace(run, attempt=run.attempt.model_copy(update={"recipe": recipe}))
-    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored, compares)
+    used = (loss.heads if loss else heads) if is_default and schema.sampling == "rows" else ()
+    if not used and (recipe.evaluate.threshold is not None or recipe.evaluate.interval):
+        raise InputError(
+            "evaluate.threshold and evaluate.interval need a model whose outputs are scores for its labels, and this "
+            "one scores itself. Remove them."
+        )
+    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored, compares, used)
 
 
 def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:

@@ -19,7 +19,18 @@ from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Phase
 from trainshed.runs.scores import COUNT, means_of
 from trainshed.runs.stage_results import Charts
-from trainshed.training.interfaces import Accumulator, Array, Batch, Feed, Objective, Outputs, Tensor, signature_of
+from trainshed.training.interfaces import (
+    Accumulator,
+    Array,
+    Batch,
+    Feed,
+    Objective,
+    Outputs,
+    Scores,
+    Tensor,
+    signature_of,
+)
+from trainshed.training.joined_columns import apart, joined
 from trainshed.training.metrics.classification import Ranking
 from trainshed.training.prefetcher import on_device, one_ahead
 
@@ -58,7 +69,8 @@ class Evaluator:
         ]
         self._labels, self._accumulators = [label for label, _ in owned], [each for _, each in owned]
         self._all = [*self._accumulators, *filter(None, [parts.model_metrics])]
-        self._traced: Any = None
+        self._traced: list[Any] = []
+        """Holds the traced function once there is one, and is shared with the evaluators of other batches."""
         self._names: list[str] = []
         self._sizes: list[int] = []
         self.confusion: Counter[tuple[int, int]] = Counter()
@@ -66,8 +78,17 @@ class Evaluator:
         self.true_and_predicted: list[tuple[float, float]] = []
 
     def _score(self, batch: Batch, state: list[Tensor]) -> tuple[Any, ...]:
-        scores = self._parts.objective(self._parts.feed(batch, False), state, False)
+        scores = self._parts.objective(self._parts.feed(apart(batch), False), state, False)
         return scores.means, scores.count, scores.state, scores.predictions, scores.outputs
+
+    def of(self, batch: Batch, state: Sequence[Tensor] | None = None) -> Scores:
+        """Scores one batch. Without `state`, its rows start from zeros."""
+        batch, shapes = joined(batch), self._parts.objective.state_shapes
+        if not self._traced:
+            signature = [signature_of(batch), [tf.TensorSpec((None, *shape)) for shape in shapes]]
+            self._traced.append(tf.function(self._score, input_signature=signature, autograph=False))
+        state = state or [np.zeros((len(batch["label"]), *shape), np.float32) for shape in shapes]
+        return Scores(*self._traced[0](batch, state))
 
     def on(self, batches: Batches) -> "Evaluator":
         """Returns an evaluator of other batches of the same model, which need not trace it again."""
@@ -125,18 +146,13 @@ class Evaluator:
         self._reset()
         sums: Counter[str] = Counter()
         state = None
-        shapes = self._parts.objective.state_shapes
         for batch in one_ahead(map(on_device, batches)):
-            if self._traced is None:
-                signature = [signature_of(batch), [tf.TensorSpec((None, *shape)) for shape in shapes]]
-                self._traced = tf.function(self._score, input_signature=signature, autograph=False)
-            if state is None or not self._batches.rows_continue:
-                state = [np.zeros((len(batch["label"]), *shape), np.float32) for shape in shapes]
-            means, count, state, predictions, outputs = self._traced(batch, state)
+            scores = self.of(batch, state if self._batches.rows_continue else None)
+            means, count, state, predictions = scores.means, scores.count, scores.state, scores.predictions
             if predictions is not None:
                 self.confusion.update(zip(batch["label"].numpy().tolist(), predictions.numpy().tolist(), strict=True))
-            if outputs:
-                self._accumulate(outputs, seen=round(sums[_READ]))
+            if scores.outputs:
+                self._accumulate(scores.outputs, seen=round(sums[_READ]))
             sums.update({_READ: np.count_nonzero(batch["weight"]) if "weight" in batch else len(batch["label"])})
             sums.update({COUNT: float(count)} | {name: float(mean) * float(count) for name, mean in means.items()})
             self._reporter.note_progress()

@@ -205,9 +205,9 @@ class UpdateRule(Protocol):
         return False
 
     @property
-    def has_averages(self) -> bool:
-        """Whether it holds moving averages of the weights, which are then what is validated and published."""
-        return False
+    def averaged(self) -> Sequence[Variable]:
+        """The weights of which it holds moving averages. Those are then what is validated and published."""
+        return ()
 
     def write_averages(self) -> None:
         """Overwrites the weights with their moving averages, as `fit` does when it ends."""

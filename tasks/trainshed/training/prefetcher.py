@@ -7,12 +7,14 @@ import tensorflow as tf
 
 from trainshed.data.loader.batches import Batches
 from trainshed.data.loader.shard_cache import Columns
+from trainshed.training.joined_columns import joined
 from trainshed.training.step_planner import StepPlanner
 
 
 def on_device(columns: Columns) -> Columns:
+    """Returns the columns as tensors, and `joined`."""
     with tf.device("GPU" if tf.config.list_logical_devices("GPU") else "CPU"):
-        return {name: tf.identity(column) for name, column in columns.items()}
+        return {name: tf.identity(column) for name, column in joined(columns).items()}
 
 
 def one_ahead(batches: Iterable[Columns]) -> Iterator[Columns]:

@@ -19,6 +19,7 @@ from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives, bytes_in
 from trainshed.training.distributed.sync import Synchronisation
 from trainshed.training.interfaces import Batch, Parts, Tensor, Variable, signature_of
+from trainshed.training.joined_columns import apart, joined
 from trainshed.training.step_state import StepState
 from trainshed.training.xla import compiled, under_xla
 
@@ -91,7 +92,7 @@ class Stepper:
 
     def take(self, first_step: int, batches: Mapping[str, NDArray[Any]], flags: ControlFlags) -> StepResults:
         """Takes a block of steps in one call."""
-        own_flags = flags.to_array()
+        batches, own_flags = joined(batches), flags.to_array()
         table, all_flags = self.traced(batches, own_flags)(np.int64(first_step), batches, own_flags)
         *columns, bad_gradients = table.numpy().astype(np.float64).T
         return StepResults(
@@ -101,14 +102,14 @@ class Stepper:
     def traced(self, batches: Mapping[str, NDArray[Any]], flags: NDArray[Any]) -> Any:
         if self._traced is None:
             first = [
-                {name: tf.convert_to_tensor(column[n]) for name, column in batches.items()}
+                {name: tf.convert_to_tensor(column[n]) for name, column in joined(batches).items()}
                 for n in range(self._recipe.train.accumulate)
             ]
             is_whole = not (self._parts.train_step or getattr(self._parts.objective, "global_batch", None))
             own_pass = self._own_gradients if is_whole else None
             arguments = (tf.constant(0, tf.int64), first)
             self._compiled_pass = under_xla(own_pass, arguments, self._model, self._recipe, self._collectives)
-            signature = [tf.TensorSpec((), tf.int64), signature_of(batches), tf.TensorSpec(flags.shape)]
+            signature = [tf.TensorSpec((), tf.int64), signature_of(joined(batches)), tf.TensorSpec(flags.shape)]
             # AutoGraph would spend seconds on code that needs none, and Keras 3 keeps it out of layers anyway.
             self._traced = tf.function(self._steps, input_signature=signature, autograph=False)
         return self._traced
@@ -118,9 +119,8 @@ class Stepper:
         count = tf.shape(batches["label"])[0] // accumulate
 
         def body(index: Tensor, rows: tf.TensorArray) -> tuple[Tensor, tf.TensorArray]:
-            own = [
-                {name: column[index * accumulate + n] for name, column in batches.items()} for n in range(accumulate)
-            ]
+            places = [index * accumulate + n for n in range(accumulate)]
+            own = [{name: column[place] for name, column in batches.items()} for place in places]
             return index + 1, rows.write(index, self._step(first_step + tf.cast(index, tf.int64), own))
 
         start = (0, tf.TensorArray(tf.float32, size=count))
@@ -186,7 +186,7 @@ class Stepper:
             return list(self._collectives.run(lambda: self._combined(step, weighted, share, None)))
 
         before = [tf.identity(variable) for variable in self._statistics]
-        means = self._parts.train_step(self._parts.feed({**batch, "number": step}, True), step, all_reduce)
+        means = self._parts.train_step(self._parts.feed({**apart(batch), "number": step}, True), step, all_reduce)
         self._collectives.run(lambda: self._combined(step, [], share, before))
         self._names = [COUNT, *means]
         return [count, *(mean * count for mean in means.values())]
@@ -243,7 +243,7 @@ class Stepper:
         for index, batch in enumerate(batches):
             # One batch after the other, so that only one's activations are in memory.
             with tf.control_dependencies(tf.nest.flatten([t for t in totals if t is not None], expand_composites=True)):
-                batch = {name: tf.identity(column) for name, column in batch.items()}
+                batch = apart({name: tf.identity(column) for name, column in batch.items()})
             batch["number"] = step * train.accumulate + index
             with tf.GradientTape() as tape:
                 scores = self._parts.objective(self._parts.feed(batch, True), state, True)

@@ -1,9 +1,15 @@
 """A worker's part of the evaluate stage."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from trainshed.data.scores import judged_splits
+import numpy as np
+import tensorflow as tf
+
+from trainshed.data.scores import has_two_classes, judged_splits
+from trainshed.data.shards.schema import FEATURES
 from trainshed.inference.export import weights_sha256
 from trainshed.inference.export_check import ExportCheck
 from trainshed.inference.features import extracted
@@ -11,6 +17,7 @@ from trainshed.inference.language_model import saved_language_model
 from trainshed.inference.row_writer import write_rows
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, WorkerResult
+from trainshed.runs.decisions import Decisions, Threshold
 from trainshed.runs.result import FEATURES_MANIFEST
 from trainshed.runs.run import Run
 from trainshed.runs.snapshots import Snapshots
@@ -22,10 +29,14 @@ from trainshed.training.build import BuiltModel, build_model
 from trainshed.training.checkpoint.pieces import load_arrays
 from trainshed.training.checkpoint.state import restore_model
 from trainshed.training.devices import configure_devices
+from trainshed.training.evaluator import Evaluator
 from trainshed.training.images.batches import open_batches
+from trainshed.worker.analysis.decisions import decisions_for
+from trainshed.worker.analysis.findings import analyse
+from trainshed.worker.analysis.sample_scorer import SampleScorer
 from trainshed.worker.export import export_model
 from trainshed.worker.replicates import replicates_of
-from trainshed.worker.scoring import evaluator_of, score_test_split
+from trainshed.worker.scoring import evaluator_of, from_the_first, score_split
 
 _SAMPLED_SENTENCES, _SAMPLED_WORDS = 5, 25
 
@@ -48,19 +59,59 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
             share = opened(given, "test").scoring(job.rank, workers, ids=True)
             rows = extracted(built, run.recipe.features, share, reporter.note_progress)
             features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
-    evaluator, replicates = None, {}
-    if "test" in prepared.manifest.splits:
-        evaluator = evaluator_of(built, opened(prepared, "test"), reporter)
-        result = score_test_split(job, run, evaluator, reporter)
-    for split in judged_splits(run.recipe, prepared.manifest):
-        blocks = opened(prepared, split, by_block=True)
-        evaluator = evaluator.on(blocks) if evaluator else evaluator_of(built, blocks, reporter)
-        replicates[split] = replicates_of(evaluator, job, run, f"{split}-blocks", reporter)
+    decisions: Decisions = {}
+    if splits := judged_splits(run.recipe, prepared.manifest):
+        evaluator = evaluator_of(built, opened(prepared, splits[0]), reporter)
+        scorer = SampleScorer(built, evaluator, reporter)
+        decisions = _decide(built, scorer, job, run, reporter)
+        result = _score(built, lambda split: evaluator.on(opened(prepared, split)), job, run, reporter)
+        blocks = {split: evaluator.on(opened(prepared, split, by_block=True)) for split in splits}
+        found: dict[str, Any] = {
+            "replicates": {s: replicates_of(each, job, run, f"{s}-blocks", reporter) for s, each in blocks.items()}
+        }
+        if job.rank == 0 and prepared.schema.sampling == "rows" and FEATURES not in prepared.manifest.columns:
+            with reporter.during(Phase.SCORING):
+                has_default_loss = _has_default_loss(built) and prepared.schema.label.type == "class"
+                found["analysis"] = analyse(recipe, prepared, splits[0], scorer, decisions, has_default_loss)
+        result = result.model_copy(update=found)
+    elif recipe.evaluate.threshold is not None:
+        decisions = decisions_for(recipe, prepared, None)
     model = None
     if check:
         with reporter.during(Phase.SAVING):
-            model = _stage_model(built, run, lease, check, scratch)
-    return result.model_copy(update={"files": features, "model": model, "replicates": replicates})
+            model = _stage_model(built, run, lease, check, scratch, decisions)
+    return result.model_copy(update={"files": features, "model": model})
+
+
+def _decide(built: BuiltModel, scorer: SampleScorer, job: Job, run: Run, reporter: Reporter) -> Decisions:
+    """Has the first worker choose the thresholds and intervals. From then on, all workers score by those thresholds."""
+    recipe = built.run.recipe
+    heads = [head for head in built.heads if recipe.evaluate.threshold is not None and has_two_classes(head.label)]
+    for head in heads:
+        head.shift = tf.Variable([0.0, 0.0])
+    with reporter.during(Phase.SCORING):
+        decisions = {} if job.rank else decisions_for(recipe, built.prepared, scorer)
+    if heads:
+        shifts = [np.array(each.shift) for each in decisions.values() if isinstance(each, Threshold)]
+        for head, shift in zip(heads, from_the_first(shifts, job, run, "thresholds", reporter), strict=True):
+            assert head.shift is not None
+            head.shift.assign(shift)
+    return decisions
+
+
+def _score(built: BuiltModel, on: Callable[[str], Evaluator], job: Job, run: Run, reporter: Reporter) -> WorkerResult:
+    """Scores the test split. The validation split is scored again for its charts, or to apply a threshold."""
+    recipe, splits = built.run.recipe, built.prepared.manifest.splits
+    tested = score_split(job, run, on("test"), reporter, "test") if "test" in splits else None
+    has_threshold = recipe.evaluate.threshold is not None
+    if "validation" not in splits or not (has_threshold or (built.prepared.schema.sampling == "rows" and not tested)):
+        return tested or WorkerResult()
+    again = score_split(job, run, on("validation"), reporter, "validation", recipe.train.validation_batches)
+    return (tested or again).model_copy(update={"validation": again.validation})
+
+
+def _has_default_loss(built: BuiltModel) -> bool:
+    return bool(built.probe and not (built.loss or built.run.recipe.train.loss or built.prepared.schema.weight))
 
 
 def restore_trained(built: BuiltModel, job: Job) -> None:
@@ -71,10 +122,12 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
     restore_model(built.model, built.prepared.folder.name, snapshot, arrays)
 
 
-def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, scratch: Path) -> ExportedModel:
+def _stage_model(
+    built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, scratch: Path, decisions: Decisions
+) -> ExportedModel:
     """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
     prepared, folder = built.prepared, scratch / "model"
-    model, serving = export_model(built, folder, check, run.recipe, run.recipe.export.onnx)
+    model, serving = export_model(built, folder, check, run.recipe, run.recipe.export.onnx, decisions)
     sampled = []
     if prepared.schema.label.type == "next_word":
         language = saved_language_model(folder, prepared.vocabulary, run.recipe.data.text)
@@ -86,12 +139,11 @@ def _stage_model(built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, 
         (run.attempt_folder / "model" / name).upload(path)
         files.append(StoredFile(name=name, size=path.stat().st_size, sha256=Location(str(path)).sha256()))
     return ExportedModel(
-        weights_sha256=weights_sha256(model),
+        weights_sha256=weights_sha256(model, decisions),
+        decisions=dict(decisions),
         model_files=files,
         sampled_text=sampled,
         gives_probabilities=tuple(map(bool, serving.gives_probabilities)),
         limits=serving.limits,
-        has_default_loss=bool(
-            built.probe and not (built.loss or built.run.recipe.train.loss or prepared.schema.weight)
-        ),
+        has_default_loss=_has_default_loss(built),
     )

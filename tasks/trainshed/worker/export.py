@@ -26,6 +26,7 @@ from trainshed.inference.predictions import decoded
 from trainshed.inference.raw.signature import RawSignature
 from trainshed.inference.served_rows import checked_rows
 from trainshed.launch.protocol import Job
+from trainshed.runs.decisions import Decisions
 from trainshed.runs.serving import CODE, SERVING, Serving, for_serving
 from trainshed.store import Location
 from trainshed.store.records import write_record
@@ -35,10 +36,11 @@ from trainshed.training.images.batches import open_batches
 from trainshed.training.interfaces import Batch
 
 _CHECKED_ROWS = 16
+_UNDECIDED = "model.keras, model.onnx and `serve` give scores alone. The threshold or interval is in serving.json."
 
 
 def export_model(
-    built: BuiltModel, folder: Path, check: ExportCheck, recipe: Recipe, with_onnx: bool
+    built: BuiltModel, folder: Path, check: ExportCheck, recipe: Recipe, with_onnx: bool, decisions: Decisions
 ) -> tuple[keras.Model, Serving]:
     """Returns the published model, and the record that was written beside it."""
     with stock_operations():
@@ -46,12 +48,19 @@ def export_model(
         schema, rows = prepared.schema, _real_rows(built, folder.parent)
         inputs = inputs_from(rows, schema, input_of(model))
         flags = tuple(_output_kinds(built, model, inputs))
-        raw = RawSignature(prepared, recipe, flags)
+        raw = RawSignature(prepared, recipe, flags, decisions)
         served = checked_rows(prepared, recipe, raw)
         save_model(model, folder, raw.add_to)
         save_schema(prepared, folder)
         limits = [*raw.limits, *(served.limits if served else ()), *csv_limits(schema)]
-        serving = Serving(recipe=for_serving(recipe), gives_probabilities=flags, raw=raw.inputs, limits=limits)
+        limits += [_UNDECIDED] if decisions else []
+        serving = Serving(
+            recipe=for_serving(recipe),
+            gives_probabilities=flags,
+            raw=raw.inputs,
+            limits=limits,
+            decisions=dict(decisions),
+        )
         write_record(Location(str(folder / SERVING)), serving)
         if code := code_for_serving(recipe, built.run.code()):
             (folder / CODE).write_bytes(code)
@@ -67,7 +76,7 @@ def export_model(
         check.start(folder, model, inputs, served)
         check.compare(["saved_model", "model.keras"], lambda: scored(rows))
         if served:
-            check.compare(["load", "raw"], lambda: floats_of(decoded(scored(served.batch), flags, schema)))
+            check.compare(["load", "raw"], lambda: floats_of(decoded(scored(served.batch), flags, schema, decisions)))
         if with_onnx:
             save_onnx(model, folder, inputs)
         built.parts.export(Location(str(folder)), None)
@@ -99,7 +108,7 @@ if __name__ == "__main__":
     try:
         untrained = build_model(job)
         recipe = untrained.run.recipe
-        export_model(untrained, Path(job.scratch) / "model", fresh_process, recipe, recipe.export.onnx)
+        export_model(untrained, Path(job.scratch) / "model", fresh_process, recipe, recipe.export.onnx, {})
     except TrainshedError as error:
         (Path(job.scratch) / "refusal").write_text(str(error))
     os._exit(0)

@@ -55,7 +55,8 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         silent: Any = SimpleNamespace(during=lambda phase: nullcontext(), note_progress=lambda: None)
         Evaluator(built.parts, prepared.schema, split, silent).totals(0, 1, most=1)
     # A model that cannot be saved would fail only once all the training has been paid for.
-    export_model(built, scratch / "model", fresh_process, recipe, recipe.export.onnx and not missing_modules("onnx"))
+    with_onnx = recipe.export.onnx and not missing_modules("onnx")
+    export_model(built, scratch / "model", fresh_process, recipe, with_onnx, {})
     found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
     return "\n".join(filter(None, [found, inferred_inputs(prepared.schema)]))
 

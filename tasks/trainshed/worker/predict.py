@@ -45,7 +45,7 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
         )
         if not settings.layers:
             folder = trained.model_folder.local_folder(scratch)
-            predictor = Predictor(folder, inputs.schema, serving_of(trained).gives_probabilities)
+            predictor = Predictor(folder, inputs.schema, serving_of(trained))
             rows = _predicted(predictor, batches, reporter.note_progress)
         else:
             # Only the builder knows the layers, and it needs what the run was trained from.

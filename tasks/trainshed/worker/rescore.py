@@ -33,11 +33,11 @@ def rescore(job: Job, reporter: Reporter) -> WorkerResult:
             Prepared.open(Location(job.rescored_uri or "") / name),
         )
         (copies := scratch / name).mkdir(exist_ok=True)
-        predictor = Predictor(model.model_folder.local_folder(copies), schema, serving.gives_probabilities)
+        predictor = Predictor(model.model_folder.local_folder(copies), schema, serving)
         # A language model's labels are its own words.
         manifest = (data if schema.sampling == "token_stream" else ours).manifest
         batches = open_batches(data, "test", serving.recipe, job.rank, workers, copies, by_block=True)
-        parts = PublishedScores(predictor, schema, manifest, trained.recipe.train, batches)
+        parts = PublishedScores(predictor, schema, manifest, trained.recipe, batches)
         reporter.started = True
         return replicates_of(Evaluator(parts, manifest.data_schema, parts, reporter), job, run, name, reporter)
 

@@ -63,7 +63,7 @@ def train(job: Job, reporter: Reporter) -> WorkerResult:
     reporter.phase = Phase.BUILDING
     built = build_model(job)
     if is_first:
-        checked_rows(built.prepared, recipe, RawSignature(built.prepared, recipe, ()))
+        checked_rows(built.prepared, recipe, RawSignature(built.prepared, recipe, (), {}))
     loop = Loop(job, collectives, built, reporter)
     loop.restore()
     loop.run()

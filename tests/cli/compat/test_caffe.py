@@ -61,7 +61,10 @@ def test_resuming_from_caffes_state_then_testing_and_extracting_from_the_model(t
     case = CASES / "adam_poly"
     expected = json.loads((case / "expected.json").read_text())["final"]
     common = ["caffe", "-conf", case / "solver.prototxt", "-model", "net.model.h5"]
-    in_process(*common, "-train", "-test", "-snapshot", case / "caffe_iter_6.solverstate", cwd=tmp_path)
+    # This net tests on its training records.
+    flags = ["-train", "-test", "-snapshot", case / "caffe_iter_6.solverstate"]
+    assert "run -test by itself" in in_process(*common, *flags, cwd=tmp_path, status=2)
+    in_process(*common, "-test", cwd=tmp_path)
     assert_same_files(tmp_path / "caffe_iter_12.solverstate", case / "caffe_iter_12.solverstate")
     scores = dict(line.split(": ") for line in (tmp_path / "output").read_text().splitlines())
     assert {name: float(value) for name, value in scores.items()} == pytest.approx(

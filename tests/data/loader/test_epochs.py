@@ -32,7 +32,7 @@ def test_epochs_become_steps(settings, manifest, steps, validate_every):
 @pytest.mark.parametrize(
     ("train", "message"),
     [
-        ({}, "Add 'steps' or 'epochs'"),
+        ({}, "Add train.steps or train.epochs"),
         ({"steps": 1, "epochs": 1}, "Remove one"),
         ({"epochs": 0}, "greater than 0"),
         ({"epochs": True}, "true is not a number"),

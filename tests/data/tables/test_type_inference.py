@@ -92,3 +92,12 @@ def test_a_labels_type(values, expected):
 def test_a_label_that_is_in_doubt_is_refused(values, message):
     with pytest.raises(BadValue, match=message):
         label_type(pa.array(values), Spelling())
+
+
+def test_whole_numbers_are_classes_only_where_they_plainly_are():
+    counts = pa.array(np.random.default_rng(0).poisson(2, 500))
+    kinds = {name: label_type(counts, Spelling(), name=name) for name in ("num_children", "DaysLate", "cover_type")}
+    assert kinds == {"num_children": "number", "DaysLate": "number", "cover_type": "guessed_class"}
+    for values in (counts, pa.array([3, 4, 5, 6] * 50)):
+        with pytest.raises(BadValue, match="may be amounts or classes"):
+            label_type(values, Spelling(), name="y")

@@ -100,11 +100,12 @@ def test_a_users_own_column_type(spark, tmp_path, own):
 @pytest.mark.slow
 def test_data_prepare_applies_to_each_split_and_its_code_joins_the_fingerprint(spark, tmp_path, own):
     file = write_table(tmp_path / "a.csv", customers(100))
-    first, again = (prepare_table(spark, tmp_path, file, own, test=file, prepare="own:older") for _ in range(2))
+    test = write_table(tmp_path / "b.csv", {name: cells[100:] for name, cells in customers(200).items()})
+    first, again = (prepare_table(spark, tmp_path, file, own, test=test, prepare="own:older") for _ in range(2))
     assert (first.folder, types_of(first)["twice"]) == (again.folder, "number")
     assert [split.rows for split in first.manifest.splits.values()] == [80, 80]
     (tmp_path / "own.py").write_text(OWN_CODE.format(least=20))
-    assert prepare_table(spark, tmp_path, file, own, test=file, prepare="own:older").manifest.splits["test"].rows == 60
+    assert prepare_table(spark, tmp_path, file, own, test=test, prepare="own:older").manifest.splits["test"].rows == 60
     with pytest.raises(InputError, match=r"own:broken.*`agge`"):
         prepare_table(spark, tmp_path, file, own, prepare="own:broken")
 

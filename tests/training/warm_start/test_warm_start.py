@@ -87,7 +87,9 @@ def test_categories_numbers_and_classes_keep_their_meaning_on_the_next_days_data
     assert (values, age.fitted) == (["Bern", "Lima", "Oslo", "Accra"], earlier.prepared.schema.inputs[1].fitted)
 
     def scores(built, rows):
-        outputs = np.log(keras.ops.softmax(built.model(rows)) if builder else built.model(rows)["plan"])
+        # The mean over an ensemble's members keeps no odds exactly, and each member does.
+        shares = keras.ops.softmax(built.model(rows)) if builder else built.model.ensemble.members()(rows)
+        outputs = np.log(shares)
         return dict(zip(built.prepared.schema.label.column.names, outputs.T, strict=True))
 
     batch = next(open_batches(earlier.prepared, "train", earlier.run.recipe, 0, 1, tmp_path).scoring(0, 1))

@@ -21,6 +21,12 @@ _MOST_VALUES = 100_000
 _COMMON = 5
 
 
+def edges_of(field: Field) -> tuple[float, ...]:
+    """Returns a column's extremes and the edges of its bins, standardised and in order."""
+    points = np.unique([*field.fitted["edges"], *field.fitted.get("range", ())])
+    return tuple(standardised(points, field.fitted).tolist())
+
+
 class Number(ColumnType):
     """A number. An infinite one counts as the largest or the smallest of the training rows."""
 

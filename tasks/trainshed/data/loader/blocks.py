@@ -21,16 +21,22 @@ class BlockedRows(NamedTuple):
     blocks: Integers
 
 
+def is_plain_table(schema: Schema) -> bool:
+    """Whether no input is a text, a sequence or an image, so that a row costs little."""
+    return schema.sampling == "rows" and not any(e.type in ("text", "sequence", "image", "blob") for e in schema.inputs)
+
+
+def is_costly(schema: Schema) -> bool:
+    return schema.sampling != "rows" or any(e.type == "image" or "encoder" in e.declared for e in schema.inputs)
+
+
 def most_rows(schema: Schema) -> int:
     """Returns how many rows are scored again, for an interval or to compare two models."""
-    is_costly = schema.sampling != "rows" or any(
-        each.type == "image" or "encoder" in each.declared for each in schema.inputs
-    )
-    return _MOST_COSTLY_ROWS if is_costly else _MOST_ROWS
+    return _MOST_COSTLY_ROWS if is_costly(schema) else _MOST_ROWS
 
 
-def blocked_rows(prepared: Prepared, split: str) -> BlockedRows:
-    stored, most, found = prepared.manifest.splits[split], most_rows(prepared.schema), []
+def blocked_rows(prepared: Prepared, split: str, most: int | None = None) -> BlockedRows:
+    stored, most, found = prepared.manifest.splits[split], most or most_rows(prepared.schema), []
     for number in range(0, len(stored.shards), max(1, stored.rows // most)):
         table = read_table(prepared.folder / stored.shards[number].name)
         rows = np.arange(len(table))

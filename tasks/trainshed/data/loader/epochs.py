@@ -1,9 +1,10 @@
-"""Turns `train.epochs` into steps, once prepare has counted the data."""
+"""Settles how many steps a run takes, once prepare has counted the data."""
 
 import math
 from fractions import Fraction
 
 from trainshed.config.recipe import MOST_STEPS, Recipe, Train
+from trainshed.data.loader.default_rule import default_rule
 from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
 from trainshed.errors import InputError
 from trainshed.runs.run import Run
@@ -13,8 +14,8 @@ _VALIDATE_EVERY = 1000
 
 
 def in_steps(recipe: Recipe, manifest: Manifest) -> Recipe:
-    """Returns the recipe with `train.steps` and `train.validate_every` filled in."""
-    train = recipe.train
+    """Returns the recipe with `train.steps`, `train.validate_every` and the default model's rule filled in."""
+    train = recipe.train.model_copy(update=default_rule(recipe, manifest))
     filled = {"validate_every": train.validate_every or _VALIDATE_EVERY}
     if train.epochs:
         epoch = _steps_in_an_epoch(train, manifest)
@@ -31,8 +32,14 @@ def _steps_in_an_epoch(train: Train, manifest: Manifest) -> Fraction:
     return rows / (train.batch_size * train.accumulate)
 
 
-def last_step(run: Run, recipe: Recipe | None = None) -> int | None:
-    """Returns the step at which a run ends, or would with `recipe`. None while its epochs are not counted yet."""
+def settled(run: Run, recipe: Recipe | None = None) -> Recipe:
+    """Returns a run's recipe, or another on its data, `in_steps`. Before its data is counted, as it stands."""
     recipe = recipe or run.recipe
-    manifest = read_record(run.owner_folder / DATA_PROFILE, Manifest) if recipe.train.epochs else None
-    return (in_steps(recipe, manifest) if manifest else recipe).train.steps
+    is_open = recipe.train.epochs or recipe.has_default_rule or (recipe.train.steps is None and not recipe.train.script)
+    manifest = read_record(run.owner_folder / DATA_PROFILE, Manifest) if is_open else None
+    return in_steps(recipe, manifest) if manifest else recipe
+
+
+def last_step(run: Run, recipe: Recipe | None = None) -> int | None:
+    """Returns the step at which a run ends at the latest. None while its data is not counted yet."""
+    return settled(run, recipe).train.steps

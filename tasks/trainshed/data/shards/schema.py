@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field as Default
 from pydantic import model_validator
 
-from trainshed.config.code_refs import DEFAULT_BUILDER, builder_of
+from trainshed.config.code_refs import DEFAULT_BUILDERS, builder_of
 from trainshed.config.recipe import Recipe
 from trainshed.data.shards.upgrades import current_schema
 from trainshed.spec import Column
@@ -27,7 +27,7 @@ BLOCKS = 40
 NUMBERED = "trainshed:numbered"
 """Among the columns that a key hashes, it stands for a row's number among those that equal it."""
 KEPT = "kept:"
-"""In the shards of a prediction, the start of the name of each column that is copied to the output."""
+"""In a shard, the start of the name of each column that is copied as it is, for a prediction's output or a slice."""
 
 
 def input_key(number: int) -> str:
@@ -178,7 +178,7 @@ class Schema(Versioned):
         is_one = self.sampling == "token_stream" or [each.type for each in self.inputs] == ["image"]
         takes = "dict" if recipe.takes_dict and self.sampling == "rows" else "tensor" if is_one else "packed"
         # The default model learns a number relative to its spread, so that one learning rate suits any unit.
-        scales = builder_of(recipe.model) == DEFAULT_BUILDER
+        scales = builder_of(recipe.model) in DEFAULT_BUILDERS
         labels = [e.model_copy(update={"loss_unit": e.column.std or 1.0}) if scales else e for e in self.labels]
         return self.model_copy(update={"model_takes": takes, "labels": tuple(labels)})
 

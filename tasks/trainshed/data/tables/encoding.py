@@ -4,6 +4,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,10 @@ import pyarrow as pa
 from trainshed.data.columns.column_type import Array, Encoder
 from trainshed.data.columns.values import decoded
 from trainshed.data.shards.arrow_io import file_column, tensor_column
-from trainshed.data.shards.schema import KEPT, SAMPLE_ID, SIDE, Schema
+from trainshed.data.shards.schema import KEPT, SAMPLE_ID, SIDE, Field, Schema
 from trainshed.data.tables.cells import read_column, row_ids
 from trainshed.data.tables.parts import SOURCE_CELL, TablePart
-from trainshed.data.tables.roles import Roles
+from trainshed.data.tables.roles import Roles, TypedColumn
 from trainshed.store import Location
 
 _ID_BYTES = 24
@@ -33,7 +34,7 @@ class Encoding:
     """Where the vocabularies are."""
     scratch: Callable[[], Path]
     kept: Mapping[str, pa.DataType] = field(default_factory=dict)
-    """The columns that a prediction copies to its output."""
+    """The columns that are copied as they are: for a prediction's output, or to slice the scores by."""
     token: str = field(default_factory=secrets.token_hex)
 
     def load_encoders(self) -> dict[str, Encoder]:
@@ -50,18 +51,24 @@ class Encoding:
             _ENCODERS[self.token] = self.load_encoders()
         return _ENCODERS[self.token]
 
+    @cached_property
+    def _fields(self) -> dict[str, Field]:
+        return {each.key: each for each in self.schema.fields}
+
+    def column_arrays(self, part: TablePart, table: pa.Table, column: TypedColumn, encode: Encoder) -> dict[str, Array]:
+        """Returns one encoded column and its extras, by key."""
+        with part.blaming(table, column.name):
+            encoded = encode(read_column(part, table, column))
+        return {self._fields[column.key].key_of(extra): array for extra, array in encoded.items()}
+
     def arrays(self, part: TablePart, table: pa.Table, encoders: dict[str, Encoder]) -> dict[str, Array]:
-        """Returns the encoded columns and their extras, by key."""
-        fields, arrays = {each.key: each for each in self.schema.fields}, dict[str, Array]()
-        for column in self.roles.columns:
-            with part.blaming(table, column.name):
-                encoded = encoders[column.key](read_column(part, table, column))
-            arrays |= {fields[column.key].key_of(extra): array for extra, array in encoded.items()}
-        return arrays
+        """Returns all the encoded columns."""
+        found = (self.column_arrays(part, table, column, encoders[column.key]) for column in self.roles.columns)
+        return {key: array for arrays in found for key, array in arrays.items()}
 
     def finish(self, part: TablePart) -> pa.Table:
         """Returns a part's rows as a shard holds them."""
-        table, fields = part.whole(part.table(), self.scratch()), {each.key: each for each in self.schema.fields}
+        table, fields = part.whole(part.table(), self.scratch()), self._fields
         arrays = self.arrays(part, table, self._encoders())
         columns = {SAMPLE_ID: row_ids(part, table, self.roles.id)}
         for key, stored in self.schema.stored_columns.items():

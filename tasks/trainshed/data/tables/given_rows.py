@@ -13,16 +13,18 @@ import pyarrow as pa
 
 from trainshed.config.data import Data
 from trainshed.data.columns.column_type import Array
+from trainshed.data.columns.values import is_number, is_text
 from trainshed.data.readers.rows import by_column
 from trainshed.data.shards.schema import SAMPLE_ID, Schema
 from trainshed.data.tables.cells import row_ids
 from trainshed.data.tables.encoding import Encoding
 from trainshed.data.tables.parts import Origin, TablePart, flattened
-from trainshed.data.tables.roles import Roles, prediction_id, require_columns
+from trainshed.data.tables.roles import Roles, TypedColumn, prediction_id, require_columns
 from trainshed.errors import InputError
 from trainshed.store import Location
 
 _GIVEN = "The given data"
+_REMEMBERED_TYPES, _MOST_REMEMBERED = ("number", "category", "id"), 20_000
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,22 @@ class RowEncoder:
     def __init__(self, schema: Schema, data: Data, folder: Location) -> None:
         self._encoding = Encoding(schema, Roles.trained(schema, data.csv.missing), folder, lambda: Path(gettempdir()))
         self._encoders, self._stated_id, self._stored = self._encoding.load_encoders(), data.id, schema.stored_columns
+        self._cells: dict[tuple[Any, ...], dict[str, Array]] = {}
+
+    def _arrays(self, part: GivenRows, table: pa.Table, column: TypedColumn) -> dict[str, Array]:
+        arrays = self._encoding.column_arrays(part, table, column, self._encoders[column.key]).items()
+        return {key: a if a.dtype == object else a.astype(self._stored[key].dtype, copy=False) for key, a in arrays}
+
+    def _remembered(self, part: GivenRows, table: pa.Table, column: TypedColumn) -> dict[str, Array]:
+        """Encodes a single cell, or recalls it. For one row, Arrow's calls cost more than the model does."""
+        cells = part.column(table, column.name)
+        if column.typed.type not in _REMEMBERED_TYPES or not (is_text(cells.type) or is_number(cells.type)):
+            return self._arrays(part, table, column)
+        if (arrays := self._cells.get(key := (column.key, cells.type, cells[0].as_py()))) is None:
+            if len(self._cells) >= _MOST_REMEMBERED:
+                self._cells.clear()
+            arrays = self._cells[key] = self._arrays(part, table, column)
+        return arrays
 
     def encoded(self, parts: Sequence[GivenRows]) -> dict[str, Array]:
         """Returns the rows of `given_parts`, in their order, as a shard would hold them."""
@@ -98,10 +116,9 @@ class RowEncoder:
         require_columns({"given": [*parts]}, replace(roles, id=identifier))
         batches = []
         for part in parts:
-            arrays = self._encoding.arrays(part, table := part.table(), self._encoders).items()
-            batch = {
-                key: a if a.dtype == object else a.astype(self._stored[key].dtype, copy=False) for key, a in arrays
-            }
+            table, batch = part.table(), dict[str, Array]()
+            for column in roles.columns:
+                batch |= (self._remembered if part.rows == 1 else self._arrays)(part, table, column)
             batches.append(batch | {SAMPLE_ID: np.asarray(row_ids(part, table, identifier))})
         if len(parts) == 1:
             return batches[0]

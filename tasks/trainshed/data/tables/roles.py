@@ -95,7 +95,7 @@ def prediction_id(schema: Schema, stated: str | None, parts: Sequence[TablePart]
 def read_options(work: Workspace) -> ReadOptions:
     """Says what to read for training. Where the plan lists the inputs, no other column is read."""
     plan = work.plan
-    others = [*plan.labels, *filter(None, [plan.weight, plan.split_by.column]), plan.id or "id"]
+    others = [*plan.labels, *plan.kept, *filter(None, [plan.weight, plan.split_by.column]), plan.id or "id"]
     columns = (*plan.inputs, *others) if plan.inputs and not plan.prepare else None
     return ReadOptions(columns, (*plan.labels, *plan.inputs), plan.csv, work.piece_bytes, plan.table)
 
@@ -170,7 +170,8 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
 
     def label(number: int, name: str, typed: Typed) -> TypedColumn:
         try:
-            typed = _label(typed, sample[name], base, origin.format != "csv") if typed.type in _OPEN_LABELS else typed
+            if typed.type in _OPEN_LABELS:
+                typed = _label(name, typed, sample[name], base, origin.format != "csv")
         except BadValue as error:
             raise Undecided(f"{origin.name}: the label '{name}' {error.problem.replace('NAME', name)}.") from None
         return column("data.label", name, label_key(number), typed)
@@ -225,8 +226,8 @@ def _keyed_inputs(inputs: dict[str, Typed], plan: DataPlan) -> dict[str, tuple[s
     return keyed
 
 
-def _label(typed: Typed, values: pa.Array, spelling: Spelling, has_types: bool) -> Typed:
-    kind = label_type(values, spelling, typed.type) if typed.type != "class" else "class"
+def _label(name: str, typed: Typed, values: pa.Array, spelling: Spelling, has_types: bool) -> Typed:
+    kind = label_type(values, spelling, typed.type, name) if typed.type != "class" else "class"
     options: dict[str, Any] = {"inferred": True} if typed == AUTO and kind == "class" else {}
     if kind in ("class", "classes", "guessed_class"):
         items = values.flatten() if is_list(values.type) else values

@@ -59,12 +59,13 @@ def fit_table(work: Workspace, parts: PartsBySplit, folder: Location) -> ReadyTa
     earlier = EarlierModel.of(work.plan.earlier_model)
     roles = decide_roles(work, parts["train"], earlier.schema if earlier else None)
     checked = _checked(parts, roles, work.plan.split_by.column)
+    kept = kept_types([part for some in checked.values() for part in some], work.plan.kept, "evaluate.slices")
     parts, spellings = FileSpellings(work, checked, roles.spelt).for_training()
     roles = roles.with_spellings(spellings)
     division = _divided(work, parts, roles, earlier)
     schema, files = fit_schema(work, division.parts["train"], roles, folder, earlier)
     roles = roles.with_spellings({each.name: each.spelling for each in schema.fields})
-    return ReadyTable(Encoding(schema, roles, folder, work.task_scratch), division.parts, files, division)
+    return ReadyTable(Encoding(schema, roles, folder, work.task_scratch, kept), division.parts, files, division)
 
 
 def as_trained(
@@ -82,12 +83,12 @@ def as_trained(
     return ReadyTable(Encoding(schema, roles, folder, work.task_scratch, kept), parts, [])
 
 
-def kept_types(parts: Sequence[TablePart], names: Sequence[str]) -> dict[str, pa.DataType]:
-    """Returns, for each column to copy into a prediction, a type that holds its cells in every file."""
+def kept_types(parts: Sequence[TablePart], names: Sequence[str], key: str = "--keep") -> dict[str, pa.DataType]:
+    """Returns, for each column to copy into the shards, a type that holds its cells in every file."""
     types = {}
     for name in names:
         if not any(part.has(name) for part in parts):
-            raise missing_column("--keep", parts[0], name)
+            raise missing_column(key, parts[0], name)
         found = [value_type(part.schema.field(own)) for part in parts if (own := part.find(name))]
         types[name] = reduce(wider, found) if found else pa.string()
     return types

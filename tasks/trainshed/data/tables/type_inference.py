@@ -31,7 +31,12 @@ _FIRST_TEXTS = 200
 # With fewer different numbers, a category loses nothing.
 _FEWEST_AMONG_ODD_CELLS = 10
 _MOST_ODD_CELLS, _FEWEST_CODES = 0.1, 0.02
-_MOST_PLAIN_CLASSES = 20
+_MOST_PLAIN_CLASSES, _MOST_UNEVEN = 20, 5
+_CLASS_WORDS = {"class", "label", "category", "type", "kind", "code", "id", "digit", "species", "cluster", "status"}
+_AMOUNT_WORDS = {
+    *("count", "cnt", "num", "n", "quantity", "qty", "amount", "total", "units", "price", "cost", "sales"),
+    *("age", "years", "months", "weeks", "days", "hours", "minutes", "seconds", "duration"),
+}
 _NO_IMAGES = "holds images, and a mask or another image cannot be a label. Name a class or a number"
 _DECLARE = "write data.label as {NAME: %s}"
 
@@ -161,7 +166,7 @@ def _list_type(values: pa.Array) -> str | LeftOut:
     return LeftOut(f"lists of {items.type}" + " that differ in length" * (not is_regular))
 
 
-def label_type(values: pa.Array, spelling: Spelling, declared: str = "auto") -> str:
+def label_type(values: pa.Array, spelling: Spelling, declared: str = "auto", name: str = "") -> str:
     """Returns the type of a label that is declared as `auto` or `classes`. Raises BadValue where that is in doubt."""
     if _are_flags(values):
         return "flags"
@@ -174,14 +179,14 @@ def label_type(values: pa.Array, spelling: Spelling, declared: str = "auto") -> 
     column = clean_texts(values, spelling)
     texts = column.texts.filter(column.counts > 0)
     if arrow.is_number(values.type) and not pa.types.is_boolean(values.type):
-        return _number_label(arrow.as_floats(values))
+        return _number_label(name, arrow.as_floats(values))
     if (
         arrow.is_text(values.type)
         and len(texts)
         and (spelt := spelt_as("", column, spelling))
         and spelt[0] == "numbers"
     ):
-        return _number_label(spelt[1])
+        return _number_label(name, spelt[1])
     if len(texts) and ARROW.matches(texts, _IMAGE_NAME).all():
         raise BadValue(0, _NO_IMAGES)
     if len(texts) and ARROW.matches(texts, r"(?s)\[.*\]").all():
@@ -215,16 +220,21 @@ def _set_type(values: pa.Array) -> str:
     return "classes"
 
 
-def _number_label(numbers: Array) -> str:
+def _number_label(name: str, numbers: Array) -> str:
     present = numbers[np.isfinite(numbers)]
-    distinct = np.unique(present)
+    distinct, counts = np.unique(present, return_counts=True)
     if np.any(distinct % 1) or len(distinct) > MOST_GUESSED_CLASSES:
         return "number"
-    # Many classes are numbered from 0 or 1, with hardly a gap.
-    if len(distinct) <= _MOST_PLAIN_CLASSES or (distinct[0] in (0, 1) and len(distinct) > 0.9 * distinct[-1]):
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    says_class, says_amount = (not each.isdisjoint(map(str.lower, words)) for each in (_CLASS_WORDS, _AMOUNT_WORDS))
+    if len(distinct) <= 2 or (says_class and not says_amount):
         return "guessed_class"
-    if len(present) < 2 * len(distinct):
+    if (says_amount and not says_class) or (len(distinct) > _MOST_PLAIN_CLASSES and len(present) < 2 * len(distinct)):
         return "number"
+    # Classes are numbered from 0 or 1 without a gap. So are counts, but those thin out towards an end.
+    is_numbered = distinct[0] in (0, 1) and np.ptp(distinct) + 1 == len(distinct)
+    if is_numbered and counts.min() * _MOST_UNEVEN >= counts.max():
+        return "guessed_class"
     problem = f"has {len(distinct)} different whole numbers from {distinct[0]:.0f} to {distinct[-1]:.0f}"
     raise BadValue(
         0, f"{problem}, which may be amounts or classes. Write data.label as {{NAME: number}} or {{NAME: class}}"

@@ -3,8 +3,9 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -101,29 +102,50 @@ def _or_zero(numbers: Tensor) -> Tensor:
     return tf.where(tf.math.is_nan(numbers), tf.zeros_like(numbers), numbers)
 
 
-def _standardised(numbers: Tensor, field: Field) -> Tensor:
-    mean, std = (np.asarray(field.fitted[name], np.float64) for name in ("mean", "std"))
+def _standardised(numbers: Tensor, fitted: Mapping[str, Any]) -> Tensor:
+    mean, std = (np.asarray(fitted[name], np.float64) for name in ("mean", "std"))
     return tf.clip_by_value(_or_zero((tf.cast(numbers, tf.float64) - mean) / std), -1e9, 1e9)
 
 
-def _number(column: RawColumn, given: Tensor) -> Encoded:
-    fitted, dtype = column.field.fitted, column.field.fitted.get("dtype", "float32")
-    numbers = tf.cast(column.read(numbers_in, given, "number"), dtype) if given.dtype == tf.string else given
-    if missing := missing_numbers(column.spelling):
-        numbers = tf.where(tf.reduce_any(numbers[:, None] == missing, axis=1), tf.constant(np.nan, dtype), numbers)
-    low, high = (tf.constant(each, dtype) for each in fitted.get("range", (np.nan, np.nan)))
+def _numbers_of_one_kind(columns: Sequence[RawColumn], given: Sequence[Tensor], dtype: str) -> Iterator[Encoded]:
+    fitted = [column.field.fitted for column in columns]
+    read = [
+        tf.cast(column.read(numbers_in, each, "number"), dtype) if each.dtype == tf.string else each
+        for column, each in zip(columns, given, strict=True)
+    ]
+    numbers = tf.stack(read, axis=1)
+    if missing := missing_numbers(columns[0].spelling):
+        numbers = tf.where(tf.reduce_any(numbers[..., None] == missing, axis=-1), tf.constant(np.nan, dtype), numbers)
+    low, high = np.array([each.get("range", (np.nan, np.nan)) for each in fitted], dtype).T
     numbers = tf.where(tf.math.is_inf(numbers), tf.where(numbers > 0, high, low), numbers)
-    present, known = tf.cast(~tf.math.is_nan(numbers), tf.int64), _or_zero(numbers)
-    bins = 1 + tf.searchsorted(np.array(fitted["edges"], dtype), known, out_type=tf.int64)
-    encoded = {"": _standardised(numbers, column.field)[:, None], "bin": bins * present}
-    if column.file:
-        values = np.array(json.loads(column.file), dtype)
-        encoded["value"] = _found(values, FIRST + np.arange(len(values)), known) * present
+    present, known = tf.transpose(tf.cast(~tf.math.is_nan(numbers), tf.int32)), tf.transpose(_or_zero(numbers))
+    edges = np.array(list(zip_longest(*(each["edges"] for each in fitted), fillvalue=np.inf)), dtype).T
+    bins = tf.unstack((1 + tf.searchsorted(edges, known)) * present, len(columns))
+    scaling = {name: [each[name] for each in fitted] for name in ("mean", "std")}
+    scaled = tf.split(tf.cast(_standardised(numbers, scaling), tf.float32), len(columns), axis=1)
+    for place, column in enumerate(columns):
+        encoded = {"": scaled[place], "bin": bins[place]}
+        if column.file:
+            values = np.array(json.loads(column.file), dtype)
+            found = _found(values, FIRST + np.arange(len(values)), known[place])
+            encoded["value"] = tf.cast(found, tf.int32) * present[place]
+        yield encoded
+
+
+def _numbers(columns: Sequence[RawColumn], given: Mapping[str, Tensor]) -> dict[str, Encoded]:
+    """Encodes numbers as one block for each type, so that the graph does not grow with their count."""
+    by_type: dict[str, list[RawColumn]] = {}
+    for column in columns:
+        by_type.setdefault(column.field.fitted.get("dtype", "float32"), []).append(column)
+    encoded: dict[str, Encoded] = {}
+    for dtype, some in by_type.items():
+        names = [column.field.name for column in some]
+        encoded |= zip(names, _numbers_of_one_kind(some, [given[name] for name in names], dtype), strict=True)
     return encoded
 
 
 def _vector(column: RawColumn, numbers: Tensor) -> Encoded:
-    return {"": _standardised(numbers, column.field) * tf.cast(tf.math.is_finite(numbers), tf.float64)}
+    return {"": _standardised(numbers, column.field.fitted) * tf.cast(tf.math.is_finite(numbers), tf.float64)}
 
 
 def _category(column: RawColumn, given: Tensor) -> Encoded:
@@ -160,7 +182,7 @@ def _sequence(column: RawColumn, given: Tensor) -> Encoded:
 def _datetime(column: RawColumn, given: Tensor) -> Encoded:
     seconds = tf.round(column.read(dates_in, given, "date") * 1e6) / 1e6
     angles = 2 * np.pi * (seconds[:, None] / PERIODS % 1)
-    vector = tf.concat([_standardised(seconds, column.field)[:, None], tf.sin(angles), tf.cos(angles)], axis=1)
+    vector = tf.concat([_standardised(seconds, column.field.fitted)[:, None], tf.sin(angles), tf.cos(angles)], axis=1)
     whole, present = tf.cast(tf.floor(_or_zero(seconds)), tf.int64), tf.cast(~tf.math.is_nan(seconds), tf.int64)
     days = whole // DAY
     # The months since 1970, by a guess that is off by one at most.
@@ -187,7 +209,6 @@ def _blob_image(column: RawColumn, files: Tensor) -> Encoded:
 
 
 ENCODERS: dict[str, Callable[[RawColumn, Tensor], Encoded]] = {
-    "number": _number,
     "category": _category,
     "id": _category,
     "text": _text,
@@ -201,3 +222,13 @@ ENCODERS: dict[str, Callable[[RawColumn, Tensor], Encoded]] = {
     "unscaled_dates": lambda column, given: _unscaled(column, column.read(dates_in, given, "date")),
     "one_hot": lambda column, given: {"": _in_vocabulary(column.field.fitted["values"], column.texts(given))},
 }
+TYPES = ("number", *ENCODERS)
+"""Those that a graph can encode."""
+
+
+def encoded_columns(columns: Sequence[RawColumn], given: Mapping[str, Tensor]) -> dict[str, Encoded]:
+    """Encodes some columns. Their cells are given, and returned, by their names."""
+    given = {each.field.name: tf.convert_to_tensor(given[each.field.name], each.spec.dtype) for each in columns}
+    others = {e.field.name: e for e in columns if type_of(e.field) != "number"}
+    encoded = {name: ENCODERS[type_of(column.field)](column, given[name]) for name, column in others.items()}
+    return encoded | _numbers([each for each in columns if each.field.name not in others], given)

@@ -12,7 +12,8 @@ from trainshed.data.shards.schema import FEATURES, Field
 from trainshed.data.tables.roles import TypedColumn
 from trainshed.inference.export import inputs_from, named_specs
 from trainshed.inference.predictions import decoded
-from trainshed.inference.raw.columns import ENCODERS, RawColumn, type_of
+from trainshed.inference.raw.columns import TYPES, RawColumn, encoded_columns, type_of
+from trainshed.runs.decisions import Decisions
 from trainshed.runs.serving import RawInput
 from trainshed.training.interfaces import Tensor
 
@@ -21,7 +22,7 @@ _LANGUAGE = "A language model has no signature raw. Split its text into words, a
 
 def _obstacle(field: Field) -> str | None:
     """Returns what the graph cannot do with a column, and what the caller gives instead."""
-    if type_of(field) not in ENCODERS:
+    if type_of(field) not in TYPES:
         return f"the column type {field.type}. Give it what that class's encode returns, with the state in {field.file}"
     if field.type == "text" and (field.declared.get("tokenizer") or field.declared.get("encoder")):
         return (
@@ -36,7 +37,10 @@ def _obstacle(field: Field) -> str | None:
 class RawSignature:
     """The function from cells, as a file has them, to the columns of a prediction."""
 
-    def __init__(self, prepared: Prepared, recipe: Recipe, are_probabilities: Sequence[bool]) -> None:
+    def __init__(
+        self, prepared: Prepared, recipe: Recipe, are_probabilities: Sequence[bool], decisions: Decisions
+    ) -> None:
+        self._decisions = decisions
         self._schema, self._packer, self._are_probabilities = prepared.schema, prepared.packer, are_probabilities
         is_language = prepared.schema.sampling == "token_stream"
         self.columns: dict[str, RawColumn] = {}
@@ -66,17 +70,18 @@ class RawSignature:
             for column, spec in self.specs.items()
         }
 
-    def encoded_column(self, field: Field, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Returns one input and its extras, by their keys in a batch."""
-        if column := self.columns.get(field.name):
-            arrays = ENCODERS[type_of(field)](column, tf.convert_to_tensor(given[field.name], column.spec.dtype))
-        else:
-            arrays = {extra: given[field.input_name(extra)] for extra in ("", *field.extras)}
-        return {field.key_of(extra): array for extra, array in arrays.items()}
+    def encoded_fields(self, fields: Sequence[Field], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Returns some inputs and their extras, by their keys in a batch."""
+        own = encoded_columns([self.columns[each.name] for each in fields if each.name in self.columns], given)
+        return {
+            field.key_of(extra): own[field.name][extra] if field.name in own else given[field.input_name(extra)]
+            for field in fields
+            for extra in ("", *field.extras)
+        }
 
     def encoded(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Returns a batch as the loader would give it."""
-        batch = {key: each for field in self._schema.inputs for key, each in self.encoded_column(field, given).items()}
+        batch = self.encoded_fields(self._schema.inputs, given)
         features = []
         for block in self._packer.blocks:
             stored = tf.reshape(batch[block.field.key], (-1, math.prod(filter(None, block.field.column.shape))))
@@ -90,7 +95,7 @@ class RawSignature:
     def add_to(self, archive: Any, serve: Any) -> None:
         def raw(given: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
             inputs = inputs_from(self.encoded(given), self._schema, serve.input_signature[0])
-            self.outputs = decoded(serve(inputs), self._are_probabilities, self._schema)
+            self.outputs = decoded(serve(inputs), self._are_probabilities, self._schema, self._decisions)
             return self.outputs
 
         if self.specs:

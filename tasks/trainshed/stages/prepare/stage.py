@@ -26,6 +26,7 @@ from trainshed.runs.stage_results import PrepareResult
 from trainshed.spark.errors import plain_errors
 from trainshed.spark.session import start_spark, task_scratch
 from trainshed.stages.context import StageContext
+from trainshed.stages.evaluate_check import check_evaluate
 from trainshed.stages.metric_check import check_metrics
 from trainshed.stages.prepare.guards import (
     content_warnings,
@@ -63,6 +64,7 @@ def prepare(context: StageContext) -> PrepareResult:
         refuse_useless(prepared.manifest, run.recipe.data)
     refuse_unscored(prepared.manifest, run.recipe)
     refuse_misfit(prepared.for_model(run.recipe))
+    check_evaluate(run.recipe, prepared.manifest)
     check_metrics(run.recipe, prepared.manifest)
     return PrepareResult(prepared=prepared.folder.uri, reused=reused, seen=prepared.manifest.seen, warnings=warnings)
 

@@ -72,8 +72,17 @@ def _assign(group: str, variables: Sequence[Variable], arrays: Arrays, snapshot:
         changes = [f"{group} variable {n}: {a} -> {b}" for n, (a, b) in enumerate(zip_longest(before, after)) if a != b]
         raise _cannot_resume(snapshot, changes)
     for variable, array in zip(variables, stored, strict=True):
-        # NumPy's files hold bfloat16 as bytes of no type.
-        variable.assign(array.view(tf.as_dtype(variable.dtype).as_numpy_dtype) if array.dtype.kind == "V" else array)
+        _assign_one(variable, array)
+
+
+def _assign_one(variable: Variable, array: NDArray[Any]) -> None:
+    # NumPy's files hold bfloat16 as bytes of no type.
+    variable.assign(array.view(tf.as_dtype(variable.dtype).as_numpy_dtype) if array.dtype.kind == "V" else array)
+
+
+def _averageable(model: keras.Model) -> dict[str, Variable]:
+    """Returns the weights by the names that their averages have in a snapshot."""
+    return {f"averaged/{n}": each for n, each in enumerate([*model.trainable_weights, *model.non_trainable_weights])}
 
 
 def _copied(value: Variable | NDArray[Any]) -> NDArray[Any]:
@@ -88,8 +97,9 @@ def restore_model(model: keras.Model, data: str, snapshot: Snapshot, arrays: Arr
     if changes:
         raise _cannot_resume(snapshot, changes)
     _assign("model", model.weights, arrays, snapshot)
-    if averaged and "averaged/0" in arrays:
-        _assign("averaged", model.trainable_weights, arrays, snapshot)
+    for name, weight in _averageable(model).items() if averaged else ():
+        if name in arrays:
+            _assign_one(weight, arrays[name])
     refresh_caches(model)
 
 
@@ -114,18 +124,17 @@ class TrainingState:
         return [*self.model.weights, *self.update, *self.sync, *self.carried]
 
     @contextmanager
-    def averaged(self) -> Iterator[bool]:
-        """Puts the weights' moving averages in their place, if there are any. All workers enter it together."""
-        if not self.rule.has_averages:
-            yield False
+    def averaged(self) -> Iterator[Sequence[Variable]]:
+        """Puts the weights' moving averages in their place, and yields those weights. All workers enter together."""
+        if not (weights := self.rule.averaged):
+            yield ()
             return
-        weights = self.model.trainable_weights
         with restoring(weights):
             self.rule.write_averages()
             if self.update_is_local:
                 for weight, total in zip(weights, self.collectives.all_reduce_now(weights), strict=True):
                     weight.assign(total / self.collectives.size)
-            yield True
+            yield weights
 
     def own_arrays(self) -> Arrays:
         """Copies what only this worker has, if anything."""
@@ -134,17 +143,17 @@ class TrainingState:
     def capture(self) -> Iterator[Arrays]:
         """Returns the state in pieces, copied only as the chief takes them. All workers call this together."""
         carried = self.collectives.all_gather_now(self.carried)
-        with self.averaged() as has_averages:
-            averaged = list(map(_copied, self.model.trainable_weights)) if has_averages else []
+        with self.averaged() as weights:
+            wanted = set(map(id, weights))
+            averaged = {name: _copied(each) for name, each in _averageable(self.model).items() if id(each) in wanted}
         groups = {
             "model": self.model.weights,
-            "averaged": averaged,
             "update": [] if self.update_is_local else self.update,
             "sync": self.sync,
             "carried": carried,
         }
         named = {f"{group}/{n}": value for group, values in groups.items() for n, value in enumerate(values)}
-        return in_pieces(named, self.rule.row_variables)
+        return in_pieces(named | averaged, self.rule.row_variables)
 
     def restore(self, data: str, snapshot: Snapshot, arrays: Arrays) -> None:
         restore_model(self.model, data, snapshot, arrays, averaged=False)

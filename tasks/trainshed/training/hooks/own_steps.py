@@ -183,8 +183,8 @@ class OwnTrainStep(UpdateRule):
         raise InputError("A model with its own train_step applies its gradients there. Replace `update` as a whole.")
 
     @property
-    def has_averages(self) -> bool:
-        return any(update.has_averages for update in self._updates.values())
+    def averaged(self) -> Sequence[Variable]:
+        return self._model.trainable_weights if any(update.averaged for update in self._updates.values()) else []
 
     def write_averages(self) -> None:
         for update in self._updates.values():

@@ -3,13 +3,13 @@
 import tensorflow as tf
 
 from trainshed.config.metrics import Named
-from trainshed.config.recipe import Train
+from trainshed.config.recipe import Recipe
 from trainshed.data.scores import class_weights, metrics_of
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.training.cpu import cross_entropy
-from trainshed.training.interfaces import Outputs, Tensor
+from trainshed.training.interfaces import Outputs, Tensor, Variable
 from trainshed.training.metrics.selection import is_accumulated
 from trainshed.training.parts.logits import logits_behind
 from trainshed.training.parts.losses_and_metrics import measure
@@ -23,8 +23,11 @@ class Head:
     """Gives one label's loss and metrics. In a call, `probabilities` says whether the output holds those or logits."""
 
     default_loss: Named | None = None
+    shift: Variable | None = None
+    """What a threshold adds to the logits before a class is chosen. Set it before the head is traced."""
 
-    def __init__(self, label: Field, train: Train, manifest: Manifest) -> None:
+    def __init__(self, label: Field, recipe: Recipe, manifest: Manifest) -> None:
+        train = recipe.train
         self.label, self.class_weights = label, class_weights(train, manifest, label)
         self._size, self._manifest = label.column.size or 1, manifest
         self._output = f"output for '{label.name}'" if len(manifest.data_schema.labels) > 1 else "output"
@@ -33,7 +36,7 @@ class Head:
         self._unit = 1.0 if train.loss_of(label.name) else label.loss_unit
         self._metrics = {
             metric.result_name: measure("train.metrics", metric)
-            for metric in metrics_of(train, manifest, label)
+            for metric in metrics_of(recipe, manifest, label)
             if metric.name != "accuracy" and not is_accumulated(metric)
         }
 
@@ -80,6 +83,7 @@ class ClassHead(Head):
     def __call__(self, targets: Tensor, output: Tensor, probabilities: bool) -> tuple[Values, Outputs | None]:
         logits, behind = self._logits(targets, output, probabilities)
         loss = self._loss(targets, output, behind) if self._loss else cross_entropy(logits, targets)
+        logits = logits if self.shift is None else logits + self.shift
         values = {"loss": loss, "accuracy": tf.cast(tf.argmax(logits, -1, tf.int32) == targets, tf.float32)}
         return values | self._measured(targets, output, behind), Outputs(targets, tf.cast(output, tf.float32), logits)
 

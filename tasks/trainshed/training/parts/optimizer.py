@@ -5,6 +5,7 @@ from functools import cache
 
 import keras
 import tensorflow as tf
+from keras.layers import Embedding
 from keras.optimizers import LossScaleOptimizer, MultiOptimizer, Optimizer
 
 from trainshed.config.recipe import RateSchedule, Train
@@ -14,7 +15,7 @@ from trainshed.training.distributed.sparse_rows import merged
 from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Tensor, UpdateRule, Variable
 from trainshed.training.parts.rate_schedule import rate_at
-from trainshed.training.parts.row_update import RowWise, tables_read_by_row
+from trainshed.training.parts.row_update import RowWise, embeddings_of, read_by_row
 
 _OWN_RATE = "own_rate"
 _OWN_KEYS = {
@@ -24,8 +25,11 @@ _OWN_KEYS = {
 }
 
 
-def optimizer_for(model: keras.Model, settings: Train) -> Optimizer:
-    """Returns the optimizer to train with. What the builder compiled holds wherever the recipe is silent."""
+def optimizer_for(model: keras.Model, settings: Train, by_rows: Sequence[Embedding] = ()) -> Optimizer:
+    """Returns the optimizer to train with. What the builder compiled holds wherever the recipe is silent.
+
+    The embeddings `by_rows` are updated that way whatever `train.embedding_update` says.
+    """
     compiled = getattr(model, "optimizer", None) if model.compiled else None
     plain = compiled.inner_optimizer if isinstance(compiled, LossScaleOptimizer) else compiled
     if isinstance(plain, MultiOptimizer) and settings.says("learning_rate") != settings.says("optimizer"):
@@ -41,7 +45,7 @@ def optimizer_for(model: keras.Model, settings: Train) -> Optimizer:
         optimizer = _named(settings, rate)
     elif settings.says("learning_rate"):
         optimizer = _with_rate(plain, settings.learning_rate)
-    optimizer = _by_weight(optimizer, model, settings)
+    optimizer = _by_weight(optimizer, model, embeddings_of(model) if settings.embedding_update == "rows" else by_rows)
     if compiled is not None and optimizer is plain:
         return compiled
     return LossScaleOptimizer(optimizer) if settings.precision == "mixed_float16" else optimizer
@@ -83,7 +87,7 @@ def _with_rate(optimizer: Optimizer, rate: float) -> Optimizer:
     return optimizer
 
 
-def _by_weight(optimizer: Optimizer, model: keras.Model, settings: Train) -> Optimizer:
+def _by_weight(optimizer: Optimizer, model: keras.Model, by_rows: Sequence[Embedding]) -> Optimizer:
     """Gives a copy of the optimizer to each layer with an `own_learning_rate`, and to embeddings that go by rows."""
     layers = [layer for layer in all_layers(model) if getattr(layer, "own_learning_rate", None) is not None]
     rates = {id(weight): float(layer.own_learning_rate) for layer in layers for weight in layer.trainable_weights}
@@ -91,9 +95,8 @@ def _by_weight(optimizer: Optimizer, model: keras.Model, settings: Train) -> Opt
         rates = {}
     copies = {rate: _copy(optimizer, learning_rate=rate, name=_OWN_RATE) for rate in rates.values()}
     own = {weight: copies[rate] for weight, rate in rates.items()}
-    if settings.embedding_update == "rows":
-        by_rows = cache(RowWise)
-        own |= {id(table): by_rows(own.get(id(table), optimizer)) for table in tables_read_by_row(model)}
+    row_wise = cache(RowWise)
+    own |= {id(table): row_wise(own.get(id(table), optimizer)) for table in map(read_by_row, by_rows)}
     return MultiOptimizer(lambda weight: own.get(id(weight), optimizer)) if own else optimizer
 
 
@@ -214,8 +217,8 @@ class KerasUpdate(UpdateRule):
         self.optimizer.apply(list(gradients), list(weights))
 
     @property
-    def has_averages(self) -> bool:
-        return any(part.use_ema and int(part.iterations.numpy()) for part in self._parts)
+    def averaged(self) -> Sequence[Variable]:
+        return self.weights if any(part.use_ema and int(part.iterations.numpy()) for part in self._parts) else []
 
     def write_averages(self) -> None:
         self.optimizer.finalize_variable_values(self.weights)

@@ -8,6 +8,7 @@ import keras
 
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Batch, Feed, Tensor
+from trainshed.training.parts.ensemble import ensemble_of
 from trainshed.training.parts.named_inputs import model_with_named_inputs
 from trainshed.training.parts.preprocessing import Preprocessing
 from trainshed.training.parts.wiring import Wiring
@@ -29,6 +30,9 @@ class Published:
         layers = {key: self.feed.layers(key) for key in wiring.keys.values()}
         by_name, own_inputs = schema.model_takes == "dict", getattr(self.network, "inputs", None)
         if own_inputs and not (by_name or wiring.state_shapes or any(layers.values()) or self.network.outputs[1:]):
+            return self.network
+        if ensemble_of(self.network) and not any(layers.values()) and all(e.scaling == (0, 1) for e in schema.labels):
+            # Saving and loading take time for each input layer, and a wide table has thousands.
             return self.network
         given: dict[str, keras.layers.InputLayer] = {}
         batch = {}

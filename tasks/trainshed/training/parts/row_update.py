@@ -16,14 +16,18 @@ _KEY = "train.embedding_update: rows"
 _NEED_ALL_ROWS = ("amsgrad", "centered", "use_ema", "global_clipnorm", "gradient_accumulation_steps")
 
 
-def tables_read_by_row(model: keras.Model) -> list[Variable]:
-    """Returns the trainable embeddings, and has their layers read rows. Keras's lookup would copy the whole table."""
+def embeddings_of(model: keras.Model) -> list[keras.layers.Embedding]:
+    """Returns the embeddings that can be updated by rows."""
     layers = [each for each in all_layers(model) if type(each) is keras.layers.Embedding and not each.lora_enabled]
     if not (layers := [layer for layer in layers if layer.trainable]):
         raise InputError(f"{_KEY} needs a trainable keras.layers.Embedding, and the model has none. Remove the key.")
-    for layer in layers:
-        layer.call = partial(_look_up, layer)
-    return [layer.embeddings for layer in layers]
+    return layers
+
+
+def read_by_row(layer: keras.layers.Embedding) -> Variable:
+    """Has a layer read rows of its table, which it returns. Keras's lookup would copy the whole table."""
+    layer.call = partial(_look_up, layer)
+    return layer.embeddings
 
 
 def _look_up(layer: keras.layers.Embedding, inputs: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from trainshed.config.recipe import Train
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Batch, Outputs, Scores, Tensor
+from trainshed.training.parts.ensemble import ensemble_of
 from trainshed.training.parts.global_batch import GlobalBatch
 from trainshed.training.parts.heads import CROSS_ENTROPY, Head
 from trainshed.training.parts.probe import ModelProbe
@@ -53,6 +54,7 @@ class Supervised:
         self.state_shapes = wiring.state_shapes
         self.global_batch: GlobalBatch | None = None
         """Set on several workers, for a loss that compares rows."""
+        self.ensemble = ensemble_of(model)
 
     @cached_property
     def _scored(self) -> list[tuple[Head, int, bool]]:
@@ -66,8 +68,12 @@ class Supervised:
         if self._schema.sampling == "rows":
             # One record has nothing to do with the one before it.
             state = [tf.zeros_like(tensor) for tensor in state]
-        prediction, next_state = self._wiring.predict(batch, state, training=training)
         own_rows, share = tf.shape(batch["label"])[0], 1.0
+        if training and (ensemble := self.ensemble):
+            prediction, next_state = ensemble.members()(self._wiring.inputs(batch), training=True), list[Tensor]()
+            batch, share = ensemble.for_each_member(batch), 1 / ensemble.size
+        else:
+            prediction, next_state = self._wiring.predict(batch, state, training=training)
         if training and self.global_batch:
             (batch, prediction), share = self.global_batch(batch, prediction), self.global_batch.share
         outputs = keras.tree.flatten(prediction)

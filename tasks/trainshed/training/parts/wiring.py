@@ -27,7 +27,8 @@ class Wiring:
         self._has_own_loss = model.compiled or overrides(model, "compute_loss") or overrides(model, "train_step")
         self.state_shapes = [] if by_name else state_shapes_of(model)
         self._names: Any = self._wanted_names() if by_name else next(iter(schema.input_keys))
-        self.keys = {name: schema.input_keys[name] for name in tf.nest.flatten(self._names)}
+        offered = schema.input_keys
+        self.keys = {name: offered[name] for name in tf.nest.flatten(self._names)}
         """The key in a batch of each input that the model takes."""
 
     def _wanted_names(self) -> Any:

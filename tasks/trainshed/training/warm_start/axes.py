@@ -12,6 +12,7 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Field
 from trainshed.training.inspection import own_weights
 from trainshed.training.interfaces import Array
+from trainshed.training.parts.ensemble import ensemble_of
 from trainshed.training.parts.wiring import Wiring
 from trainshed.training.warm_start.matching import weighted_layers
 
@@ -47,7 +48,18 @@ def _heads(model: keras.Model, wiring: Wiring, labels: int) -> list[list[Layer]]
     leading = [model] if labels == 1 else []
     if getattr(model, "outputs", None) and not wiring.state_shapes and not isinstance(model, keras.Sequential):
         leading = [keras.Model(model.inputs, output) for output in wiring.by_label(model.output)]
-    return [[layer for _, layer in weighted_layers(each)][-1:] for each in leading] or [[]] * labels
+    found = [[layer for _, layer in weighted_layers(each)] for each in leading]
+    if ensemble_of(model):
+        return [[layer for layer in layers if layer.name.startswith(("of_", "direct_"))] for layers in found]
+    return [layers[-1:] for layers in found] or [[]] * labels
+
+
+def ensemble_axes(model: keras.Model, earlier: keras.Model) -> Iterator[Axis]:
+    """Yields the axes of the default model for tables whose columns have changed."""
+    if ensemble := ensemble_of(model):
+        for before, now in zip(ensemble.axes_of(earlier), ensemble.axes_of(model), strict=False):
+            layers = [layer for layer in model.layers if layer.name in now.layers]
+            yield from _by_name(before.names, now.names, layers, now.position)
 
 
 def changed_axes(model: keras.Model, wiring: Wiring, earlier: EarlierModel, prepared: Prepared) -> list[Axis]:

@@ -17,7 +17,7 @@ from trainshed.errors import InputError
 from trainshed.training.inspection import own_weights, refresh_caches
 from trainshed.training.interfaces import Variable
 from trainshed.training.parts.wiring import Wiring
-from trainshed.training.warm_start.axes import Axis, changed_axes, fitted
+from trainshed.training.warm_start.axes import Axis, changed_axes, ensemble_axes, fitted
 from trainshed.training.warm_start.loading import load_network
 from trainshed.training.warm_start.matching import matched_layers
 
@@ -30,7 +30,7 @@ def start_from(model: keras.Model, wiring: Wiring, recipe: Recipe, prepared: Pre
     uri, module = str(recipe.train.init_from), sys.modules.get(builder_of(recipe.model).partition(":")[0])
     network = load_network(file, uri, model, vars(module).values() if module else ())
     earlier = EarlierModel.of(recipe.train.init_from)
-    axes = changed_axes(model, wiring, earlier, prepared) if earlier else []
+    axes = [*ensemble_axes(model, network), *(changed_axes(model, wiring, earlier, prepared) if earlier else ())]
     pairs = matched_layers(model, network, uri)
     fresh = ["/".join(path) for path, layer, before in pairs if not (before and _copied(before, layer, axes))]
     if len(fresh) == len(pairs):
