@@ -2,10 +2,26 @@
 
 import argparse
 
-from benchmarks import accounting, columns, hosts, links, photographs, preparation, tables, tensors, training
+from benchmarks import (
+    accounting,
+    columns,
+    hosts,
+    latency,
+    links,
+    photographs,
+    preparation,
+    quality,
+    scale,
+    tables,
+    tensors,
+    training,
+)
 from benchmarks.product import WORK
 
 PARTS = {
+    "quality": quality,
+    "latency": latency,
+    "scale": scale,
     "training": training,
     "preparation": preparation,
     "tables": tables,

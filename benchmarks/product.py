@@ -13,12 +13,18 @@ from statistics import median
 import psutil
 
 WORK = Path(__file__).resolve().parents[1] / ".venv" / "bench"
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CORES = sorted(os.sched_getaffinity(0))[:2]
 _ROLES = {"trainshed_stage.py": "driver", "trainshed.worker": "worker", "pyspark.worker": "task"}
 
 
 def as_json(value):
     return json.dumps(value, default=str)
+
+
+def recipe_file(name, document):
+    (file := WORK / f"{name}.yaml").write_text(as_json(document))
+    return str(file)
 
 
 def command_line(recipe, settings, workers, store, run_id="bench"):

@@ -15,6 +15,7 @@ from trainshed.system.worker_environment import worker_environment
 
 PEERS = Path(__file__).parent / "peers"
 ENVIRONMENTS = {
+    "trees": ["python=3.12", "catboost", "lightgbm", "pandas", "scikit-learn"],
     "torch": ["pytorch-cpu=2.14.1", "numpy"],
     "horovod": ["horovod=0.28.1", "tensorflow=2.15.0=cpu*"],
 }
