@@ -108,7 +108,7 @@ def test_the_default_model_keeps_its_widths_as_a_vocabulary_grows(spark, local_p
     later = started_from(project, spark, earlier, {"data.train": many})
     assert later.prepared.schema.inputs[0].column.size > 100
     rows = {"city": np.arange(earlier.prepared.schema.inputs[0].column.size)}
-    np.testing.assert_allclose(later.model(rows)["plan"], earlier.model(rows)["plan"], atol=1e-6)
+    np.testing.assert_allclose(later.model(rows), earlier.model(rows), atol=1e-6)
 
 
 def test_a_column_that_was_constant_on_the_first_day_is_taken_in_later(spark, local_project, tmp_path):
