@@ -54,7 +54,7 @@ def test_each_worker_draws_its_own_dropout_masks(undisturbed):
     [
         ("images", False, ["chief in mid-upload", "other worker"]),
         pytest.param("images", False, ["other worker", "command"], marks=pytest.mark.extended),
-        pytest.param("text", True, ["chief", "driver in mid-upload", "JVM"], marks=pytest.mark.slow),
+        pytest.param("text", True, ["chief", "driver in mid-upload", "JVM"], marks=pytest.mark.extended),
     ],
 )
 def test_kills_change_nothing(request, tmp_path, undisturbed, kind, on_s3, victims):

@@ -48,7 +48,7 @@ def test_predict_gives_each_row_its_own_id_and_names_unseen_categories(tmp_path)
     assert json.loads((tmp_path / "out/_manifest.json").read_text())["unseen"] == {"city": 0.25}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_three_inputs_and_two_outputs_from_a_query_resume_exactly_and_agree_on_any_workers(spark, tmp_path):
     images, kinds = pictures(120, (6, 6, 3))
     sizes = np.random.default_rng(0).normal(size=120)
