@@ -116,8 +116,8 @@ def test_the_report_opens_offline_without_errors_and_text_stays_text(project, ru
         assert "<script>console.error(2)</script>" in page.inner_text("body")
         if run_id == "good":
             assert page.inner_text("#bottleneck").startswith(project.result("good")["time"]["summary"])
-            assert page.locator("#confusion tr").nth(1).inner_text().split() == [*HOSTILE.split(), "15"]
-            assert page.locator("polyline").count() == 3
+            assert page.locator("#confusion tr").nth(1).inner_text().split() == ["1", *HOSTILE.split(), "15"]
+            assert [page.locator(where).count() for where in ("polyline", "#calibration polyline")] == [4, 1]
         else:
             assert "empty.txt is empty" in page.inner_text("#error")
             assert page.inner_text("h2:has(+ #error)") == "Why it failed"
