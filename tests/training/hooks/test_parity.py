@@ -108,3 +108,20 @@ def test_a_loss_that_compares_rows_is_validated_on_whole_batches(spark, local_pr
     worker_pair.train(project, spark, "2", settings)
     one, two = (project.metrics(run_id, "validation")[-1]["loss"] for run_id in "12")
     assert two == pytest.approx(one, rel=1e-5)
+
+
+def test_the_default_model_is_validated_on_whole_batches_by_such_a_loss(spark, local_project, tmp_path):
+    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{n / 7},{n / 3 + n % 5}\n" for n in range(300)))
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "centred.py").write_text(
+        "from keras import ops\n\n\n"
+        "def loss(y_true, y_pred):\n"
+        "    errors = ops.reshape(y_pred, [-1]) - ops.reshape(y_true, [-1])\n"
+        "    return ops.square(errors - ops.mean(errors))\n"
+    )
+    project = local_project(
+        data={"train": tmp_path / "rows.csv", "label": "y"},
+        model={"folder": tmp_path / "code"},
+        train={"steps": 2, "batch_size": 70, "loss": "centred:loss"},
+    )
+    assert project.train(spark, "1").run.recipe.train.scoring_batch_size == 70

@@ -42,7 +42,8 @@ def default_rule(recipe: Recipe, manifest: Manifest) -> dict[str, Any]:
     rule["validate_every"] = train.validate_every or max(
         _FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(epoch / _CHECKS_IN_AN_EPOCH)
     )
-    if is_plain_table(schema) and not (train.scoring_batch_size or train.validation_batches):
+    # A user's loss may compare rows, and is then scored on batches as large as those it trains on.
+    if is_plain_table(schema) and not (train.scoring_batch_size or train.validation_batches or train.loss):
         rule["scoring_batch_size"] = max(_SMALLEST_BATCH, min(_SCORING_ROWS, _largest_batch(schema)))
     if is_open:
         # The more rows, the less a further pass over them gains.
