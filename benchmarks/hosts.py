@@ -10,14 +10,15 @@ from benchmarks.links import Link, step_seconds
 from benchmarks.product import CORES, WORK, print_table, spread
 from benchmarks.training import PEERS, environment
 from tests.support.hosts import NODES, can_make_hosts
+from trainshed.runs.snapshots import Snapshots
 
 _STEPS = 40
 # The samples in a step of both workers.
 SAMPLES = {"resnet18": 32, "transformer": 2048}
 
 
-def recipe_for(builder, data, **train):
-    model = {"builder": f"networks:{builder}", "folder": Path(__file__).parent / "models"}
+def recipe_for(builder, data, module="networks", **train):
+    model = {"builder": f"{module}:{builder}", "folder": Path(__file__).parent / "models"}
     plain = {"steps": _STEPS, "optimizer": {"name": "sgd", "args": {"momentum": 0.9}}, "learning_rate": 0.01}
     settings = {"data": data, "model": model, "train": plain | train}
     (file := WORK / f"{builder}.yaml").write_text(product.as_json(settings))
@@ -60,12 +61,29 @@ def compare(link, rounds):
     print_table(["Model", "On the wire", "trainshed, samples/s", "PyTorch DDP", "Times DDP"], rows)
 
 
+def _sleeper():
+    images = {"train": inputs.noisy_lmdb(WORK / "colour", 4000, (32, 32, 3))}
+    return recipe_for("sleeper", images, "stand_in", worker_batch_size=1), {"transform.crop": 4, "train.steps": 20}
+
+
+def compilation(link):
+    """`train.jit`, where the stand-in's compiled step takes half of its plain one's 0.8 s."""
+    (recipe, small), rows = _sleeper(), []
+    settings = small | {"model.args.seconds": 0.8, "model.args.compiles": True, "train.steps": 12}
+    for rate in ("500mbit", "10gbit"):
+        link.hosts.limit_links(rate)
+        plain, whole, auto = (
+            step_seconds(link.run(recipe, settings | {"train.jit": jit}, {})[0]) for jit in (False, True, "auto")
+        )
+        way = Snapshots(link.last_run).newest_verified().compilation.way
+        rows.append([rate, *(f"{1000 * each:.0f}" for each in (plain, whole, auto)), way])
+        rows[-1].append(f"{auto / min(plain, whole):.2f}")
+    print_table(["Link", "false, ms a step", "true", "auto", "Its choice", "Times the better"], rows)
+
+
 def overlap(link):
     """The link's time is what it adds to a step that does not sleep. The stand-in then sleeps for as long."""
-    recipe = recipe_for(
-        "sleeper", {"train": inputs.noisy_lmdb(WORK / "colour", 4000, (32, 32, 3))}, worker_batch_size=1
-    )
-    small = {"transform.crop": 4, "train.steps": 20}
+    recipe, small = _sleeper()
 
     def alone(seconds):
         worker = product.run(recipe, small | {"model.args.seconds": seconds}, workers=1)["time"]["workers"][0]
@@ -107,3 +125,4 @@ def main(rounds):
         compare(link, rounds)
         overlap(link)
         embeddings(link)
+        compilation(link)

@@ -43,7 +43,7 @@ class Link:
         line = [*command_line(recipe, settings | {"sync": sync}, 2, STORE, self._runs), "--target", self._target]
         before, command = self.hosts.sent_bytes(NODES[0]), self.hosts.start(HUB, *line)
         assert command.process.wait() == 0, command.output
-        folder = Location(f"{STORE}/runs/{self._runs}")
+        self.last_run = folder = Location(f"{STORE}/runs/{self._runs}")
         result = Result.model_validate(json.loads((folder / "result.json").read()))
         print(recipe, sync, result.validation, result.time.workers[0], result.time.payload, file=sys.stderr, flush=True)
         return result, read_metrics(folder, "validation"), self.hosts.sent_bytes(NODES[0]) - before

@@ -56,6 +56,8 @@ def _note_peaks(command, peak):
         with suppress(psutil.Error, OSError, IndexError):
             line = " ".join(process.cmdline())
             role = "JVM" if process.name() == "java" else next((r for mark, r in _ROLES.items() if mark in line), None)
+            if "fork_server" in line and process.ppid() == command.pid:
+                role = "fork server"
             kilobytes = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
             peak[role] = max(peak.get(role, 0), kilobytes / 1000)
 

@@ -1,9 +1,6 @@
 """The models of the part `hosts`, in stock Keras layers. Those of `peers/torch_models.py` have the same weights."""
 
-import time
-
 import keras
-import tensorflow as tf
 from keras import layers
 
 
@@ -42,32 +39,6 @@ def transformer(spec):
         features = layers.LayerNormalization()(features + attended)
         features = layers.LayerNormalization()(features + layers.Dense(256)(layers.Dense(1024, "relu")(features)))
     return keras.Model(tokens, layers.Dense(spec.num_classes)(features))
-
-
-class Sleep(layers.Layer):
-    """Stands in for a GPU: its backward pass takes time and no processor."""
-
-    def __init__(self, seconds, **options):
-        super().__init__(**options)
-        self.seconds, self.supports_jit = seconds, False
-
-    def get_config(self):
-        return super().get_config() | {"seconds": self.seconds}
-
-    def call(self, features):
-        def slept(upstream):
-            time.sleep(self.seconds)
-            return upstream
-
-        def backward(upstream):
-            return tf.reshape(tf.numpy_function(slept, [upstream], upstream.dtype), tf.shape(upstream))
-
-        return tf.custom_gradient(lambda given: (tf.identity(given), backward))(features)
-
-
-def sleeper(spec, seconds, depth=12):
-    stack = [each for _ in range(depth) for each in (layers.Dense(1024, "tanh"), Sleep(seconds / depth))]
-    return keras.Sequential([keras.Input(spec.input.shape), layers.Flatten(), *stack, layers.Dense(spec.num_classes)])
 
 
 def clicks(spec, rows):

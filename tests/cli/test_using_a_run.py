@@ -115,7 +115,7 @@ def test_the_report_opens_offline_without_errors_and_text_stays_text(project, ru
         assert page.locator("script, img").count() == 0
         assert "<script>console.error(2)</script>" in page.inner_text("body")
         if run_id == "good":
-            assert page.inner_text("#bottleneck").startswith(project.result("good")["time"]["summary"])
+            assert page.locator("#bottleneck").count() == bool(project.result("good")["time"]["summary"])
             assert page.locator("#confusion tr").nth(1).inner_text().split() == ["1", *HOSTILE.split(), "15"]
             assert [page.locator(where).count() for where in ("polyline", "#calibration polyline")] == [4, 1]
         else:

@@ -27,7 +27,7 @@ def test_a_target_without_its_gpus_gets_the_whole_table_with_remedies(tmp_path):
     (target := tmp_path / "gpus.yaml").write_text("extends: local\ngpus: true\n")
     rows = rows_in(output := in_process("selftest", "--target", target, "--store", tmp_path, "--workers=1", status=1))
     assert [rows[subject] for subject in ("driver", "libraries", "cuDNN", "store")] == ["FAILED"] * 3 + ["ok"]
-    assert "cuda-requirements.txt" in output
+    assert "extra 'cuda'" in output
 
 
 def test_a_shared_gpu_and_a_check_that_never_ended_fail(tmp_path):

@@ -15,7 +15,7 @@ from tests.support.projects import FaultyProject
 @pytest.mark.slow
 def test_a_planted_straggler_is_named(tmp_path, fault, settings, rank, bottleneck, words):
     project = FaultyProject(tmp_path, steps=16, snapshots={})
-    project.ask(f"{fault}-{rank}", 0.3)
+    project.ask(f"{fault}-{rank}", 0.75)
     journal = {"name": "listeners:Journal", "args": {"path": str(tmp_path / "journal")}}
     output = project.run("slow", settings | {"train.callbacks": [journal]}).output
     time = project.result("slow")["time"]

@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import TrainshedError
 from trainshed.runs.snapshots import Snapshots
 from trainshed.stages.context import StageContext, run_stage
+from trainshed.stages.runner import spark_submit
 from trainshed.stages.runner.spark_submit import _Driver
 from trainshed.store import Location
 
@@ -133,6 +134,7 @@ class InProcess(Command):
         patch.setattr(sys, "stdout", self._output)
         patch.setattr(sys, "stderr", self._output)
         patch.setattr(_Driver, "run", lambda driver, stages: self._run_stages(driver._run, stages, driver._lease))
+        patch.setattr(spark_submit, "fork_server_for", lambda *_: nullcontext())
         logger = logging.getLogger("trainshed")
         self._patches.callback(logger.setLevel, logger.level)
         for name in ("handlers", "propagate"):
@@ -208,7 +210,7 @@ class Project:
     def start(self, run_id, settings=None, workers=2, extra=(), spawn=False, **options):
         """With `spawn`, the command is a process of its own, and its stages go through spark-submit."""
         overrides = [f"--set={key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
-        where = ["--store", self.store, "--run-id", run_id, "--workers", workers]
+        where = ["--store", self.store, "--run-id", run_id, *([] if workers is None else ["--workers", workers])]
         return (Command if spawn else InProcess)("run", self.recipe, *where, *overrides, *extra, **options)
 
     def run(self, run_id, settings=None, status=0, **options):

@@ -16,7 +16,7 @@ def _pid_of(victim, command, workers):
     if victim == "command":
         return command.process.pid
     processes = command.processes()
-    (jvm,) = (process for process in processes if process.ppid() == command.process.pid)
+    (jvm,) = (process for process in processes if process.ppid() == command.process.pid and process.name() == "java")
     (driver,) = (p for p in processes if p.ppid() == jvm.pid and "trainshed_stage.py" in str(p.cmdline()))
     return jvm.pid if victim == "JVM" else driver.pid
 

@@ -26,12 +26,13 @@ def shared_spark():
     from pyspark import SparkConf, SparkContext
 
     from trainshed.spark.java import java_environment
+    from trainshed.spark.submit import QUICK_JVM
 
     scratch = tempfile.mkdtemp(prefix="trainshed-tests-")
     variables = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_DIRS": scratch}
     options = {"ui.enabled": "false", "ui.showConsoleProgress": "false", "log.level": "OFF"}
-    options["driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
-    options["python.daemon.module"] = "trainshed.spark.installed_pyspark"
+    options["driver.extraJavaOptions"] = QUICK_JVM
+    options["python.daemon.module"] = "trainshed.stages.runner.spark_daemon"
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (java_environment() | variables | {"AWS_ENDPOINT_URL": moto_endpoint()}).items():
             patch.setenv(name, value)

@@ -1,13 +1,28 @@
 """Real workers that join once, and then train one run after another."""
 
+import multiprocessing
+import os
 import socket
 import tempfile
 import traceback
 from contextlib import ExitStack
+from functools import cache
+from multiprocessing import forkserver
+from unittest import mock
 
-from tests.support.forked_workers import fork_server
 from tests.support.local_project import run_loop
 from trainshed.errors import InputError
+from trainshed.system.worker_environment import worker_environment
+
+
+@cache
+def _forks():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["trainshed.training.loop"])
+    # TensorFlow reads some of these when it is imported.
+    with mock.patch.dict(os.environ, worker_environment(1, [], tempfile.gettempdir())):
+        forkserver.ensure_running()
+    return context
 
 
 def _work(connection, rank, peers, shared_memory):
@@ -30,14 +45,15 @@ def _work(connection, rank, peers, shared_memory):
 
 
 class WorkerPair:
-    def __init__(self, size=2, shared_memory=True):
+    def __init__(self, size=2, shared_memory=True, hosts=1):
+        self._hosts = hosts
         self._size, self._shared_memory, self._processes = size, shared_memory, []
 
     def _start(self):
         with ExitStack() as stack:
             servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(self._size)]
-            peers = [f"127.0.0.1:{each.getsockname()[1]}" for each in servers]
-        context = fork_server()
+            peers = [f"127.0.0.{1 + n % self._hosts}:{each.getsockname()[1]}" for n, each in enumerate(servers)]
+        context = _forks()
         self._connections, theirs = zip(*(context.Pipe() for _ in peers), strict=True)
         self._processes = [
             context.Process(target=_work, args=(end, rank, peers, self._shared_memory))

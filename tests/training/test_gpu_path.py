@@ -90,7 +90,6 @@ def test_a_step_in_a_group_of_256_suits_gpus_and_nccl(spark, local_project, tmp_
     ("recipe", "hosts", "said"),
     [
         (image_recipe, 1, "XLA compiles the model."),
-        (image_recipe, 2, "XLA is not used, because gradients could not travel between the hosts"),
         (text_recipe, 1, "XLA is not used, because it cannot compile the layer"),
     ],
 )

@@ -17,10 +17,12 @@ from trainshed.config.prediction import Prediction
 from trainshed.config.settings import validate
 from trainshed.config.target import Target
 from trainshed.errors import InputError
+from trainshed.launch.fork_server import fork_server_for
+from trainshed.launch.local_gpus import placed
 from trainshed.launch.spark_barrier import SparkLauncher
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.result import FEATURES_MANIFEST, RESULT, FeaturesManifest, Result
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, Run, new_run_id, run_folder
+from trainshed.runs.run import DEFAULT_STORE, Run, new_run_id, run_folder
 from trainshed.spark.session import require_our_python, using_session
 from trainshed.stages.context import StageContext, run_stage
 from trainshed.stages.runner.direct_run import run_directly
@@ -41,7 +43,7 @@ class Training:
         recipe: The path of a recipe or a Caffe solver, the name of a bundled recipe, or a recipe as a dict. In a dict
             and in `overrides`, a split may be a Spark or pandas DataFrame, and `model.builder` a function.
         store: The folder, `s3://` or `hdfs://` URI that holds runs and prepared data.
-        workers: The number of training processes.
+        workers: The number of training processes. By default 2, or on a local session one for each GPU.
         run_id: The run to create or resume. By default, a new id is generated.
         overrides: Dotted recipe keys with their values, as for `--set`.
         sources: For a Caffe solver, the paths to redirect: `--source OLD=NEW` as a mapping.
@@ -59,7 +61,7 @@ class Training:
         recipe: str | Path | Mapping[str, Any],
         *,
         store: str | Path = DEFAULT_STORE,
-        workers: int = DEFAULT_WORKERS,
+        workers: int | None = None,
         run_id: str | None = None,
         overrides: Mapping[str, Any] | None = None,
         sources: Mapping[str, str] | None = None,
@@ -152,15 +154,13 @@ class Training:
 
     def _target(self) -> Target:
         context = self._spark.sparkContext
-        return Target(
-            name="session",
-            kind="local" if str(context.master).startswith("local") else "yarn",
-            gpus=context.getConf().get("spark.task.resource.gpu.amount") is not None,
-        )
+        target = Target(name="session", kind="local" if str(context.master).startswith("local") else "yarn")
+        has_gpus = context.getConf().get("spark.task.resource.gpu.amount") is not None
+        return target.model_copy(update={"gpus": True}) if has_gpus else target
 
     def _execute(self, run: Run, stages: Sequence[str], lease: Lease | None = None) -> None:
-        launcher = SparkLauncher(self._spark.sparkContext, run)
-        with held_or_new(run.folder, lease) as held, using_session(self._spark):
+        with held_or_new(run.folder, lease) as held, using_session(self._spark), fork_server_for(run, stages) as forks:
+            launcher = SparkLauncher(self._spark.sparkContext, run, forks)
             for stage in stages:
                 run_stage(stage, STAGES[stage], StageContext(launcher, run, held, threading.Event()))
 
@@ -168,7 +168,8 @@ class Training:
         recipe = recipe_from(self._recipe.model_dump(mode="json"), overrides, self._recipe.name)
         require_our_python(self._spark.sparkContext)
         with self._objects.registered():
-            run_directly(recipe, self._target(), self._store, self.run_id, self._workers, self._execute)
+            target, workers = placed(self._target(), self._workers)
+            run_directly(recipe, target, self._store, self.run_id, workers, self._execute)
         self._result = read_record(self._folder / RESULT, Result)
         assert self._result is not None
         return self._result

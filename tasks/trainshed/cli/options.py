@@ -19,7 +19,9 @@ TargetOption = Annotated[str, typer.Option("--target", metavar="NAME", help="loc
 StoreOption = Annotated[
     str, typer.Option("--store", metavar="URI", callback=refuse_empty_store, help="A folder, s3:// or hdfs://.")
 ]
-WorkersOption = Annotated[int, typer.Option("--workers", metavar="N", help="How many TensorFlow workers train.")]
+WorkersOption = Annotated[
+    int | None, typer.Option("--workers", metavar="N", help="By default 2, or on `local` one for each GPU.")
+]
 RunIdOption = Annotated[str | None, typer.Option("--run-id", metavar="ID", help="The same id again resumes that run.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a recipe key; the value is YAML.")

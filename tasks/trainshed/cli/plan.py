@@ -21,9 +21,10 @@ from trainshed.cli.options import (
 from trainshed.config.target import Target, load_target
 from trainshed.config.yaml_io import parse_overrides
 from trainshed.errors import InputError
+from trainshed.launch.local_gpus import placed
 from trainshed.project.recipe_file import load_recipe
 from trainshed.runs.lookup import named_run
-from trainshed.runs.run import CLUSTER_STAGES, DEFAULT_STORE, DEFAULT_WORKERS, run_folder
+from trainshed.runs.run import CLUSTER_STAGES, DEFAULT_STORE, run_folder
 from trainshed.spark.submit import submit_arguments
 from trainshed.stages.model_check import check_model
 from trainshed.stages.plan import check_plan
@@ -51,7 +52,7 @@ def _check_existing_cluster(target: Target, job_flow: dict[str, Any]) -> None:
 def plan(
     recipe: RecipeArgument,
     target: TargetOption,
-    workers: WorkersOption = DEFAULT_WORKERS,
+    workers: WorkersOption = None,
     assignments: SetOption = None,
     store: Annotated[
         str | None, typer.Option("--store", metavar="URI", callback=refuse_empty_store, help="The store to plan for.")
@@ -67,7 +68,8 @@ def plan(
     from trainshed.emr.planning import checked_requests, warn_of_idle_gpus
     from trainshed.emr.summary import describe_cluster
 
-    loaded, where = load_recipe(recipe, parse_overrides(assignments or [])), load_target(target)
+    loaded = load_recipe(recipe, parse_overrides(assignments or []))
+    where, workers = placed(load_target(target), workers)
     check_plan(loaded, where, workers)
     root = Location.parse(store or loaded.schedule.store or (_EXAMPLE_STORE if where.emr else DEFAULT_STORE))
     folder = run_folder(root, run_id or f"{loaded.name}-plan")

@@ -16,7 +16,7 @@ from trainshed.errors import InputError
 from trainshed.orchestration.local.connection import acting_for
 from trainshed.runs.lookup import named_run
 from trainshed.runs.result import refuse_script_run, succeeded_result
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
+from trainshed.runs.run import DEFAULT_STORE
 from trainshed.stages.runner.prediction_run import run_prediction
 from trainshed.store import Location
 
@@ -38,7 +38,7 @@ def predict(
     assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
     output_format: Annotated[Literal["json", "parquet"], typer.Option("--format")] = "json",
     target: TargetOption = "local",
-    workers: WorkersOption = DEFAULT_WORKERS,
+    workers: WorkersOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Score new data with a run's model and its own preprocessing, on Spark."""

@@ -17,8 +17,9 @@ from trainshed.cli.options import (
 from trainshed.cli.summary import print_summary
 from trainshed.config.target import load_target
 from trainshed.config.yaml_io import parse_overrides
+from trainshed.launch.local_gpus import placed
 from trainshed.project.recipe_file import load_recipe
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
+from trainshed.runs.run import DEFAULT_STORE, new_run_id, run_folder
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
 
@@ -29,7 +30,7 @@ def rehearse(
     store: Annotated[
         str, typer.Option(metavar="DIR", callback=refuse_empty_store, help="Where a copy of the run is left.")
     ] = DEFAULT_STORE,
-    workers: WorkersOption = DEFAULT_WORKERS,
+    workers: WorkersOption = None,
     run_id: RunIdOption = None,
     assignments: SetOption = None,
     yarn: Annotated[bool, typer.Option("--yarn", help="Run the steps on a real YARN and HDFS on loopback.")] = False,
@@ -42,7 +43,8 @@ def rehearse(
     check_gpus: Annotated[bool, typer.Option("--check-gpus", help="Keep the workers' check for a GPU on.")] = False,
 ) -> None:
     """Run the EMR DAG against a fake of AWS on this machine."""
-    loaded, where = load_recipe(recipe, parse_overrides(assignments or [])), load_target(target)
+    loaded = load_recipe(recipe, parse_overrides(assignments or []))
+    where, workers = placed(load_target(target), workers)
     root, run_id = Location.parse(store), new_run_id(loaded.name) if run_id is None else run_id
     start_rehearsal(
         loaded, where, root, run_id, workers, yarn=yarn, faults=faults or (), check_gpus=check_gpus, scratch=scratch

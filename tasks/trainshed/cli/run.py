@@ -11,10 +11,11 @@ from trainshed.cli.summary import print_summary
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target, load_target
 from trainshed.config.yaml_io import parse_overrides
+from trainshed.launch.local_gpus import placed
 from trainshed.orchestration.local.connection import acting_for
 from trainshed.orchestration.trigger_form import dated_paths, dates_of
 from trainshed.project.recipe_file import load_recipe, recipe_from
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
+from trainshed.runs.run import DEFAULT_STORE, new_run_id, run_folder
 from trainshed.stages.runner.direct_run import run_directly
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
@@ -24,7 +25,7 @@ def run(
     recipe: RecipeArgument,
     target: TargetOption = "local",
     store: StoreOption = DEFAULT_STORE,
-    workers: WorkersOption = DEFAULT_WORKERS,
+    workers: WorkersOption = None,
     run_id: RunIdOption = None,
     assignments: SetOption = None,
     airflow: Annotated[bool, typer.Option("--airflow", help="Run the DAG on an embedded Airflow.")] = False,
@@ -44,7 +45,7 @@ def run(
 
 @progress_bars()
 def start(
-    recipe: Recipe, target: Target, store: Location, run_id: str | None, workers: int, airflow: bool = False
+    recipe: Recipe, target: Target, store: Location, run_id: str | None, workers: int | None, airflow: bool = False
 ) -> Location:
     """Runs a recipe to its end, and returns the run's folder."""
     run_id = new_run_id(recipe.name) if run_id is None else run_id
@@ -57,5 +58,6 @@ def start(
 
         run_on_embedded_airflow(recipe, target, store, run_id, workers)
     else:
+        target, workers = placed(target, workers)
         run_directly(recipe, target, store, run_id, workers)
     return folder

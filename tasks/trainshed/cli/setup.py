@@ -10,7 +10,7 @@ from trainshed.cli.options import StoreOption, TargetOption, WorkersOption
 from trainshed.cli.summary import print_findings
 from trainshed.config.target import load_target
 from trainshed.project.starter import recipe_schema, write_starter
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
+from trainshed.runs.run import DEFAULT_STORE
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
 
@@ -40,9 +40,7 @@ def airflow(
     serve(dags, port, home, Location.parse(store))
 
 
-def doctor(
-    target: TargetOption = "local", store: StoreOption = DEFAULT_STORE, workers: WorkersOption = DEFAULT_WORKERS
-) -> None:
+def doctor(target: TargetOption = "local", store: StoreOption = DEFAULT_STORE, workers: WorkersOption = None) -> None:
     """Check that this machine, and for EMR the AWS account, can do a run."""
     from trainshed.doctor import examine
 

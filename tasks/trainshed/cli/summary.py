@@ -63,8 +63,8 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     yield f"Run {run.id} {result.status}{length}{ending}."
     if result.error:
         yield f"Error: {result.error}"
-    if result.time:
-        yield f"Time:  {result.time.summary} {result.time.advice}"
+    if result.time and result.time.summary:
+        yield f"Time:  {result.time.summary} {result.time.advice}".rstrip()
     if result.validation and not result.test:
         scores = describe(headed_by(first, result.validation), result.intervals.get("validation", {}))
         yield f"Validation: {scores} on {result.validation[COUNT]:,} samples"

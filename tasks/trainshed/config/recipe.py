@@ -243,7 +243,7 @@ class Schedule(Settings):
     assets: tuple[str, ...] = ()
     """URIs of Airflow Assets. A run starts once all of them have been updated."""
     target: str = "local"
-    workers: Annotated[int, Field(ge=1, strict=True)] = 2
+    workers: Annotated[int, Field(ge=1, strict=True)] | None = None
     store: str | None = None
     warm_start: bool = False
     """Start from the weights of the model that this recipe's DAG published last."""

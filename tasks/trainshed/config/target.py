@@ -25,8 +25,8 @@ _BUILT_IN = ("local", "yarn")
 class Target(Settings):
     name: str
     kind: Literal["local", "yarn", "emr"]
-    gpus: bool = False
-    """Each worker must find a GPU, or the run fails at once."""
+    gpus: bool | None = Field(default_factory=lambda given: None if given.get("kind") == "local" else False)
+    """Each worker must find a GPU, or the run fails at once. By default a local target uses those that it finds."""
     spark: dict[str, ScalarText] = Field(default_factory=dict)
     emr: EmrProfile | None = None
 
@@ -35,6 +35,11 @@ class Target(Settings):
         if self.emr is None:
             raise InputError(f"'{self.name}' is not an EMR target. Choose one such as gpu, gpu-spot or cpu.")
         return self.emr
+
+    @property
+    def is_this_machine(self) -> bool:
+        """Whether the workers run where the run is started. A local target may name another Spark's master."""
+        return self.kind == "local" and self.spark.get("spark.master", "local").startswith("local")
 
     def with_profile(self, **changes: Any) -> "Target":
         return self.model_copy(update={"emr": self.profile.model_copy(update=changes)})

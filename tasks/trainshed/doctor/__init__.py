@@ -10,6 +10,6 @@ from trainshed.runs.run import DEFAULT_WORKERS
 from trainshed.store import Location
 
 
-def examine(target: Target, store: Location, workers: int = DEFAULT_WORKERS) -> Iterator[Finding]:
+def examine(target: Target, store: Location, workers: int | None = None) -> Iterator[Finding]:
     yield from examine_machine(target, store)
-    yield from examine_account(target, store, workers) if target.emr else [examine_store(store)]
+    yield from examine_account(target, store, workers or DEFAULT_WORKERS) if target.emr else [examine_store(store)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainshed.config.target import Target
 from trainshed.errors import TrainshedError
+from trainshed.launch.local_gpus import usable_gpus
 from trainshed.runs.findings import Finding
 from trainshed.spark.java import find_java
 from trainshed.store import Location
@@ -33,12 +34,24 @@ def examine_machine(target: Target, store: Location) -> Iterator[Finding]:
     yield _disk("scratch disk", Path(tempfile.gettempdir()), "set TMPDIR to a larger disk")
     if store.local_path:
         yield _disk("store's disk", store.local_path, "run `trainshed clean`")
+    if target.is_this_machine:
+        yield from _gpus(target)
     if target.kind == "yarn":
         folder = os.environ.get("HADOOP_CONF_DIR") or os.environ.get("YARN_CONF_DIR")
         if folder and (Path(folder) / "yarn-site.xml").is_file():
             yield Finding("YARN", "ok", folder)
         else:
             yield Finding("YARN", "FAILED", "No yarn-site.xml was found. Set HADOOP_CONF_DIR to its folder.")
+
+
+def _gpus(target: Target) -> Iterator[Finding]:
+    gpus, faults = usable_gpus(target)
+    if target.gpus and not (gpus or faults):
+        faults = ["The target asks for GPUs, and nvidia-smi lists none. Check the driver and CUDA_VISIBLE_DEVICES."]
+    if gpus:
+        yield Finding("GPUs", "ok", ", ".join(map(str, gpus)))
+    for fault in faults:
+        yield Finding("GPUs", "FAILED" if target.gpus and not gpus else "skipped", fault)
 
 
 def _disk(subject: str, folder: Path, remedy: str) -> Finding:

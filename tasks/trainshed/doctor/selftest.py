@@ -19,8 +19,10 @@ def selftest_recipe() -> Recipe:
     return recipe_from({"name": "selftest", "train": {"script": script}, "recovery": {"restarts": 0}}, {}, "selftest")
 
 
-def fewest_workers(target: Target) -> int:
+def fewest_workers(target: Target) -> int | None:
     """Returns the self-test's worker count: two, so that there is a collective to try, or all GPUs of one node."""
+    if target.kind == "local":
+        return None
     return max(2, lay_out(target, 1).workers_per_node if target.emr else 1)
 
 

@@ -4,7 +4,8 @@ import hashlib
 import keyword
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -97,17 +98,28 @@ def save_model(model: keras.Model, folder: Path, add_endpoints: Callable[[Any, A
     """Writes `model.keras` and the SavedModel. `add_endpoints` gets its archive and the traced function `serve`."""
     folder.mkdir(parents=True, exist_ok=True)
     save_keras_file(model, folder / "model.keras")
-    # Traced on a GPU, these would hold an operation that no CPU can serve.
-    for layer in (layer for layer in all_layers(model) if hasattr(layer, "use_cudnn")):
-        layer.use_cudnn = False
     archive = keras.export.ExportArchive()
     # Keras searches all that it tracks for lookup tables, and a wide table's input layers would take longest.
     for tracked in [layer for layer in model.layers if layer.weights] if ensemble_of(model) else [model]:
         archive.track(tracked)
-    serve = archive.add_endpoint("serve", model.__call__, [signature_of_model(model)])
-    if add_endpoints:
-        add_endpoints(archive, serve)
-    archive.write_out(str(folder / "saved_model"), verbose=False)
+    with without_cudnn(model):
+        serve = archive.add_endpoint("serve", model.__call__, [signature_of_model(model)])
+        if add_endpoints:
+            add_endpoints(archive, serve)
+        archive.write_out(str(folder / "saved_model"), verbose=False)
+
+
+@contextmanager
+def without_cudnn(model: keras.Model) -> Iterator[None]:
+    """Keeps recurrent layers that are traced on a GPU free of an operation that no CPU can serve."""
+    recurrent = [(layer, layer.use_cudnn) for layer in all_layers(model) if hasattr(layer, "use_cudnn")]
+    for layer, _ in recurrent:
+        layer.use_cudnn = False
+    try:
+        yield
+    finally:
+        for layer, setting in recurrent:
+            layer.use_cudnn = setting
 
 
 def signature_of_model(model: keras.Model) -> Any:

@@ -13,6 +13,7 @@ class Launcher(Protocol):
     Example:
         class LocalLauncher:
             host = bind_host = "127.0.0.1"
+            fork_server = None
 
             def slots(self):
                 return os.cpu_count() or 1
@@ -35,6 +36,8 @@ class Launcher(Protocol):
     """The address at which tasks reach the driver."""
     bind_host: str
     """The address on which the driver's control server listens."""
+    fork_server: str | None
+    """The address of a fork server that the tasks can reach."""
 
     def slots(self) -> int:
         """Returns how many tasks can run at once. The driver waits until there is a slot for each worker."""

@@ -5,9 +5,7 @@ No MPI call is made, so any MPI will do. The ranks meet through a file in the st
 
 import os
 import secrets
-import shutil
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -18,6 +16,7 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener
 
 from trainshed.errors import TrainshedError
+from trainshed.launch.local_gpus import visible_gpus
 from trainshed.launch.worker_task import WorkerTask
 from trainshed.store import Location
 from trainshed.store.records import Damaged, Versioned, digest_of, read_record, write_record
@@ -51,19 +50,10 @@ class Rank:
         return None
 
     def work(self, task: WorkerTask) -> None:
-        cores, gpus = len(usable_cores()), node_gpus()
+        cores, gpus = len(usable_cores()), visible_gpus()
         # A launcher that binds its ranks to cores has shared them out already.
         threads = cores if cores < (os.cpu_count() or 1) else max(1, cores // self.node_size)
-        task.run(self.number, threads, [], [gpus[self.on_node % len(gpus)]] if gpus else [], None)
-
-
-def node_gpus() -> list[str]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [address for address in visible.split(",") if address not in ("", "-1", "NoDevFiles")]
-    if not shutil.which("nvidia-smi"):
-        return []
-    listing = subprocess.run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], capture_output=True)
-    return listing.stdout.decode().split() if listing.returncode == 0 else []
+        task.run(self.number, threads, [], [gpus[self.on_node % len(gpus)].address] if gpus else [], None)
 
 
 class _Rendezvous(Versioned):
@@ -109,6 +99,7 @@ class RankLauncher:
 
     def __init__(self, rank: Rank) -> None:
         self._rank = rank
+        self.fork_server: str | None = None
         self._followers: dict[int, Connection] = {}
         self._one_launch = threading.Lock()
         self.host = self.bind_host = "127.0.0.1" if rank.node_size == rank.size else _own_address()

@@ -18,8 +18,8 @@ WIND_UP = "wind up"
 """Tells a script's worker that the launch has failed: keep the checkpoint, say where the script stood, and leave."""
 
 NO_GPU = (
-    "TensorFlow sees no GPU, and this target pays for GPUs. Check the NVIDIA driver and the CUDA wheels "
-    "on the nodes, or use a CPU target."
+    "TensorFlow sees no GPU, and this target asks for GPUs. Check the NVIDIA driver and the CUDA wheels, which "
+    "trainshed's extra 'cuda' installs, or use a target without GPUs."
 )
 
 COMPARED = ("ours", "latest")

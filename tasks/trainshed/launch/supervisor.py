@@ -41,6 +41,8 @@ class Supervisor:
             token=self._server.token,
             silence_seconds=2 * silence_seconds(run.recipe.recovery) + 5,
             may_be_spot=bool(profile and (profile.spot or profile.cluster_id)),
+            # A script's worker imports no TensorFlow.
+            fork_server=None if job.kind == "script" else launcher.fork_server,
         )
 
     def run(self) -> list[WorkerResult] | Failed:

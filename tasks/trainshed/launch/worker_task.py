@@ -1,6 +1,6 @@
-"""The work of a barrier task or an MPI rank: starts one worker as its child, and relays between it and the driver.
+"""The work of a barrier task or an MPI rank: starts one worker, and relays between it and the driver.
 
-TensorFlow runs in a fresh process because a second strategy in a reused Python worker hangs. The task never calls
+TensorFlow runs in a process of its own because a second strategy in a reused Python worker hangs. The task never calls
 `barrier()` and never raises for its worker's failure: either would cost a peer its executor.
 """
 
@@ -16,37 +16,18 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from trainshed.launch.fork_server import ForkedWorker, forked_worker
 from trainshed.launch.protocol import Exited, Hello, Job, Line, Notice, encode
 from trainshed.launch.spot_notice import await_notice, notice_service
 from trainshed.launch.worker_port import worker_port
 from trainshed.store.records import Record
-from trainshed.system.processes import die_with_parent, kill_group
+from trainshed.system.processes import confine, kill_group
 from trainshed.system.worker_environment import worker_environment
 
 _LONGEST_LINE = 2**16
 
 
-StartWorker = Callable[[int, dict[str, str], list[int]], subprocess.Popen[bytes]]
-
-
-def start_worker(events: int, environment: dict[str, str], cores: list[int]) -> subprocess.Popen[bytes]:
-    """Starts a worker that leads its own process group, and writes its events to the descriptor `events`."""
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "trainshed.worker", str(events)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        pass_fds=[events],
-        env=environment,
-        start_new_session=True,
-        preexec_fn=partial(_before_exec, cores),
-    )
-
-
-def _before_exec(cores: list[int]) -> None:
-    die_with_parent()
-    if cores and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
+Worker = subprocess.Popen[bytes] | ForkedWorker
 
 
 class WorkerTask(Record):
@@ -57,16 +38,10 @@ class WorkerTask(Record):
     silence_seconds: float
     """How long the driver may be silent before the worker is ended."""
     may_be_spot: bool = False
+    fork_server: str | None = None
+    """The address of a fork server, if the workers run on the driver's machine."""
 
-    def run(
-        self,
-        rank: int,
-        threads: int,
-        cores: list[int],
-        gpus: list[str],
-        disk: Path | None,
-        start: StartWorker = start_worker,
-    ) -> None:
+    def run(self, rank: int, threads: int, cores: list[int], gpus: list[str], disk: Path | None) -> None:
         """Runs one worker until the driver disconnects. Given `cores`, the worker is pinned to them."""
         with (
             socket.create_connection(self.driver, timeout=self.silence_seconds) as connection,
@@ -74,20 +49,36 @@ class WorkerTask(Record):
             # The address by which the driver is reached is one by which peers can reach us.
             worker_port(connection.getsockname()[0]) as (port, variables),
         ):
-            relay = _Relay(connection, start, worker_environment(threads, gpus, scratch) | variables, cores)
+            relay = _Relay(
+                connection, partial(self._start, worker_environment(threads, gpus, scratch) | variables, cores)
+            )
             own_part = {"rank": rank, "scratch": scratch, "node_scratch": disk and str(disk), "threads": threads}
             relay.run(self.token, rank, port, own_part, notice_service() if self.may_be_spot else None)
 
+    def _start(self, environment: dict[str, str], cores: list[int], events: int) -> Worker:
+        """Starts a worker that leads its own process group, and writes its events to the descriptor `events`."""
+        address = self.fork_server
+        if address and (forked := forked_worker(address, events, environment, cores, self.silence_seconds)):
+            return forked
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "trainshed.worker", str(events)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[events],
+            env=environment,
+            start_new_session=True,
+            preexec_fn=partial(confine, cores),
+        )
+
 
 class _Relay:
-    def __init__(
-        self, connection: socket.socket, start: StartWorker, environment: dict[str, str], cores: list[int]
-    ) -> None:
+    def __init__(self, connection: socket.socket, start: Callable[[int], Worker]) -> None:
         self._connection = connection
         self._sending = threading.Lock()
         events, worker_end = os.pipe()
         self._events = os.fdopen(events, "rb")
-        self._worker = start(worker_end, environment, cores)
+        self._worker = start(worker_end)
         os.close(worker_end)
 
     def run(

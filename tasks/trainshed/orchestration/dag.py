@@ -20,7 +20,7 @@ from trainshed.orchestration.run_handle import EmrAccess
 from trainshed.orchestration.sweeper import ReapClusters
 from trainshed.orchestration.task_graph import RETRIES, RunGroup, add_prediction_tasks, add_tasks
 from trainshed.project.recipe_file import load_recipe
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS
+from trainshed.runs.run import DEFAULT_STORE
 from trainshed.store import Location
 
 STORE_VARIABLE = "TRAINSHED_STORE"
@@ -113,7 +113,7 @@ def prediction_task_group(
     layers: Iterable[str] = (),
     keep: Iterable[str] = (),
     target: str = "local",
-    workers: int = DEFAULT_WORKERS,
+    workers: int | None = None,
     store: str | Path | None = None,
     deferrable: bool = True,
 ) -> RunGroup:
@@ -130,7 +130,7 @@ def prediction_task_group(
         layers: Write these layers' outputs in place of predictions.
         keep: Columns of the input to copy into the output.
         target: `local`, `yarn` or an EMR profile.
-        workers: How many processes score.
+        workers: How many processes score. By default 2, or on `local` one for each GPU.
         store: Where a model's name is looked up. By default `TRAINSHED_STORE`, else `./trainshed-store`.
         deferrable: Wait for EMR in the triggerer. Turn it off where none runs.
 

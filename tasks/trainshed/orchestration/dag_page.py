@@ -8,6 +8,7 @@ from airflow.sdk import Param
 from trainshed.config.data import SPLITS
 from trainshed.config.yaml_io import dump_yaml
 from trainshed.orchestration.planner import Pipeline
+from trainshed.runs.run import DEFAULT_WORKERS
 
 _LONGEST_RECIPE = 4000
 
@@ -49,6 +50,13 @@ def form_fields(pipeline: Pipeline) -> dict[str, Param]:
         **({f"{split}_data": data_field(split) for split in SPLITS} if pipeline.recipe.has_data else {}),
         **({} if train.script else {"steps": steps}),
         "resume": optional("string", "Run to resume", "A run's id, or the Run ID of the DAG run that began it.", "Run"),
-        "workers": Param(pipeline.workers, type="integer", minimum=1, title="Workers", section="Cluster"),
+        "workers": Param(
+            pipeline.workers,
+            type=["null", "integer"],
+            minimum=1,
+            title="Workers",
+            description=f"If empty: {DEFAULT_WORKERS}, or on a local target one for each GPU.",
+            section="Cluster",
+        ),
         "target": Param(names[0], type="string", enum=names, title="Target", description=cost, section="Cluster"),
     }

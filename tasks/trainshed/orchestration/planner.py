@@ -47,7 +47,7 @@ class Pipeline:
     targets: tuple[Target, ...]
     """The first is the default, and the form offers no others."""
     store: Location
-    workers: int
+    workers: int | None
     run_id: str | None = None
     """The run's id, for a DAG that exists for that run only. It has no schedule, and takes no part in warm starts."""
     deferrable: bool = True
@@ -123,14 +123,16 @@ def _checked_on_emr(account: "Account", recipe: Recipe, target: Target, workers:
     return checked_in_account(account, recipe, target, workers, folder)
 
 
-def plan_dag_prediction(prediction: Prediction, store: Location, target: Target, workers: int, name: str) -> RunHandle:
+def plan_dag_prediction(
+    prediction: Prediction, store: Location, target: Target, workers: int | None, name: str
+) -> RunHandle:
     from trainshed.emr.planning import freeze_requests
     from trainshed.stages.runner.prediction_run import plan_prediction
 
     with _signed_in(target) as account:
         run = plan_prediction(prediction, store, target, workers, name)
         if account:
-            target = _checked_on_emr(account, run.recipe, target, workers, run.folder)
+            target = _checked_on_emr(account, run.recipe, target, run.workers, run.folder)
             run = Run(run.folder, run.attempt.model_copy(update={"target": target}))
             freeze_requests(run)
         run.save()
@@ -176,6 +178,7 @@ def _planned_run(
 ) -> Run:
     # Imported late, as are all that bring in boto3 or pyarrow: Airflow parses this module every few seconds.
     from trainshed.emr.planning import freeze_requests
+    from trainshed.launch.local_gpus import placed
     from trainshed.stages.model_check import check_model
     from trainshed.stages.plan import check_plan, plan_run
 
@@ -183,17 +186,18 @@ def _planned_run(
     run_id = pipeline.run_id or (_resumed_id(pipeline, form.resume, dag_run_id) if form.resume else new_id)
     earlier = None if pipeline.run_id else _earlier_run(pipeline, run_id, required=form.resume is not None)
     recipe = _recipe(pipeline, form, dates, earlier)
+    target, workers = placed(target, form.workers)
     if account:
-        target = _checked_on_emr(account, recipe, target, form.workers, run_folder(pipeline.store, run_id))
+        target = _checked_on_emr(account, recipe, target, workers, run_folder(pipeline.store, run_id))
 
     # Clearing one stage also clears `plan`, its setup. A new attempt would know nothing of the stages before it.
-    if earlier and _opened_attempt(dag_run_id, form, earlier) and _has_settings(earlier, recipe, target, form.workers):
+    if earlier and _opened_attempt(dag_run_id, form, earlier) and _has_settings(earlier, recipe, target, workers):
         run = earlier
     else:
         if target.kind == "emr":
-            check_plan(recipe, target, form.workers)
+            check_plan(recipe, target, workers)
             log.info("Model: %s", check_model(recipe, use_network=True))
-        run = plan_run(recipe, target, pipeline.store, run_id, form.workers)
+        run = plan_run(recipe, target, pipeline.store, run_id, workers)
         if target.kind == "emr":
             freeze_requests(run)
         write_record(run.attempt_folder / _DAG_RUN, _Planned(dag_run=dag_run_id))

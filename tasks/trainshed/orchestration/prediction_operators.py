@@ -30,7 +30,7 @@ class PlanPrediction(BaseOperator):
         fixed: dict[str, Any],
         store: Location,
         target: Target,
-        workers: int,
+        workers: int | None,
         name: str | None = None,
         **options: Any,
     ) -> None:

@@ -29,7 +29,7 @@ class Form(Settings):
     validation_data: str | None = None
     test_data: str | None = None
     steps: Count | None = None
-    workers: Positive
+    workers: Positive | None = None
     target: str
     resume: str | None = None
 

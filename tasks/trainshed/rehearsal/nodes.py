@@ -7,14 +7,13 @@ import sys
 from typing import Protocol
 
 from trainshed.emr.client import Document
+from trainshed.launch.local_gpus import PRETEND_GPUS_VARIABLE
 from trainshed.launch.spot_notice import MOCK_PORT_VARIABLE
 from trainshed.rehearsal.aws_isolation import BUCKET
 from trainshed.rehearsal.fake_cluster import Finished, Stopped
 from trainshed.rehearsal.node_root import ScratchRoot, can_confine
 from trainshed.spark.submit import NODE_FOLDER
 from trainshed.store import Location
-
-PRETEND_GPUS = "TRAINSHED_PRETEND_GPUS"
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +107,6 @@ class ScratchNodes:
             self._substitute("GPUs: pretend addresses, from a fake nvidia-smi.")
             if not self._check_gpus:
                 self._substitute("The GPU check: skipped.", "NCCL collectives: ring collectives.")
-                variables[PRETEND_GPUS] = "1"
+                variables[PRETEND_GPUS_VARIABLE] = "1"
         moved = [argument.replace(f"{NODE_FOLDER}/", f"{self._root.path}{NODE_FOLDER}/") for argument in arguments[1:]]
         return self._spark.submit(moved, _spark_defaults(job_flow), variables, stopped)

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -42,6 +42,18 @@ class EarlyStoppingState(Record):
         return patience is not None and self.validations_since_best >= patience
 
 
+Compilation = Literal["none", "whole", "parts"]
+"""How much of the forward and backward pass XLA compiles at a time."""
+
+
+class MeasuredCompilation(Record):
+    """The way that `train.jit: auto` found fastest. It holds for as many workers on as many hosts."""
+
+    way: Compilation
+    workers: int
+    hosts: int
+
+
 class Progress(Record):
     """What a snapshot records beside its arrays."""
 
@@ -55,6 +67,7 @@ class Progress(Record):
     sync_every: int | None = None
     streams: int | None = None
     """The `RecordOrder.streams` that the run began with."""
+    compilation: MeasuredCompilation | None = None
 
 
 class Snapshot(Progress, Versioned):

@@ -1,9 +1,8 @@
-"""Uses pip's pyspark instead of the zipped copy that Spark puts before it. As a program, it is Spark's Python daemon.
+"""Uses pip's pyspark instead of the zipped copy that Spark puts before it.
 
 Python compiles a zip's modules anew in every process, and lists the zip again for each of its packages in every task.
 """
 
-import gc
 import os
 import sys
 from pathlib import Path
@@ -24,24 +23,3 @@ def skip_archives() -> None:
     for entry in list(filter(is_sparks, sys.path)):
         sys.path.remove(entry)
         sys.path_importer_cache.pop(entry, None)
-
-
-def freeze_imports() -> None:
-    """Hides what has been imported from the full collection that Spark runs after each task, for 70 ms."""
-    frozen_modules = 0
-
-    def before_collecting(phase: str, info: dict[str, int]) -> None:
-        nonlocal frozen_modules
-        if phase == "start" and info["generation"] == 2 and frozen_modules != len(sys.modules):
-            frozen_modules = len(sys.modules)
-            gc.freeze()
-
-    gc.callbacks.append(before_collecting)
-
-
-if __name__ == "__main__":
-    skip_archives()
-    freeze_imports()
-    from pyspark.daemon import manager
-
-    manager()  # type: ignore[no-untyped-call]

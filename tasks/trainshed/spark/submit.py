@@ -16,6 +16,9 @@ NODE_FOLDER = "/mnt/trainshed"
 """Where bootstrap/node.sh installs, on every node of an EMR cluster."""
 NODE_PYTHON = f"{NODE_FOLDER}/env/bin/python"
 
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+"""A local JVM only moves bytes, with Spark's own classes, and starts sooner if it neither optimises nor checks them."""
+
 _EVERYWHERE = {
     # Spark refuses barrier stages under dynamic allocation.
     "spark.dynamicAllocation.enabled": "false",
@@ -33,10 +36,9 @@ def _local_settings(workers: int) -> dict[str, str]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.pyspark.python": sys.executable,
-        "spark.python.daemon.module": "trainshed.spark.installed_pyspark",
+        "spark.python.daemon.module": "trainshed.stages.runner.spark_daemon",
         "spark.ui.enabled": "false",
-        # The JVM only moves bytes here; skipping its optimising compiler shortens the start.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.driver.extraJavaOptions": QUICK_JVM,
     }
 
 

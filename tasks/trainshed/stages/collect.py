@@ -14,6 +14,7 @@ from trainshed.report.page import report_page
 from trainshed.report.trace import trace_of
 from trainshed.runs.attempts import undo_attempt
 from trainshed.runs.baseline import no_better_than, trivial_scores
+from trainshed.runs.bottleneck import time_use
 from trainshed.runs.decisions import Threshold
 from trainshed.runs.overfitting import overfitting
 from trainshed.runs.promotion import move_latest, publishing_lease, read_latest
@@ -32,7 +33,6 @@ from trainshed.runs.result import (
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import EvaluateResult, PrepareResult, TrainResult
-from trainshed.runs.timing import time_use
 from trainshed.runs.versions import keep_version, model_manifest, pointer_to
 from trainshed.stages.mlflow import log_to_mlflow, register_promoted
 from trainshed.store import Location
@@ -231,7 +231,7 @@ def _result(
         warnings=warnings,
         data=DataUse(reused=prepared.reused, prepared=prepared.prepared or None) if prepared else DataUse(),
         seconds={stage: round(value, 3) for stage, value in seconds.items()},
-        time=time_use(trainer.launch_times(), trainer.recipe),
+        time=time_use(trainer.launch_times(), trainer),
         trials=read_trials(run),
         reference=reference.scores if reference else None,
         **(_findings(evaluated, len(run.recipe.data.labels) > 1) if evaluated else {}),

@@ -1,7 +1,6 @@
 """Runs a cluster stage and records its outcome, and gives the stage its context, which starts workers."""
 
 import logging
-import os
 import threading
 import time
 import traceback
@@ -13,6 +12,7 @@ from itertools import dropwhile
 from trainshed.data.shards.prepared import Prepared
 from trainshed.errors import InputError, Interrupted, LeaseError, StoreError, TrainshedError
 from trainshed.launch.launcher import Launcher
+from trainshed.launch.local_gpus import pretends
 from trainshed.launch.protocol import Failed, Job, JobKind, WorkerResult
 from trainshed.launch.supervisor import Supervisor
 from trainshed.runs.run import CLUSTER_STAGES, Outcome, Run
@@ -20,7 +20,6 @@ from trainshed.runs.stage_results import Comparison, EvaluateResult, PrepareResu
 from trainshed.spark.errors import plain_errors
 from trainshed.store.lease import Lease
 
-PRETEND_GPUS_VARIABLE = "TRAINSHED_PRETEND_GPUS"
 _FINAL_ERRORS = {"input": InputError, "lease": LeaseError, "fatal": TrainshedError}
 _NOTICE_SECONDS = 130
 
@@ -93,7 +92,6 @@ class StageContext:
                 raise Interrupted("The run was stopped while it waited for a Spot node.")
 
     def _job(self, kind: JobKind, snapshot: int | None, trained: Run | None) -> Job:
-        pretend = os.environ.get(PRETEND_GPUS_VARIABLE) == "1"
         return Job(
             kind=kind,
             run_uri=self.run.folder.uri,
@@ -101,7 +99,7 @@ class StageContext:
             prepared_uri=self.run.result_of(PrepareResult).prepared,
             snapshot=snapshot,
             trained_uri=trained.folder.uri if trained else None,
-            gpu="none" if not self.run.target.gpus else "pretend" if pretend else "required",
+            gpu="none" if not self.run.target.gpus else "pretend" if pretends() else "required",
         )
 
 

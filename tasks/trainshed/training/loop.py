@@ -16,7 +16,7 @@ from trainshed.errors import InputError, TrainshedError
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Job, Phase, Timed
 from trainshed.runs.scores import score_of
-from trainshed.runs.snapshots import EarlyStoppingState, Progress, Snapshots
+from trainshed.runs.snapshots import EarlyStoppingState, MeasuredCompilation, Progress, Snapshots
 from trainshed.runs.timing import Payload
 from trainshed.store import Location
 from trainshed.store.lease import Lease
@@ -28,13 +28,15 @@ from trainshed.training.chief import Chief
 from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.distributed.sync import synchronisation
-from trainshed.training.distributed.sync_interval import measured_interval
+from trainshed.training.distributed.sync_interval import measured_interval, median_seconds
 from trainshed.training.evaluator import Evaluator
 from trainshed.training.images.batches import open_batches
+from trainshed.training.inspection import restoring
 from trainshed.training.monitoring.step_timer import TIMINGS, StepTimer
 from trainshed.training.prefetcher import Prefetcher
 from trainshed.training.step import ControlFlags, Stepper, StepResults
 from trainshed.training.step_planner import StepPlanner
+from trainshed.training.xla import fastest
 
 _TIMELINE_SECONDS = 10.0
 
@@ -102,12 +104,34 @@ class Loop:
             self._state.restore(self._built.prepared.folder.name, snapshot, arrays)
             self._early_stopping, earlier_interval = snapshot.early_stopping, snapshot.sync_every
         self._set_rate_factor()
+        self._compilation = self._choose_compilation()
         self._planner = StepPlanner.of(
             self._recipe, earlier_interval or self._sync_interval(), self._evaluator is not None
         )
         self._sync.begin()
         self._stepper.marker.assign(2 * self.step)
         self._reporter.read_marker = lambda: int(self._stepper.marker.numpy())
+
+    def _choose_compilation(self) -> MeasuredCompilation | None:
+        """Times each way to take a step between hosts, and undoes those steps. A resume keeps the earlier choice."""
+        if self._collectives.hosts == 1:
+            return None
+        batches, flags = self._batches["train"].training(range(self._recipe.train.accumulate)), self._flags()
+        with self._reporter.during(Phase.TRAINING), restoring(self._stepper.state):
+            ways = self._stepper.ways(batches)
+        if len(ways) == 1:
+            return None
+        layout = {"workers": self._collectives.size, "hosts": self._collectives.hosts}
+        chosen = self._resumed.compilation if self._resumed else None
+        if chosen is None or chosen.way not in ways or chosen != chosen.model_copy(update=layout):
+            seconds = {}
+            for way in ways:
+                self._stepper.use(way)
+                with self._reporter.during(Phase.TRAINING), restoring(self._state.variables):
+                    seconds[way] = median_seconds(lambda: self._stepper.take(self.step, batches, flags))
+            chosen = MeasuredCompilation(way=fastest(seconds, self._collectives), **layout)
+        self._stepper.use(chosen.way)
+        return chosen
 
     def _sync_interval(self) -> int | None:
         """Returns the steps between averaging rounds, or None if every step all-reduces."""
@@ -142,7 +166,7 @@ class Loop:
         longest, stop = 1, False
         while not (stop or self._finished):
             began = time.monotonic()
-            with self._reporter.during(Phase.READING), self._timer.timing("data_wait"):
+            with self._reporter.during(Phase.READING), self._timer.waiting_for_data():
                 steps, batches = prefetcher.take(self.step, longest)
             flags = self._take_block(steps, batches, began)
             longest = 1 if self._collectives.sizes_vary else max(1, int(flags.block_steps))
@@ -270,6 +294,7 @@ class Loop:
                 samples_per_second=self._chief.metrics.samples_per_second,
                 sync_every=self._planner.round_every,
                 streams=self._streams,
+                compilation=self._compilation,
             )
             with self._reporter.during(Phase.SAVING):
                 if self._planner.snapshot_due(self.step) or self._finished:

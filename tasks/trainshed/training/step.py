@@ -14,6 +14,7 @@ from trainshed.config.recipe import Recipe
 from trainshed.data.shards.permutation import mix
 from trainshed.errors import InputError
 from trainshed.runs.scores import COUNT
+from trainshed.runs.snapshots import Compilation
 from trainshed.training.cpu import scaled
 from trainshed.training.devices import on_gpu
 from trainshed.training.distributed.collectives import Collectives, bytes_in
@@ -21,7 +22,7 @@ from trainshed.training.distributed.sync import Synchronisation
 from trainshed.training.interfaces import Batch, Parts, Tensor, Variable, signature_of
 from trainshed.training.joined_columns import apart, joined
 from trainshed.training.step_state import StepState
-from trainshed.training.xla import compiled, under_xla
+from trainshed.training.xla import Pass, compiled, ways_to_run
 
 # A table that is no larger travels whole, which spares the round trips that agree on its rows.
 _SMALL_TABLE = 2**16
@@ -86,9 +87,11 @@ class Stepper:
             # Another thread reads this for the watchdog, to tell a stuck worker from those that wait for it.
             self.marker = tf.Variable(0, dtype=tf.int64)
             self.gradient_bytes = tf.Variable([0.0, 0.0], dtype=tf.float64)
-        self._model, self._compiled_pass, self._row_counts_vary = model, None, False
+        self._model, self._row_counts_vary = model, False
+        self._ways: dict[Compilation, Pass | None] = {}
+        self._way: Compilation = "none"
         self._names: list[str] = []
-        self._traced: Any = None
+        self._traced: dict[Compilation, Any] = {}
 
     def take(self, first_step: int, batches: Mapping[str, NDArray[Any]], flags: ControlFlags) -> StepResults:
         """Takes a block of steps in one call."""
@@ -99,8 +102,9 @@ class Stepper:
             dict(zip(self._names, columns, strict=True)), bad_gradients > 0, ControlFlags.from_array(all_flags.numpy())
         )
 
-    def traced(self, batches: Mapping[str, NDArray[Any]], flags: NDArray[Any]) -> Any:
-        if self._traced is None:
+    def ways(self, batches: Mapping[str, NDArray[Any]]) -> list[Compilation]:
+        """Returns the ways in which it can take a step. It takes the first, unless `use` names another."""
+        if not self._ways:
             first = [
                 {name: tf.convert_to_tensor(column[n]) for name, column in joined(batches).items()}
                 for n in range(self._recipe.train.accumulate)
@@ -108,11 +112,20 @@ class Stepper:
             is_whole = not (self._parts.train_step or getattr(self._parts.objective, "global_batch", None))
             own_pass = self._own_gradients if is_whole else None
             arguments = (tf.constant(0, tf.int64), first)
-            self._compiled_pass = under_xla(own_pass, arguments, self._model, self._recipe, self._collectives)
+            self._ways = ways_to_run(own_pass, arguments, self._model, self._recipe, self._collectives)
+            self._way = next(iter(self._ways))
+        return list(self._ways)
+
+    def use(self, way: Compilation) -> None:
+        self._way = way
+
+    def traced(self, batches: Mapping[str, NDArray[Any]], flags: NDArray[Any]) -> Any:
+        self.ways(batches)
+        if self._way not in self._traced:
             signature = [tf.TensorSpec((), tf.int64), signature_of(joined(batches)), tf.TensorSpec(flags.shape)]
             # AutoGraph would spend seconds on code that needs none, and Keras 3 keeps it out of layers anyway.
-            self._traced = tf.function(self._steps, input_signature=signature, autograph=False)
-        return self._traced
+            self._traced[self._way] = tf.function(self._steps, input_signature=signature, autograph=False)
+        return self._traced[self._way]
 
     def _steps(self, first_step: Tensor, batches: Batch, flags: Tensor) -> list[Tensor]:
         accumulate = self._recipe.train.accumulate
@@ -193,7 +206,7 @@ class Stepper:
 
     def _combined_gradients(self, step: Tensor, batches: Sequence[Batch]) -> tuple[list[Tensor], list[Tensor]]:
         before = [tf.identity(variable) for variable in self._statistics]
-        gradients, sums, weight = (self._compiled_pass or self._own_gradients)(step, batches)
+        gradients, sums, weight = (self._ways[self._way] or self._own_gradients)(step, batches)
         self._row_counts_vary = any(
             isinstance(it, tf.IndexedSlices) and it.indices.shape[0] is None for it in gradients
         )

@@ -10,8 +10,8 @@ from trainshed.errors import InputError, LeaseError, StoreError, TrainshedError
 from trainshed.launch.heartbeat import Reporter
 from trainshed.launch.protocol import Done, Failed, Job, Phase, WorkerResult
 from trainshed.store.records import Damaged
+from trainshed.system.imports import import_for_good
 from trainshed.system.logs import log_to_stderr
-from trainshed.worker.keras_import import load_keras
 from trainshed.worker.script.job import run_script
 
 _PEER_ERRORS = ("UnavailableError", "AbortedError", "CancelledError", "DeadlineExceededError")
@@ -22,7 +22,7 @@ def _work(job: Job, reporter: Reporter) -> WorkerResult:
     if job.kind == "script":
         return run_script(job, reporter)
     # Loaded late, so that heartbeats flow and a failure to load TensorFlow is reported like any other.
-    load_keras()
+    import_for_good("keras")
     from trainshed.data.loader.shard_cache import ShardCache
     from trainshed.worker.evaluate import evaluate
     from trainshed.worker.predict import predict
@@ -54,10 +54,10 @@ def failure_of(error: BaseException) -> Failed:
     return Failed(cause="fatal", message="failed.\n" + "".join(traceback.format_exception(error)).rstrip())
 
 
-def main() -> None:
+def main(events: int) -> None:
     faulthandler.enable()
     log_to_stderr()
-    reporter = Reporter(os.fdopen(int(sys.argv[1]), "wb"), os.fdopen(os.dup(0), "rb"))
+    reporter = Reporter(os.fdopen(events, "wb"), os.fdopen(os.dup(0), "rb"))
     try:
         result = _work(reporter.receive_job(), reporter)
     except BaseException as error:
@@ -72,4 +72,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -20,6 +20,7 @@ from trainshed.launch.protocol import Job, Phase, WorkerResult
 from trainshed.runs.decisions import Decisions, Threshold
 from trainshed.runs.result import FEATURES_MANIFEST
 from trainshed.runs.run import Run
+from trainshed.runs.serving import Serving
 from trainshed.runs.snapshots import Snapshots
 from trainshed.runs.stage_results import ExportedModel
 from trainshed.store import Location
@@ -34,7 +35,7 @@ from trainshed.training.images.batches import open_batches
 from trainshed.worker.analysis.decisions import decisions_for
 from trainshed.worker.analysis.findings import analyse
 from trainshed.worker.analysis.sample_scorer import SampleScorer
-from trainshed.worker.export import export_model
+from trainshed.worker.export import exporting
 from trainshed.worker.replicates import replicates_of
 from trainshed.worker.scoring import evaluator_of, from_the_first, score_split
 
@@ -50,7 +51,6 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
     restore_trained(built, job)
     reporter.started = True
     lease, workers = Lease(run.folder, job.lease), len(job.peers)
-    result = WorkerResult()
     features: list[StoredFile] = []
     opened = partial(open_batches, recipe=recipe, rank=job.rank, workers=workers, scratch=scratch)
     if run.recipe.features and "test" in (given := prepared.with_given_test()).manifest.splits:
@@ -60,27 +60,33 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
             rows = extracted(built, run.recipe.features, share, reporter.note_progress)
             features = write_rows(rows, run.folder / "features", run.recipe.features.format, job.rank, lease)
     decisions: Decisions = {}
+    score: Callable[[], WorkerResult] = WorkerResult
     if splits := judged_splits(run.recipe, prepared.manifest):
         evaluator = evaluator_of(built, opened(prepared, splits[0]), reporter)
         scorer = SampleScorer(built, evaluator, reporter)
         decisions = _decide(built, scorer, job, run, reporter)
-        result = _score(built, lambda split: evaluator.on(opened(prepared, split)), job, run, reporter)
-        blocks = {split: evaluator.on(opened(prepared, split, by_block=True)) for split in splits}
-        found: dict[str, Any] = {
-            "replicates": {s: replicates_of(each, job, run, f"{s}-blocks", reporter) for s, each in blocks.items()}
-        }
-        if job.rank == 0 and prepared.schema.sampling == "rows" and FEATURES not in prepared.manifest.columns:
-            with reporter.during(Phase.SCORING):
-                has_default_loss = _has_default_loss(built) and prepared.schema.label.type == "class"
-                found["analysis"] = analyse(recipe, prepared, splits[0], scorer, decisions, has_default_loss)
-        result = result.model_copy(update=found)
+
+        def score() -> WorkerResult:
+            result = _score(built, lambda split: evaluator.on(opened(prepared, split)), job, run, reporter)
+            blocks = {split: evaluator.on(opened(prepared, split, by_block=True)) for split in splits}
+            replicates = {s: replicates_of(each, job, run, f"{s}-blocks", reporter) for s, each in blocks.items()}
+            analysis = None
+            if job.rank == 0 and prepared.schema.sampling == "rows" and FEATURES not in prepared.manifest.columns:
+                with reporter.during(Phase.SCORING):
+                    has_default_loss = _has_default_loss(built) and prepared.schema.label.type == "class"
+                    analysis = analyse(recipe, prepared, splits[0], scorer, decisions, has_default_loss)
+            return result.model_copy(update={"replicates": replicates, "analysis": analysis})
+
     elif recipe.evaluate.threshold is not None:
         decisions = decisions_for(recipe, prepared, None)
-    model = None
-    if check:
-        with reporter.during(Phase.SAVING):
-            model = _stage_model(built, run, lease, check, scratch, decisions)
-    return result.model_copy(update={"files": features, "model": model})
+    if check is None:
+        return score().model_copy(update={"files": features})
+    folder = scratch / "model"
+    with reporter.during(Phase.SAVING):
+        with exporting(built, folder, check, run.recipe, run.recipe.export.onnx, decisions) as (model, serving):
+            result = score()
+        staged = _stage_model(built, run, lease, folder, model, serving)
+    return result.model_copy(update={"files": features, "model": staged})
 
 
 def _decide(built: BuiltModel, scorer: SampleScorer, job: Job, run: Run, reporter: Reporter) -> Decisions:
@@ -123,11 +129,10 @@ def restore_trained(built: BuiltModel, job: Job) -> None:
 
 
 def _stage_model(
-    built: BuiltModel, run: Run, lease: Lease, check: ExportCheck, scratch: Path, decisions: Decisions
+    built: BuiltModel, run: Run, lease: Lease, folder: Path, model: keras.Model, serving: Serving
 ) -> ExportedModel:
-    """Exports the model and uploads its files to the attempt's folder, for the collect stage to publish."""
-    prepared, folder = built.prepared, scratch / "model"
-    model, serving = export_model(built, folder, check, run.recipe, run.recipe.export.onnx, decisions)
+    """Uploads the exported files to the attempt's folder, for the collect stage to publish."""
+    prepared, decisions = built.prepared, serving.decisions
     sampled = []
     if prepared.schema.label.type == "next_word":
         language = saved_language_model(folder, prepared.vocabulary, run.recipe.data.text)

@@ -6,7 +6,8 @@ to the file `refusal` in the job's scratch folder.
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,14 @@ from trainshed.config.user_code import code_for_serving
 from trainshed.data.columns.blob import BLOB
 from trainshed.data.shards.schema import LABEL
 from trainshed.errors import TrainshedError
-from trainshed.inference.export import gives_probabilities, input_of, inputs_from, save_model, save_schema
+from trainshed.inference.export import (
+    gives_probabilities,
+    input_of,
+    inputs_from,
+    save_model,
+    save_schema,
+    without_cudnn,
+)
 from trainshed.inference.export_check import ExportCheck, floats_of
 from trainshed.inference.mlflow_model import csv_limits, save_mlflow_files
 from trainshed.inference.onnx_file import save_onnx
@@ -39,10 +47,14 @@ _CHECKED_ROWS = 16
 _UNDECIDED = "model.keras, model.onnx and `serve` give scores alone. The threshold or interval is in serving.json."
 
 
-def export_model(
+@contextmanager
+def exporting(
     built: BuiltModel, folder: Path, check: ExportCheck, recipe: Recipe, with_onnx: bool, decisions: Decisions
-) -> tuple[keras.Model, Serving]:
-    """Returns the published model, and the record that was written beside it."""
+) -> Iterator[tuple[keras.Model, Serving]]:
+    """Writes a model's folder, and yields the published model and the record beside it.
+
+    Another process loads the forms meanwhile. They are checked, and the folder is whole, once the block has ended.
+    """
     with stock_operations():
         model, prepared = built.parts.publish(), built.prepared
         schema, rows = prepared.schema, _real_rows(built, folder.parent)
@@ -65,23 +77,23 @@ def export_model(
         if code := code_for_serving(recipe, built.run.code()):
             (folder / CODE).write_bytes(code)
 
-        def scored(batch: Batch) -> Any:
-            batch = {key: tf.constant(column) for key, column in batch.items()}
-            return (
-                built.scored_outputs(batch)
-                if built.scored_outputs
-                else model(inputs_from(batch, schema, input_of(model)))
-            )
-
         check.start(folder, model, inputs, served)
+        save_mlflow_files(folder, schema, serving, raw.outputs)
+    yield model, serving
+
+    def scored(batch: Batch) -> Any:
+        batch = {key: tf.constant(column) for key, column in batch.items()}
+        if built.scored_outputs:
+            return built.scored_outputs(batch)
+        return model(inputs_from(batch, schema, input_of(model)))
+
+    with stock_operations(), without_cudnn(model):
         check.compare(["saved_model", "model.keras"], lambda: scored(rows))
         if served:
             check.compare(["load", "raw"], lambda: floats_of(decoded(scored(served.batch), flags, schema, decisions)))
         if with_onnx:
             save_onnx(model, folder, inputs)
         built.parts.export(Location(str(folder)), None)
-        save_mlflow_files(folder, schema, serving, raw.outputs)
-    return model, serving
 
 
 def _real_rows(built: BuiltModel, scratch: Path) -> Batch:
@@ -108,7 +120,8 @@ if __name__ == "__main__":
     try:
         untrained = build_model(job)
         recipe = untrained.run.recipe
-        export_model(untrained, Path(job.scratch) / "model", fresh_process, recipe, recipe.export.onnx, {})
+        with exporting(untrained, Path(job.scratch) / "model", fresh_process, recipe, recipe.export.onnx, {}):
+            pass
     except TrainshedError as error:
         (Path(job.scratch) / "refusal").write_text(str(error))
     os._exit(0)

@@ -18,13 +18,13 @@ from trainshed.launch.protocol import VERDICT, Job, ModelVerdict
 from trainshed.runs.run import Run
 from trainshed.store.records import write_record
 from trainshed.system.extras import missing_modules
-from trainshed.worker.keras_import import load_keras
+from trainshed.system.imports import import_for_good
 
 
 def check(run: Run, scratch: Path, use_network: bool) -> str:
     prepared = synthetic_data(run.recipe, scratch, use_network)
     # Loaded late: importing TensorFlow is wasted if the data is unreachable.
-    load_keras()
+    import_for_good("keras")
     from trainshed.inference.export_check import ExportCheck
     from trainshed.training.build import build_model
     from trainshed.training.chief import load_callback
@@ -34,7 +34,7 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
     from trainshed.training.evaluator import Evaluator
     from trainshed.training.images.batches import open_batches
     from trainshed.training.step import ControlFlags, Stepper
-    from trainshed.worker.export import export_model
+    from trainshed.worker.export import exporting
 
     where = {"run_uri": run.folder.uri, "prepared_uri": prepared.folder.uri, "scratch": str(scratch)}
     job = Job.model_validate(where | {"kind": "train", "lease": 0, "snapshot": None, "gpu": "none", "peers": [""]})
@@ -56,8 +56,8 @@ def check(run: Run, scratch: Path, use_network: bool) -> str:
         Evaluator(built.parts, prepared.schema, split, silent).totals(0, 1, most=1)
     # A model that cannot be saved would fail only once all the training has been paid for.
     with_onnx = recipe.export.onnx and not missing_modules("onnx")
-    export_model(built, scratch / "model", fresh_process, recipe, with_onnx, {})
-    found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
+    with exporting(built, scratch / "model", fresh_process, recipe, with_onnx, {}):
+        found = f"{built.model.count_params():,} weights; it took a step on synthetic data of its input's shape"
     return "\n".join(filter(None, [found, inferred_inputs(prepared.schema)]))
 
 

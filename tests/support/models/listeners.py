@@ -1,6 +1,8 @@
 """Callbacks, losses and models for tables, as a user would write them."""
 
 import json
+import os
+import sys
 from pathlib import Path
 
 import keras
@@ -30,3 +32,11 @@ def single_score(spec, activation=None):
 
 def wrong_input(spec):
     return keras.Sequential([keras.Input((3,)), keras.layers.Dense(spec.num_classes)])
+
+
+def says_its_place(spec, folder):
+    place = {"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "program": Path(sys.argv[0]).name}
+    Path(folder, f"place-{os.getpid()}").write_text(json.dumps(place))
+    return keras.Sequential(
+        [keras.Input(spec.input.shape), keras.layers.Flatten(), keras.layers.Dense(spec.num_classes)]
+    )

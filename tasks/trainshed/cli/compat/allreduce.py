@@ -14,7 +14,7 @@ from trainshed.config.yaml_io import parse_overrides
 from trainshed.errors import InputError
 from trainshed.launch.mpi import Rank, follow
 from trainshed.project.recipe_file import load_recipe
-from trainshed.runs.run import DEFAULT_STORE, DEFAULT_WORKERS, new_run_id, run_folder
+from trainshed.runs.run import DEFAULT_STORE, new_run_id, run_folder
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
 
@@ -40,7 +40,7 @@ def allreduce(
     convolution_sizes: Annotated[str, typer.Option(help="Filters of width 1, 2, ...")] = "256,512,768,768,768,512,256",
     feedforward_sizes: Annotated[str, typer.Option(help="Dense layers.")] = "1024,1024",
     recurrent_sizes: Annotated[str, typer.Option(help="GRU layers.")] = "2048,2048,2048",
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Two, or one for each MPI rank.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Two, or one for each GPU or MPI rank.")] = None,
     target: TargetOption = "local",
     store: StoreOption = DEFAULT_STORE,
     run_id: RunIdOption = None,
@@ -71,7 +71,7 @@ def allreduce(
     recipe = recipe_from(baidus.model_dump(mode="json"), parse_overrides(assignments or []), "allreduce")
     root, rank = Location.parse(store), Rank.of_this_process()
     if rank is None:
-        print_summary(start(recipe, load_target(target), root, run_id, DEFAULT_WORKERS if workers is None else workers))
+        print_summary(start(recipe, load_target(target), root, run_id, workers))
         return
     if target != "local" or workers not in (None, rank.size):
         raise InputError(f"The {rank.size} MPI ranks are the workers. Leave --target and --workers out.")

@@ -13,6 +13,7 @@ from trainshed.data.shards.schema import SAMPLE_ID
 from trainshed.errors import TrainshedError
 from trainshed.store import Location
 from trainshed.store.records import Damaged, verify
+from trainshed.system.stopwatch import Stopwatch
 
 # Mapped pages count as the process's memory, and YARN kills a container that has too much.
 _MAPPED_BYTES = 64 * 2**20
@@ -27,6 +28,8 @@ class ShardCache:
 
     fetched = 0
     """How many shards this process has fetched. Its heartbeat counts each as progress."""
+    waiting = Stopwatch()
+    """Runs while this process needs a shard that is still being fetched or verified."""
 
     def __init__(self, prepared: Prepared, split: str, scratch: Path, limit_bytes: int | None) -> None:
         self._prepared, self.shards = prepared, prepared.manifest.splits[split].shards
@@ -51,7 +54,8 @@ class ShardCache:
         while number not in self._mapped:
             while self._mapped and self._size([*self._mapped, number]) > _MAPPED_BYTES:
                 self._mapped.popitem(last=False)
-            path = self._file(number).result()
+            with self.waiting.running():
+                path = self._file(number).result()
             try:
                 self._mapped[number] = self._map(path)
             except (OSError, TrainshedError):

@@ -194,7 +194,9 @@ def _datetime(column: RawColumn, given: Tensor) -> Encoded:
 
 def _image(column: RawColumn, files: Tensor) -> Encoded:
     one = tf.TensorSpec(column.field.column.shape, tf.uint8)
-    return {"": tf.map_fn(lambda file: pixels_of(file, column.field), files, fn_output_signature=one)}
+    # AutoGraph would spend a second on code that needs none.
+    decode = tf.autograph.experimental.do_not_convert(lambda file: pixels_of(file, column.field))
+    return {"": tf.map_fn(decode, files, fn_output_signature=one)}
 
 
 def _unscaled(column: RawColumn, numbers: Tensor) -> Encoded:

@@ -45,7 +45,7 @@ class Job(Settings):
     target: Target
     store: str
     run_id: str
-    workers: int
+    workers: int | None
     prediction: Prediction | None = None
     """Makes the job a prediction, with `run_id` as its folder's name."""
 
@@ -127,14 +127,14 @@ def _early_exit_error(home: Path, status: int) -> TrainshedError:
     return TrainshedError("\n".join([f"The embedded Airflow {how} before the DAG run had ended.", *tail]))
 
 
-def run_on_embedded_airflow(recipe: Recipe, target: Target, store: Location, run_id: str, workers: int) -> None:
+def run_on_embedded_airflow(recipe: Recipe, target: Target, store: Location, run_id: str, workers: int | None) -> None:
     """Runs the recipe's DAG once. If it does not succeed, raises the error of the first task that failed."""
     run_folder(store, run_id)
     _run_job(Job(recipe=recipe, target=target, store=store.uri, run_id=run_id, workers=workers))
 
 
 def predict_on_embedded_airflow(
-    prediction: Prediction, store: Location, target: Target, workers: int
+    prediction: Prediction, store: Location, target: Target, workers: int | None
 ) -> tuple[Location, PredictResult]:
     """Returns the output folder and the result."""
     from trainshed.stages.runner.prediction_run import new_prediction_name, plan_prediction

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from trainshed.config.recipe import Recipe
 from trainshed.config.target import Target
 from trainshed.errors import InputError
-from trainshed.launch.mpi import Rank, RankLauncher, node_gpus
+from trainshed.launch.local_gpus import visible_gpus
+from trainshed.launch.mpi import Rank, RankLauncher
 from trainshed.runs.run import Run
 from trainshed.stages.context import StageContext, run_stage
 from trainshed.stages.evaluate import evaluate
@@ -31,5 +32,5 @@ def lead(rank: Rank, recipe: Recipe, store: Location, run_id: str) -> None:
     with launcher.gathered(store, recipe.recovery.startup_seconds):
         if recipe.sweep:
             raise InputError("A sweep needs Spark to place its trials. Start it without mpirun or srun.")
-        target = Target(name="mpi", kind="local", gpus=bool(node_gpus()))
+        target = Target(name="mpi", kind="local", gpus=bool(visible_gpus()))
         run_directly(recipe, target, store, run_id, rank.size, execute)

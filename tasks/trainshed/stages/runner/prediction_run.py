@@ -11,6 +11,7 @@ from trainshed.config.target import Target
 from trainshed.data.catalog import prediction_source
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError, StoreError
+from trainshed.launch.local_gpus import placed
 from trainshed.runs.lookup import named_run
 from trainshed.runs.result import (
     FEATURES_MANIFEST,
@@ -30,11 +31,12 @@ def _is_taken(output: Location) -> bool:
     return output.is_file() or bool(output.children())
 
 
-def plan_prediction(prediction: Prediction, store: Location, target: Target, workers: int, name: str) -> Run:
+def plan_prediction(prediction: Prediction, store: Location, target: Target, workers: int | None, name: str) -> Run:
     """Returns the prediction as a run inside its model's, which is not saved yet."""
     trained = named_run(prediction.model, store.uri)
     refuse_script_run(trained, "predict")
     succeeded_result(trained)
+    target, workers = placed(target, workers)
     if workers < 1:
         raise InputError(f"--workers is {workers}. Use at least 1.")
     folder, output = trained.folder / PREDICTIONS / name, prediction.destination
@@ -94,7 +96,7 @@ def run_prediction(
     prediction: Prediction,
     store: Location,
     target: Target,
-    workers: int,
+    workers: int | None,
     execute: Callable[[Run, Sequence[str]], None] = run_stages,
 ) -> tuple[Location, PredictResult]:
     """Runs a trained model on a Spark that is running already. Returns the output folder and the result."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from trainshed.config.recipe import Recipe
 from trainshed.errors import LeaseError, StoreError, TrainshedError
+from trainshed.launch.fork_server import FORK_SERVER_VARIABLE
 from trainshed.launch.spark_barrier import SparkLauncher
 from trainshed.runs.run import Run
 from trainshed.spark.session import start_spark
@@ -58,13 +59,13 @@ def main() -> None:
 
 
 def _drive(run_uri: str, stages: Sequence[str], callers_lease: int | None) -> None:
-    # First of all: YARN gives a driver 100 s to bring up its context.
     spark = start_spark()
     spark.setLogLevel("WARN")
     folder = Run.open(run_uri).folder
     with held_or_new(folder, Lease(folder, callers_lease) if callers_lease else None) as lease:
         run = Run.open(folder)
-        context = StageContext(SparkLauncher(spark, run), run, lease, threading.Event())
+        launcher = SparkLauncher(spark, run, os.environ.get(FORK_SERVER_VARIABLE))
+        context = StageContext(launcher, run, lease, threading.Event())
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: context.stop.set())
         watcher = _Watcher(context, borrowed=callers_lease is not None)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from trainshed.errors import StoreError, error_for
+from trainshed.launch.fork_server import FORK_SERVER_VARIABLE, fork_server_for
 from trainshed.runs.run import Outcome, Run
 from trainshed.spark.java import java_environment
 from trainshed.spark.submit import submit_arguments
@@ -34,8 +35,8 @@ def run_stages(run: Run, stages: Sequence[str], lease: Lease | None = None) -> N
 
     A driver that is killed before it records an outcome is started again.
     """
-    with held_or_new(run.folder, lease) as held:
-        driver = _Driver(run, held)
+    with held_or_new(run.folder, lease) as held, fork_server_for(run, stages) as forks:
+        driver = _Driver(run, held, forks)
         for stage in stages:
             run.forget(stage)
         with on_signals(driver.ask_to_stop):
@@ -87,8 +88,8 @@ def _spark_home(run: Run) -> Path:
 
 
 class _Driver:
-    def __init__(self, run: Run, lease: Lease) -> None:
-        self._run, self._lease = run, lease
+    def __init__(self, run: Run, lease: Lease, forks: str | None) -> None:
+        self._run, self._lease, self._forks = run, lease, forks
         self._process: subprocess.Popen[bytes] | None = None
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self.stop_requests, self.stop_is_pending = 0, False
@@ -149,7 +150,7 @@ class _Driver:
         if self._run.target.kind == "local":
             environment |= {"PYSPARK_PYTHON": sys.executable, "PYSPARK_DRIVER_PYTHON": sys.executable}
             environment |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_DIRS": scratch, "TMPDIR": scratch}
-        return environment
+        return environment | ({FORK_SERVER_VARIABLE: self._forks} if self._forks else {})
 
     def _forward(self, stream: IO[bytes], level: int) -> None:
         with stream:

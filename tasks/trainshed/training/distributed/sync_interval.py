@@ -17,7 +17,7 @@ _ROUNDS = 3
 log = logging.getLogger(__name__)
 
 
-def _median_seconds(action: Callable[[], object], repeats: int) -> float:
+def median_seconds(action: Callable[[], object], repeats: int = _STEPS) -> float:
     """Returns the median time of `action`. The first call builds a graph, and is left out."""
     action()
     times = []
@@ -36,7 +36,7 @@ def measured_interval(
     end_round: Callable[[], object],
 ) -> int:
     with restoring(variables):
-        own = np.array([_median_seconds(step, _STEPS), _median_seconds(end_round, _ROUNDS)])
+        own = np.array([median_seconds(step), median_seconds(end_round, _ROUNDS)])
     step_seconds, round_seconds = collectives.all_reduce_now([own])[0] / collectives.size
     every = interval_for(step_seconds, round_seconds, mode)
     if collectives.is_chief:

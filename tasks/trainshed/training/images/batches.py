@@ -15,9 +15,13 @@ from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.permutation import mix
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Schema
+from trainshed.system.stopwatch import Stopwatch
 from trainshed.training.images.decoder import SEEDS, Decoder
 from trainshed.training.interfaces import Array
 from trainshed.training.prefetcher import one_ahead
+
+DECODING = Stopwatch()
+"""Runs while this process decodes or augments images for training."""
 
 
 class CentralViews:
@@ -80,7 +84,8 @@ class _Decoded:
         columns = self._stored.training(batches)
         for number, (key, decode) in enumerate(self._augmenting.items()):
             images = columns[key]
-            pixels = decode(images.reshape(-1, *images.shape[2:]), _seeds(columns["random"], number))
+            with DECODING.running():
+                pixels = decode(images.reshape(-1, *images.shape[2:]), _seeds(columns["random"], number))
             columns[key] = pixels.reshape(*images.shape[:2], *pixels.shape[1:])
         return columns
 

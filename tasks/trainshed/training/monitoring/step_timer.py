@@ -4,10 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from trainshed.data.loader.shard_cache import ShardCache
 from trainshed.runs.timing import ACTIVITIES, Activity, Interval, Payload, Timeline
+from trainshed.training.images.batches import DECODING
 
 TIMINGS = (*ACTIVITIES, "bytes_sent")
 _MOST_INTERVALS = 512
+_CAUSES = {"fetching": ShardCache.waiting, "decoding": DECODING}
 
 
 class StepTimer:
@@ -21,6 +24,7 @@ class StepTimer:
         self._shortest_interval = 0.0
         self._began: float | None = None
         self._steps = 0
+        self._causes = dict.fromkeys(_CAUSES, 0.0)
 
     def book(self, activity: Activity, seconds: float) -> None:
         self._booked[activity] += seconds
@@ -30,6 +34,16 @@ class StepTimer:
         began = time.monotonic()
         yield
         self.book(activity, time.monotonic() - began)
+
+    @contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        """Times a wait for the reader's thread, and notes what that was doing meanwhile."""
+        before = {cause: clock.seconds for cause, clock in _CAUSES.items()}
+        with self.timing("data_wait"):
+            yield
+        if self._began is not None:
+            for cause, clock in _CAUSES.items():
+                self._causes[cause] += clock.seconds - before[cause]
 
     def end_interval(self, steps: int) -> None:
         """Ends an interval of `steps` steps. The first one builds the graph, so it only starts the clock."""
@@ -71,4 +85,5 @@ class StepTimer:
                 for start, seconds in self._intervals
             ],
             payload=payload,
+            **self._causes,
         )

@@ -42,7 +42,7 @@ class _Worker:
         """Yields each subject, its check or None where it does not apply, and the remedy."""
         on_gpu, has_peers = self.job.gpu == "required", len(self.job.peers) > 1
         yield "driver", self._driver if on_gpu else None, "Use a GPU instance type, and an EMR release with its driver."
-        yield "libraries", self._libraries, "Check that the node installed bootstrap/cuda-requirements.txt."
+        yield "libraries", self._libraries, "Install the extra 'cuda', or on a node cuda-requirements.txt."
         yield "joining", self._join, _NETWORK
         yield "cuDNN", gpu.cudnn if on_gpu else None, "Remove requirements that replace the pinned nvidia-cudnn."
         yield "XLA", self._xla, "Check that the node has nvidia-cuda-nvcc, or turn off XLA in the model."

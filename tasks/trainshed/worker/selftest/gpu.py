@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.errors import TrainshedError
-
-_OLDEST_DRIVER = 525
+from trainshed.launch.local_gpus import OLDEST_DRIVER
 
 
 def _ask_the_driver(field: str) -> str:
@@ -32,8 +31,8 @@ def uuid() -> str:
 
 def driver() -> str:
     version = _ask_the_driver("driver_version")
-    if int(version.partition(".")[0]) < _OLDEST_DRIVER:
-        raise TrainshedError(f"The driver is {version}, and CUDA 12 needs {_OLDEST_DRIVER}")
+    if int(version.partition(".")[0]) < OLDEST_DRIVER:
+        raise TrainshedError(f"The driver is {version}, and CUDA 12 needs {OLDEST_DRIVER}")
     return f"{version}, on {_ask_the_driver('name')}"
 
 
