@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # A run leaves a core idle while Spark or Airflow starts, so two at a time end sooner.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
 
-.PHONY: install demo test test-slow test-extended test-all acceptance bench lint pins
+.PHONY: install demo test test-slow test-extended test-gpu test-all acceptance bench lint pins
 
 install: $(INSTALLED)
 
@@ -28,6 +28,10 @@ test-slow: install
 
 test-extended: install
 	$(PYTEST) -m "extended and not acceptance"
+
+# One at a time, since they share the GPUs.
+test-gpu: install
+	$(BIN)/pytest -m gpu
 
 test-all: test test-slow test-extended
 

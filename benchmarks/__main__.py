@@ -5,6 +5,7 @@ import argparse
 from benchmarks import (
     accounting,
     columns,
+    gpu,
     hosts,
     latency,
     links,
@@ -31,6 +32,7 @@ PARTS = {
     "photographs": photographs,
     "links": links,
     "hosts": hosts,
+    "gpu": gpu,
     "tensors": tensors,
     "accounting": accounting,
 }

@@ -69,7 +69,7 @@ def _sleeper():
 def compilation(link):
     """`train.jit`, where the stand-in's compiled step takes half of its plain one's 0.8 s."""
     (recipe, small), rows = _sleeper(), []
-    settings = small | {"model.args.seconds": 0.8, "model.args.compiles": True, "train.steps": 12}
+    settings = small | {"model.args.seconds": 0.8, "model.args.compiles": True, "train.steps": 12, "data.holdout": 0}
     for rate in ("500mbit", "10gbit"):
         link.hosts.limit_links(rate)
         plain, whole, auto = (

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from PIL import Image
 
 from trainshed.data.readers.lmdb import write_lmdb
 
@@ -38,6 +39,19 @@ def noisy_lmdb(folder, records, shape):
         )
         write_lmdb(folder / "part", images)
         (folder / "part").rename(folder / "data.mdb")
+    return folder
+
+
+def photographs(folder, count, side):
+    """JPEGs in ten class folders. For a side of 224 they have ImageNet's usual 500 by 375 pixels, and about its bytes."""
+    if not folder.exists():
+        chance, size = np.random.default_rng(count), (side * 500 // 224, side * 375 // 224)
+        for number in range(count):
+            patches = Image.fromarray(chance.integers(0, 200, (20, 30, 3), np.uint8)).resize(size)
+            grainy = np.asarray(patches) + chance.integers(0, 56, (*size[::-1], 3), np.uint8)
+            (file := folder.with_suffix(".part") / str(number % 10) / f"{number}.jpg").parent.mkdir(0o777, True, True)
+            Image.fromarray(grainy).save(file, quality=90)
+        folder.with_suffix(".part").rename(folder)
     return folder
 
 

@@ -3,15 +3,13 @@
 TRAINSHED_BENCH_PHOTOGRAPHS names another folder of JPEGs than COCO's among the public data sets.
 """
 
-import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from statistics import median
 
-from benchmarks.product import CORES, WORK, print_table, spread
+from benchmarks.product import CORES, WORK, figures_from, print_table, spread
 from benchmarks.training import PEERS
 from trainshed.spark.java import java_environment
 from trainshed.system.worker_environment import worker_environment
@@ -35,9 +33,7 @@ def run(script, folder, *arguments):
     line = ["taskset", "-c", ",".join(map(str, CORES)), sys.executable, PEERS / script, folder, *arguments]
     variables = worker_environment(len(CORES), [], str(WORK)) | java_environment()
     variables |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    done = subprocess.run(line, env=variables, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
+    return figures_from(line, variables)
 
 
 def main(rounds):

@@ -33,11 +33,11 @@ def command_line(recipe, settings, workers, store, run_id="bench"):
     return [sys.executable, "-m", "trainshed", "run", recipe, *where, *overrides]
 
 
-def run(recipe, settings, workers=2, fresh=False, watch_memory=False, first_core=0):
+def run(recipe, settings, workers=2, fresh=False, watch_memory=False, first_core=0, pinned=True):
     """result.json, with the command's `wall` time and each kind of process's `peak` memory."""
     store, output = WORK / f"store-{first_core}", WORK / f"trainshed-{first_core}.log"
     shutil.rmtree(store if fresh else store / "runs", ignore_errors=True)
-    pinned = ["taskset", "-c", ",".join(map(str, CORES[first_core:][:workers]))]
+    pinned = ["taskset", "-c", ",".join(map(str, CORES[first_core:][:workers]))] if pinned else []
     began, peak = time.perf_counter(), {}
     with output.open("w") as log:
         command = psutil.Popen([*pinned, *command_line(recipe, settings, workers, store)], stdout=log, stderr=log)
@@ -69,6 +69,13 @@ def figure_from(name, commands):
     output = "".join(process.communicate(timeout=3600)[0] for process in started)
     assert f"{name} " in output, output
     return float(output.rpartition(f"{name} ")[2].split()[0])
+
+
+def figures_from(line, variables):
+    """Runs a command, and reads the JSON on its last line."""
+    done = subprocess.run(list(map(str, line)), env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def spread(values, form=",.0f"):

@@ -1,4 +1,5 @@
 import gc
+import json
 import logging
 import os
 import sys
@@ -22,7 +23,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
 )
 # Results are compared bit for bit, which holds on the CPU. The tests in `gpu/` ask for the machine's own setting.
-GIVEN_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")
+os.environ.setdefault("TRAINSHED_TEST_GPUS", json.dumps(os.environ.get("CUDA_VISIBLE_DEVICES")))
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 # It starts TensorFlow in every plan. Its own tests turn it on.
 os.environ["TRAINSHED_SKIP_MODEL_CHECK"] = "1"

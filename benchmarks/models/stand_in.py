@@ -28,7 +28,7 @@ class Sleep(layers.Layer):
             return upstream
 
         def backward(upstream):
-            return tf.reshape(tf.numpy_function(slept, [upstream], upstream.dtype), upstream.shape)
+            return tf.ensure_shape(tf.numpy_function(slept, [upstream], upstream.dtype), upstream.shape)
 
         return tf.custom_gradient(lambda given: (tf.identity(given), backward))(features)
 

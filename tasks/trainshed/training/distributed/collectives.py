@@ -14,7 +14,7 @@ from tensorflow.python.eager import context
 from trainshed.launch.protocol import Job
 from trainshed.runs.timing import BUCKET_BYTES, ring_bytes
 from trainshed.training.buckets import compressed, into_buckets, joined, parted
-from trainshed.training.cpu import SharedMemoryAllReduce
+from trainshed.training.cpu import ConcurrentRings, SharedMemoryAllReduce
 from trainshed.training.distributed.sparse_rows import as_blocks, merged
 from trainshed.training.interfaces import Tensor
 
@@ -67,7 +67,7 @@ class Collectives:
         shape for a whole call of a function, so such a call can take only one step."""
         self._all_reduce_now = tf.function(lambda values: self.run(self.all_reduce, values), autograph=False)
         self._all_gather_now = tf.function(lambda values: self.run(self._all_gather, values), autograph=False)
-        self._shared_memory = None
+        self._rings, self._shared_memory = None if self._on_gpu else ConcurrentRings(self.size), None
         if shares_memory(job, shared_memory) and self.size > 1:
             self._shared_memory = SharedMemoryAllReduce.join(self.rank, lambda array: self.all_gather_now([array])[0])
 
@@ -110,7 +110,7 @@ class Collectives:
 
         def add_up(buffer: Tensor) -> Tensor:
             sizes.append(bytes_in([buffer]))
-            return tf.distribute.get_replica_context().all_reduce("SUM", buffer)
+            return self._rings(buffer) if self._rings else tf.distribute.get_replica_context().all_reduce("SUM", buffer)
 
         sums = self._in_buckets(add_up, sent, wires, merge_rows)
         # What was sent during the backward pass has cost no time.
@@ -131,7 +131,7 @@ class Collectives:
                     sums[indices[place]] = piece
 
         sparse = [index for index, tensor in enumerate(tensors) if isinstance(tensor, tf.IndexedSlices)]
-        # Collectives run in the order in which they were traced, and embeddings end the backward pass.
+        # NCCL's collectives run in the order in which they were traced, and embeddings end the backward pass.
         send([index for index in range(len(tensors)) if index not in sparse])
         if sparse:
             self.sizes_vary |= merge_rows or any(tensors[index].indices.shape[0] is None for index in sparse)
