@@ -43,7 +43,7 @@ def noisy_lmdb(folder, records, shape):
 
 
 def photographs(folder, count, side):
-    """JPEGs in ten class folders. For a side of 224 they have ImageNet's usual 500 by 375 pixels, and about its bytes."""
+    """JPEGs in ten class folders. For a side of 224 they have ImageNet's usual 500 by 375 pixels."""
     if not folder.exists():
         chance, size = np.random.default_rng(count), (side * 500 // 224, side * 375 // 224)
         for number in range(count):

@@ -115,7 +115,7 @@ def main():
         optimizer = torch.optim.AdamW(model.parameters(), 0.0001, fused=True)
 
     def loss_of():
-        with torch.autocast(DEVICE, torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):  # The CPU's LSTM lacks bfloat16.
             return functional.cross_entropy(model(*inputs).flatten(0, -2), labels.flatten())
 
     loss_of = torch.compile(loss_of) if sys.argv[2] == "compiled" else loss_of

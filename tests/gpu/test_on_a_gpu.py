@@ -1,6 +1,7 @@
 """Whole runs on a real GPU. `make test-gpu` runs them, and they skip on a machine without one.
 
-With TRAINSHED_PRETEND_GPUS=1 and CUDA_VISIBLE_DEVICES=0,1 they run on the CPU, which shows only that the tests themselves work.
+With TRAINSHED_PRETEND_GPUS=1 and CUDA_VISIBLE_DEVICES=0,1 they run on the CPU, which shows only that
+the tests themselves work.
 """
 
 import json
@@ -34,7 +35,8 @@ import sys, tensorflow as tf, trainshed
 assert not tf.config.list_physical_devices("GPU")
 folder = sys.argv[1]
 trainshed.load(folder)
-serve = tf.saved_model.load(f"{folder}/saved_model").serve
+saved = tf.saved_model.load(f"{folder}/saved_model")
+serve = saved.serve
 specs = serve.concrete_functions[0].structured_input_signature[0][0]
 inputs = tf.nest.map_structure(lambda spec: tf.zeros([size or 2 for size in spec.shape], spec.dtype), specs)
 for output in tf.nest.flatten(serve(inputs)):
