@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from trainshed.errors import InputError
+
+View = Literal["pooled", "unpooled", "pyramid"]
+"""What an encoder gives: one vector, one for each token or place, or those of several sizes."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,7 @@ class Column:
     """The shape of one sample, without the batch axis. Images are height, width, channels."""
     dtype: str
     type: str = ""
-    """As in the recipe, such as `number` or `text`; for a label `class`, `number`, `classes` or `next_word`."""
+    """As in the recipe, such as `number` or `text`; for a label its kind, such as `class` or `tags`."""
     size: int | None = None
     """For indices, how many there are: the rows of their embedding. For a label, the width of its output."""
     names: tuple[str, ...] | None = None
@@ -67,7 +70,7 @@ class DataSpec:
     feature_names: tuple[str, ...] | None = None
     extras: Mapping[str, Column] = field(default_factory=dict)
     target_names: tuple[str, ...] = ("label",)
-    encoders: Mapping[str, Callable[[Column, bool], Any]] = field(default_factory=dict)
+    encoders: Mapping[str, Callable[[Column, View], Any]] = field(default_factory=dict)
     edges: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     codes: frozenset[str] = frozenset()
 
@@ -75,13 +78,21 @@ class DataSpec:
         """Returns an input's pretrained encoder: a Keras model from that input to one vector for each row.
 
         It is frozen or adapted as the recipe says. Without `pooled`, it gives a vector for each token, patch or place.
+        Given the name of a label `text`, it returns the generator, as a keras-hub backbone.
         """
+        return self._pretrained(name, "pooled" if pooled else "unpooled")
+
+    def pyramid(self, name: str) -> Any:
+        """Returns an image's pretrained ResNet, which gives a list of features: at a quarter of its size, and less."""
+        return self._pretrained(name, "pyramid")
+
+    def _pretrained(self, name: str, view: View) -> Any:
         if name not in self.encoders:
             raise InputError(
                 f"The model asks for the encoder of '{name}', and {list(self.encoders) or 'no inputs'} have one. "
                 "Give that column an `encoder` in data.inputs."
             )
-        return self.encoders[name](self.inputs[name], pooled)
+        return self.encoders[name](self.columns[name], view)
 
     @property
     def inputs(self) -> dict[str, Column]:

@@ -17,7 +17,9 @@ from trainshed.config.data import Data
 from trainshed.data.shards.arrow_io import column_array
 from trainshed.data.tables.given_rows import RowEncoder, given_parts
 from trainshed.inference.export import load_saved_model
+from trainshed.inference.predictions import Decoding
 from trainshed.inference.raw.signature import RawSignature
+from trainshed.training.labels.head import heads_of
 
 
 def batches_of(table):
@@ -60,7 +62,10 @@ def test_cells_are_encoded_by_their_meaning_on_every_way_in(spark, tmp_path, see
         for name, key in schema.input_keys.items():
             np.testing.assert_allclose(np.asarray(encoded[key], float), stored[name][numbers], atol=1e-4, err_msg=name)
 
-    encoder, raw = RowEncoder(schema, Data(train="x"), prepared.folder), RawSignature(prepared, recipe, [], {})
+    encoder, raw = (
+        RowEncoder(schema, Data(train="x"), prepared.folder),
+        RawSignature(prepared, recipe, Decoding(heads_of(schema, prepared.read), [], {})),
+    )
     inputs, rows, frames = (
         {name: each.model_dump() for name, each in raw.inputs.items()},
         table.rows,

@@ -14,7 +14,7 @@ from PIL import Image
 
 from tests.support.photographs import saved, scene
 from trainshed.config.data import Typed
-from trainshed.data.columns.registry import column_type
+from trainshed.data.column_types import column_type
 from trainshed.data.shards.schema import Field, Spelling
 from trainshed.inference.raw.columns import RawColumn, encoded_columns
 from trainshed.training.images.decoder import Decoder

@@ -6,9 +6,11 @@ import tensorflow as tf
 from tests.support.preparing import recipe_of
 from tests.support.tables import prepare_table, write_table
 from trainshed.errors import TrainshedError
+from trainshed.inference.predictions import Decoding
 from trainshed.inference.raw.columns import ENCODERS
 from trainshed.inference.raw.signature import RawSignature
 from trainshed.inference.served_rows import checked_rows
+from trainshed.training.labels.head import heads_of
 
 
 @pytest.fixture
@@ -18,7 +20,9 @@ def check(spark, tmp_path):
     file = write_table(tmp_path / "train.csv", {"size": [n % 9 for n in range(400)], "town": towns, "y": [0, 1] * 200})
     recipe = recipe_of({"model": {}, "data.train": file, "data.label": "y"})
     prepared = prepare_table(spark, tmp_path, file).for_model(recipe)
-    return lambda: checked_rows(prepared, recipe, RawSignature(prepared, recipe, (), {}))
+    return lambda: checked_rows(
+        prepared, recipe, RawSignature(prepared, recipe, Decoding(heads_of(prepared.schema, prepared.read), (), {}))
+    )
 
 
 def test_a_served_form_that_misreads_one_rare_cell_fails_with_its_column(check, monkeypatch):

@@ -11,6 +11,7 @@ from trainshed.config.prediction import Prediction
 from trainshed.config.settings import validate
 from trainshed.config.target import load_target
 from trainshed.config.yaml_io import parse_overrides
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.prepared import trained_schema
 from trainshed.errors import InputError
 from trainshed.orchestration.local.connection import acting_for
@@ -64,17 +65,17 @@ def predict(
 
 def generate(
     run: RunArgument,
-    prompt: Annotated[str, typer.Option(help="The words that each sentence starts with.")] = "",
+    prompt: Annotated[str, typer.Option(help="The words that each sentence starts with, or what to answer.")] = "",
     count: Annotated[int, typer.Option(min=1, help="How many sentences.")] = 5,
     temperature: Annotated[float, typer.Option(min=0, max=100, help="0 always takes the likeliest word.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same sentences.")] = 0,
-    max_words: Annotated[int, typer.Option(min=1, help="Where a sentence is cut off.")] = 50,
+    max_words: Annotated[int, typer.Option(min=1, help="Where a text is cut off, in tokens.")] = 50,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Sample sentences from a run's language model."""
+    """Sample text from a run's language model."""
     opened = named_run(run, store)
     refuse_script_run(opened, "generate")
     succeeded_result(opened)
-    if trained_schema(opened).label.type != "next_word":
+    if not label_kind(trained_schema(opened).label).generates:
         raise InputError(f"The run '{opened.id}' did not train a language model. Use `trainshed predict` on it.")
     run_with_model("generate", "Sampling text", opened.folder, prompt, count, temperature, seed, max_words)

@@ -163,6 +163,9 @@ class Data(Settings):
 
     @property
     def declared_inputs(self) -> dict[str, Typed]:
+        """Without `inputs`, a label that is `of` a column has that one for its input."""
+        if self.inputs is None:
+            return {str(typed.options["of"]): AUTO for typed in self.labels.values() if "of" in typed.options}
         return self.inputs if isinstance(self.inputs, dict) else {}
 
     @property

@@ -7,6 +7,9 @@ Mode = Literal["min", "max"]
 
 RANKING = ("auc", "pr_auc")
 BY_CLASS = ("f1", "precision", "recall")
+AT_A_RANK = tuple(f"{name}@{rank}" for name in ("recall", "ndcg") for rank in (1, 3, 5, 10, 20, 50, 100))
+OF_ONE_KIND = ("span_f1", "mean_iou", "rouge_l", *AT_A_RANK)
+"""Each is a score from 0 to 1 of one kind of label, whose head computes it."""
 
 # A test holds these against the names that Keras exports.
 _LOWER_IS_BETTER = """
@@ -29,7 +32,7 @@ _HIGHER_IS_BETTER = """
     TopKCategoricalAccuracy TrueNegatives TruePositives
 """
 MODES: dict[str, Mode] = dict.fromkeys(_LOWER_IS_BETTER.split(), "min")
-MODES |= dict.fromkeys(_HIGHER_IS_BETTER.split(), "max")
+MODES |= dict.fromkeys([*_HIGHER_IS_BETTER.split(), *OF_ONE_KIND], "max")
 METRIC_NAMES = MODES.keys() - {"loss", "cross_entropy", "perplexity"}
 """What `train.metrics` takes, beside `module:name`."""
 SINCE_KERAS_3_16 = {"sparse_categorical_focal_crossentropy"}

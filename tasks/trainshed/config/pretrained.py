@@ -1,4 +1,4 @@
-"""The options that put a pretrained encoder on a `text` or `image` column."""
+"""The options that put a pretrained encoder on a `text` or `image` column, or a generator on a `text` label."""
 
 from typing import Annotated, Literal, Self
 
@@ -51,17 +51,19 @@ class PretrainedOptions(Settings):
 
 
 def is_tuning_key(key: str) -> bool:
-    return key.startswith("data.inputs.") and key.removeprefix("data.inputs.").partition(".")[2] in TUNING_OPTIONS
+    return key.startswith(("data.inputs.", "data.label.")) and key.split(".", 3)[3:] in ([e] for e in TUNING_OPTIONS)
 
 
 def pretrained_columns(data: Data) -> dict[str, PretrainedOptions]:
-    """Returns the options of each column that has an encoder."""
+    """Returns the options of each input that has an `encoder`, and of a label that is written `from` a generator."""
+    roles = (("data.inputs", data.declared_inputs, "encoder"), ("data.label", data.labels, "from"))
     return {
         name: validate(
             PretrainedOptions,
-            {key: value for key, value in typed.options.items() if key in ("encoder", *TUNING_OPTIONS)},
-            f"data.inputs.{name} ({typed.type})",
+            {"encoder": typed.options[source]} | {k: v for k, v in typed.options.items() if k in TUNING_OPTIONS},
+            f"{role}.{name} ({typed.type})",
         )
-        for name, typed in data.declared_inputs.items()
-        if typed.type in ("text", "image") and typed.options.get("encoder")
+        for role, columns, source in roles
+        for name, typed in columns.items()
+        if typed.type in ("text", "image") and typed.options.get(source)
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainshed.data.columns.column_type import Array
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.row_sample import RowSample, sample_rows
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Schema
@@ -20,7 +21,7 @@ def _targets(schema: Schema, sample: RowSample) -> Iterator[Array]:
     for label in schema.labels:
         stored = sample.columns[label.key].reshape(len(sample), -1)
         values, places, counts = np.unique(stored, return_inverse=True, return_counts=True)
-        if label.type == "number":
+        if label_kind(label).is_number:
             yield (np.cumsum(counts) - counts / 2)[places.ravel()]
         else:
             yield from ((stored == value).any(axis=1) * 1.0 for value in values[np.argsort(-counts)[:_MOST_CLASSES]])

@@ -6,17 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainshed.config.yaml_io import dump_yaml
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.prepared import Manifest, Split
-from trainshed.data.shards.schema import Field, Schema
+from trainshed.data.shards.schema import Schema
 
 # Some words of any text are new.
 _USUAL_UNSEEN_WORDS = 0.2
-
-
-def _goal(label: Field) -> str:
-    if label.type == "blob":
-        return label.about
-    return "regression" if label.type == "number" else f"{label.column.size:,} classes"
 
 
 def summary(manifest: Manifest) -> str:
@@ -26,7 +21,7 @@ def summary(manifest: Manifest) -> str:
         return f"{sizes} tokens, with {schema.inputs[0].about}"
     only = schema.inputs[0]
     inputs = f"{len(schema.inputs)} inputs" if len(schema.inputs) > 1 else f"{only.name} ({only.about})"
-    goals = " and ".join(f"{label.name} ({_goal(label)})" for label in schema.labels)
+    goals = " and ".join(f"{label.name} ({label_kind(label).goal(label)})" for label in schema.labels)
     return f"{sizes} rows of {inputs}, to predict {goals}"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from pydantic import Field as Default
 
 from trainshed.data.columns.column_type import Array
 from trainshed.data.columns.lookup import FIRST
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.readers.image_decoding import decode_image
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import IMAGE, Field
+from trainshed.data.shards.schema import IMAGE, LABEL, Field
 from trainshed.runs.stage_results import ColumnDrift
 from trainshed.store.records import Record, Versioned
 
@@ -60,25 +61,31 @@ def _value_names(prepared: Prepared, field: Field) -> dict[int, str]:
     """Returns what each index stands for. Buckets and subwords have no names, and mean the same in every run."""
     if field.type == "words":
         return dict(enumerate(prepared.vocabulary))
-    if field.type in ("class", "classes"):
-        return dict(enumerate(field.column.names or (), start=field.type == "classes"))
     if field.unknown is None:
         return {}
     values = json.loads(prepared.read(field.file)) if field.file else field.fitted["values"]
     return dict(enumerate(values, start=FIRST)) | {field.unknown: "(rare)"}
 
 
-def _of_indices(prepared: Prepared, field: Field, rows: pa.Table) -> Distribution:
+def _of_indices(indices: Array, names: Mapping[int, str], rows: int, missing: float = 0.0) -> Distribution:
+    found, first, counts = np.unique(indices, return_index=True, return_counts=True)
+    order = np.lexsort((first, -counts))
+    shares = {names.get(n, str(n)): count / len(indices) for n, count in zip(found[order], counts[order], strict=True)}
+    return Distribution(count=rows, missing=missing, shares=shares)
+
+
+def _of_values(prepared: Prepared, field: Field, rows: pa.Table) -> Distribution:
     indices, missing = column_array(rows, field.key), 0.0
-    if field.type not in ("class", "words"):
+    if field.type != "words":
         present = column_array(rows, field.key_of("mask")) > 0 if "mask" in field.extras else indices > 0
         indices, missing = indices[present], 1 - float(present.reshape(len(rows), -1).any(axis=1).mean())
-    names, counts = _value_names(prepared, field), Counter(indices.tolist())
-    shares = {names.get(index, str(index)): count / len(indices) for index, count in counts.most_common()}
-    return Distribution(count=len(rows), missing=missing, shares=shares)
+    return _of_indices(indices, _value_names(prepared, field), len(rows), missing)
 
 
 def _of_column(prepared: Prepared, field: Field, rows: pa.Table) -> Distribution:
+    classes = label_kind(field).indices(column_array(rows, field.key)) if field.key.startswith(LABEL) else None
+    if classes is not None:
+        return _of_indices(classes, dict(enumerate(field.column.names or ())), len(rows))
     if field.type == "image":
         rows = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _IMAGES)))
         stored: Any = (
@@ -90,7 +97,7 @@ def _of_column(prepared: Prepared, field: Field, rows: pa.Table) -> Distribution
         # That time goes on is no drift.
         return Distribution(count=len(rows), missing=float(np.mean(column_array(rows, field.key_of("hour")) == 0)))
     if field.column.size and field.column.dtype == "int32":
-        return _of_indices(prepared, field, rows)
+        return _of_values(prepared, field, rows)
     numbers = column_array(rows, field.key).astype(np.float64).reshape(len(rows), -1)
     if field.type != "unscaled":
         numbers = numbers * np.ravel(field.fitted.get("std", 1)) + np.ravel(field.fitted.get("mean", 0))
@@ -110,8 +117,8 @@ def distributions_of(prepared: Prepared) -> Distributions:
         rows = np.random.default_rng(0).permutation(shard.rows)[:most]
         samples.append(read_table(prepared.folder / shard.name).take(rows))
     sample = pa.concat_tables(samples).combine_chunks()
-    # A table of format 1 holds its columns as one vector.
-    fields = [each for each in prepared.schema.fields if each.key in sample.column_names and each.type != "next_word"]
+    # A table of format 1 holds its columns as one vector, and plain text has no column for its label.
+    fields = [each for each in prepared.schema.fields if each.key in sample.column_names]
     return Distributions(columns={each.name: _of_column(prepared, each, sample) for each in fields})
 
 

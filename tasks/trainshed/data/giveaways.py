@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainshed.data.columns.column_type import Array
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Field
@@ -51,8 +52,8 @@ def giveaways(prepared: Prepared) -> Iterator[str]:
     def column(field: Field) -> Array:
         return column_array(table, field.key).reshape(len(table), -1)[:, 0]
 
-    for label in (each for each in schema.labels if each.type in ("class", "number")):
-        are_classes = label.type == "class"
+    for label in (each for each in schema.labels if label_kind(each).picks_one or label_kind(each).is_number):
+        are_classes = label_kind(label).picks_one
         labels = column(label).astype(float)
         names = [each.name for each in inputs if _error_left(column(each), labels, are_classes) < _ALL_BUT_NONE]
         if not (names or are_classes):

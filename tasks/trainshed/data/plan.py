@@ -74,7 +74,8 @@ class DataPlan(Record):
         """
         settings = self.model_dump(mode="json", exclude_defaults=True)
         for name, place in places.items():
-            settings["inputs"][name]["encoder"] = place
+            role, key = ("labels", "from") if name in self.labels else ("inputs", "encoder")
+            settings[role][name][key] = place
         # As lists, since their order counts.
         return settings | {key: list(settings.get(key, {}).items()) for key in ("inputs", "labels")}
 
@@ -96,7 +97,8 @@ def plan_data(recipe: Recipe, kind: Kind, train_format: str = "") -> DataPlan:
     if kind == "text":
         return DataPlan(**shared, text=data.text, vocab_size=data.vocab_size)
     inputs = {name: _as_prepared(typed) for name, typed in data.declared_inputs.items()}
-    inputs, labels = inputs or dict.fromkeys(data.features or (), AUTO), data.labels
+    inputs = inputs or dict.fromkeys(data.features or (), AUTO)
+    labels = {name: _as_prepared(typed) for name, typed in data.labels.items()}
     transform = recipe.transform
     image: dict[str, Any] = {"size": transform.resize, "color": None if transform.color == "auto" else transform.color}
     if kind == "images":

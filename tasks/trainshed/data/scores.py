@@ -5,18 +5,17 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.config.metric_names import BY_CLASS, RANKING
+from trainshed.config.metric_names import BY_CLASS, OF_ONE_KIND, RANKING
 from trainshed.config.metrics import Metric
 from trainshed.config.recipe import Recipe, Train
 from trainshed.config.settings import suggestion
+from trainshed.data.labels.one_class import has_a_rare_class
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.spec import Column
 
-ALWAYS = {"class": "accuracy", "classes": "accuracy", "next_word": "perplexity"}
-"""By the label's type, the score that it has whatever `train.metrics` lists."""
-_RARE = 4
 _AFFIRMATIVE = ("1", "true", "yes", "y", "t", "positive", "pos")
 
 
@@ -26,14 +25,8 @@ def judged_splits(recipe: Recipe, manifest: Manifest) -> list[str]:
     return sorted(splits, key=lambda split: not (recipe.gate and recipe.gated_split == split))
 
 
-def has_two_classes(label: Field) -> bool:
-    return (label.type, label.column.size) == ("class", 2)
-
-
-def has_a_rare_class(manifest: Manifest, label: Field) -> bool:
-    """Whether accuracy would hide what becomes of some classes: one is rare, and another has most of the rows."""
-    counts = manifest.splits["train"].class_counts.get(label.key, {}).values()
-    return len(counts) > 1 and min(counts) * _RARE < max(counts) >= sum(counts) / 2
+def has_two_classes(label: Field | Column) -> bool:
+    return label_kind(label).picks_one and (label.column if isinstance(label, Field) else label).size == 2
 
 
 def positive_class(recipe: Recipe, manifest: Manifest, label: Field) -> int:
@@ -57,8 +50,14 @@ def positive_class(recipe: Recipe, manifest: Manifest, label: Field) -> int:
 
 def metrics_of(recipe: Recipe, manifest: Manifest, label: Field) -> list[Metric]:
     listed, asked = [metric for metric in recipe.train.metrics if metric.label in (None, label.name)], recipe.evaluate
+    for name in (
+        each.name for each in listed if each.name in OF_ONE_KIND and each.name not in label_kind(label).offered
+    ):
+        raise InputError(f"train.metrics '{name}' is no score of the label '{label.name}', a {label.type}. Remove it.")
     positive = positive_class(recipe, manifest, label)
-    metrics = listed or [Metric(name=name) for name in _defaults(recipe.train, manifest, label, positive)]
+    metrics = listed or [
+        Metric(name=name) for name in label_kind(label).default_metrics(recipe.train, manifest, label, positive)
+    ]
     if not has_two_classes(label) or (listed and asked.threshold is None and asked.positive is None):
         return metrics
     if asked.threshold is not None:
@@ -69,26 +68,11 @@ def metrics_of(recipe: Recipe, manifest: Manifest, label: Field) -> list[Metric]
     return [e.model_copy(update={"args": about | e.args}) if e.name in (*RANKING, *BY_CLASS) else e for e in metrics]
 
 
-def _defaults(train: Train, manifest: Manifest, label: Field, positive: int) -> list[str]:
-    if label.type == "number":
-        return ["mae", "rmse"]
-    if label.type == "classes":
-        return ["f1"]
-    is_rare = label.type == "class" and has_a_rare_class(manifest, label)
-    if label.column.size != 2:
-        return ["f1"] * is_rare
-    # Nobody asked for it, so it must not fail for want of a class among the scored rows.
-    both = all(len(split.class_counts.get(label.key, ())) == 2 for split in manifest.splits.values())
-    counts = manifest.splits["train"].class_counts.get(label.key, {})
-    is_rare = is_rare and counts.get(positive, 0) < counts.get(1 - positive, 0)
-    return ["auc", *["pr_auc"] * is_rare] if both and not train.validation_batches else ["f1"] * is_rare
-
-
 def score_names(recipe: Recipe, manifest: Manifest) -> set[str]:
     schema, names = manifest.data_schema, {"loss"}
     for label in schema.labels:
         own = {metric.result_name for metric in metrics_of(recipe, manifest, label)} - {"accuracy"}
-        names |= {schema.score_name(label, name) for name in own | {"loss", ALWAYS.get(label.type, "loss")}}
+        names |= {schema.score_name(label, name) for name in {"loss", *own, *label_kind(label).always(label)}}
     return names
 
 
@@ -96,10 +80,8 @@ def headline_of(recipe: Recipe, manifest: Manifest, scores: Collection[str]) -> 
     """Returns the score to read first. With a rare class that is never accuracy, unless the recipe lists it first."""
     schema, label = manifest.data_schema, manifest.data_schema.label
     listed = [metric.result_name for metric in recipe.train.metrics if metric.label in (None, label.name)]
-    is_misleading = (
-        has_a_rare_class(manifest, label) or recipe.evaluate.threshold is not None or label.type == "classes"
-    )
-    usual = ["auc", "f1", "loss"] if is_misleading else ["accuracy", "rmse", "perplexity", "loss"]
+    is_misleading = has_a_rare_class(manifest, label) or recipe.evaluate.threshold is not None
+    usual = [*(["auc", "f1"] if is_misleading else label_kind(label).headline), "loss"]
     names = [*(schema.score_name(label, name) for name in (*listed, *usual)), "loss"]
     return next((name for name in names if name in scores), None)
 
@@ -118,9 +100,9 @@ def class_index(label: Column, given: object, key: str) -> int:
 
 def class_weights(train: Train, manifest: Manifest, label: Field) -> NDArray[np.float32] | None:
     given = train.class_weight_of(label.name)
-    if given and label.type != "class" and train.class_weights_by_label:
+    if given and not label_kind(label).picks_one and train.class_weights_by_label:
         raise InputError(f"train.class_weight: the label '{label.name}' is no class. Remove it there.")
-    if not given or label.type != "class":
+    if not given or not label_kind(label).picks_one:
         return None
     weights = np.ones(label.column.size or 0, np.float32)
     if given == "balanced":

@@ -12,6 +12,7 @@ from trainshed.config.recipe import Recipe
 from trainshed.data.bundled_datasets import write_bundled_dataset
 from trainshed.data.catalog import kind_of
 from trainshed.data.formats import Source, find_source
+from trainshed.data.labels.registry import label_kind, label_summary
 from trainshed.data.plan import plan_data
 from trainshed.data.pretrained.column_options import pretrained_options
 from trainshed.data.pretrained.planning import why_out_of_reach
@@ -51,7 +52,7 @@ def synthetic_data(recipe: Recipe, folder: Path, use_network: bool) -> Prepared:
     if image := schema.stored_columns.get(IMAGE):
         files.append(write_array(place / MEAN, np.zeros(tuple(filter(None, image.shape)))))
     split = ShardWriter.of(place, schema).write(table, "train", 0)["train"].split()
-    manifest = Manifest.of("source", schema, {"train": split}, files)
+    manifest = Manifest.of("source", schema, {"train": split}, [*files, *label_summary(place, schema, split)])
     write_record(place / MANIFEST, manifest)
     return Prepared(place, manifest)
 
@@ -111,7 +112,7 @@ def _rows(recipe: Recipe, source: Source, place: Location, scratch: Path) -> Mad
 
 def _with_two_classes(label: Field) -> Field:
     """Adds a class if the first rows show only one. Too low a count refuses no model that the real one would accept."""
-    if label.type != "class" or label.column.size != 1:
+    if not label_kind(label).picks_one or label.column.size != 1:
         return label
     names = label.column.names and (*label.column.names, f"not {label.column.names[0]}")
     return label.model_copy(update={"column": replace(label.column, size=2, names=names), "fitted": {}})

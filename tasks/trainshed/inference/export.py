@@ -14,16 +14,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import SCHEMA, Schema, class_lines
+from trainshed.data.shards.schema import LABEL_SUMMARY, SCHEMA, Schema, class_lines
 from trainshed.inference.keras_file import save_keras_file
 from trainshed.runs.decisions import Decisions
 from trainshed.store import Location
 from trainshed.store.records import write_record
 from trainshed.training.inspection import all_layers
 from trainshed.training.interfaces import Batch
+from trainshed.training.logits import are_probabilities
 from trainshed.training.parts.ensemble import ensemble_of
-from trainshed.training.parts.logits import are_probabilities
 
 
 def by_label(outputs: Any, schema: Schema) -> list[Any]:
@@ -47,7 +48,7 @@ def input_of(model: keras.Model) -> Any:
 
 def gives_probabilities(model: keras.Model, schema: Schema, inputs: Any) -> list[bool]:
     """Returns whether each label's output holds probabilities. The values of a SavedModel cannot show that."""
-    if all(label.type in ("number", "next_word") for label in schema.labels):
+    if schema.sampling != "rows" or all(label_kind(label).is_number for label in schema.labels):
         return [False] * len(schema.labels)
     traced: list[Any] = []
     tf.function(lambda given: traced.extend(by_label(model(given), schema)), autograph=False).get_concrete_function(
@@ -61,7 +62,8 @@ def save_schema(prepared: Prepared, folder: Path) -> None:
     """Writes what is needed to turn raw values into the model's inputs, and its outputs into classes."""
     schema = prepared.schema
     write_record(Location(str(folder / SCHEMA)), schema)
-    for name in filter(None, (each.file for each in schema.fields)):
+    summary = [file.name for file in prepared.manifest.files if file.name == LABEL_SUMMARY]
+    for name in [*filter(None, (each.file for each in schema.fields)), *summary]:
         (folder / name).write_bytes(prepared.read(name))
     if names := schema.label.column.names:
         (folder / "classes.txt").write_text(class_lines(names), encoding="utf-8")

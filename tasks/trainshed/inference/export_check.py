@@ -20,7 +20,6 @@ import tensorflow as tf
 from trainshed.data.shards.schema import SAMPLE_ID
 from trainshed.errors import InputError, TrainshedError
 from trainshed.inference.export import load_saved_model
-from trainshed.inference.predictions import PROBABILITIES
 from trainshed.inference.published import PublishedModel
 from trainshed.inference.served_rows import ServedRows
 from trainshed.runs.result import PREDICTION
@@ -28,6 +27,7 @@ from trainshed.store import Location
 from trainshed.training.devices import on_gpu
 from trainshed.training.inspection import all_layers, custom_objects
 from trainshed.training.interfaces import Array
+from trainshed.training.labels.head import PROBABILITIES
 
 _BY_ROW = "Its inputs were encoded rightly, so let a row's outputs depend on that row alone."
 _REMEDIES = {
@@ -47,7 +47,12 @@ def _arrays(outputs: Any) -> list[Array]:
 def floats_of(columns: Mapping[str, Any]) -> dict[str, Array]:
     """Returns the scores among a prediction's columns. The chosen class follows from them, and may tip on a tie."""
     chosen = {name.removesuffix(PROBABILITIES) + PREDICTION for name in columns if name.endswith(PROBABILITIES)}
-    return {name: np.stack(list(columns[name])) for name in columns if name not in (*chosen, SAMPLE_ID)}
+    cells = {name: list(columns[name]) for name in columns if name not in (*chosen, SAMPLE_ID)}
+    return {
+        name: np.stack(each)
+        for name, each in cells.items()
+        if all(np.asarray(e).dtype.kind == "f" and np.size(e) for e in each)
+    }
 
 
 def _outputs(folder: Path, inputs: Any, pickled_objects: bytes, rows: ServedRows | None) -> Iterator[Any]:
@@ -57,7 +62,7 @@ def _outputs(folder: Path, inputs: Any, pickled_objects: bytes, rows: ServedRows
     yield saved.serve(inputs)
     # This very run wrote the file, so the code in its Lambda layers is the user's own.
     yield keras.saving.load_model(folder / "model.keras", pickle.loads(pickled_objects), safe_mode=False)(inputs)
-    if model and rows:
+    if model and rows and rows.tensors:
         yield floats_of(model.predict(rows.dicts))
         yield floats_of(saved.raw({name: tf.constant(tensor) for name, tensor in rows.tensors.items()}))
 

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ from trainshed.config.recipe import Recipe
 from trainshed.config.yaml_io import dump_yaml
 from trainshed.data.shards.schema import SAMPLE_ID, Schema
 from trainshed.inference.published import TEXT, PublishedModel
-from trainshed.runs.result import PREDICTION
 from trainshed.runs.serving import Serving
 from trainshed.system.wheel import package_wheel
 from trainshed.training.interfaces import Tensor
+from trainshed.training.labels.head import Head
 
 Spec = dict[str, Any]
 
 _OUTPUT_TYPES = {"float32": "float", "float64": "double", "int64": "long", "string": "string", "bool": "boolean"}
-_OUTPUT_TYPES["flags"] = "long"
+_OUTPUT_TYPES["binary"] = "binary"
 _LANGUAGE_OUTPUTS = {"tokens": "long", "log_probability": "float", "perplexity": "float"}
 
 
@@ -41,12 +41,12 @@ def _output(name: str, kind: str, is_list: bool = False) -> Spec:
     )
 
 
-def _signature(schema: Schema, recipe: Recipe, outputs: Mapping[str, Tensor]) -> dict[str, str | None]:
+def _signature(heads: Sequence[Head], recipe: Recipe, outputs: Mapping[str, Tensor]) -> dict[str, str | None]:
     """Describes the outputs, and the inputs only where that does no harm.
 
     None of MLflow's types takes whole numbers as well as gaps and text, except `any`, with which it refuses CSV.
     """
-    taken: list[Spec] = []
+    schema, taken = heads[0].schema, list[Spec]()
     if schema.sampling == "token_stream":
         taken = [{"name": TEXT, "type": "string", "required": True}]
         given = [_output(name, kind) for name, kind in _LANGUAGE_OUTPUTS.items()]
@@ -55,20 +55,18 @@ def _signature(schema: Schema, recipe: Recipe, outputs: Mapping[str, Tensor]) ->
             # MLflow drops the columns that a signature does not list.
             names = dict.fromkeys([*(each.name for each in schema.inputs), recipe.data.id or schema.id or "id"])
             taken = [{"name": name, "type": "any", "required": False} for name in names]
-        sets = {
-            schema.score_name(e, PREDICTION): e.fitted.get("dtype", "string")
-            for e in schema.labels
-            if e.type == "classes"
-        }
-        given = [_output(name, _OUTPUT_TYPES[dtype], is_list=True) for name, dtype in sets.items()]
-        given += [_output(name, _OUTPUT_TYPES[each.dtype.name], each.shape.rank > 1) for name, each in outputs.items()]
+        types = {name: (each.dtype.name, each.shape.rank > 1) for name, each in outputs.items()}
+        added = {schema.score_name(e.label, name): kind for e in heads for name, kind in e.finished_types.items()}
+        given = [
+            _output(name, _OUTPUT_TYPES[kind], is_list) for name, (kind, is_list) in (added | types | added).items()
+        ]
     return {
         "inputs": json.dumps(taken) if taken else None,
         "outputs": json.dumps([_output(SAMPLE_ID, "string"), *given]),
     }
 
 
-def save_mlflow_files(folder: Path, schema: Schema, serving: Serving, outputs: Mapping[str, Tensor]) -> None:
+def save_mlflow_files(folder: Path, heads: Sequence[Head], serving: Serving, outputs: Mapping[str, Tensor]) -> None:
     """Writes `MLmodel`, the environment's files and the wheel. `outputs` are those of the signature `raw`."""
     name, wheel = package_wheel()
     (folder / "wheels").mkdir()
@@ -82,7 +80,7 @@ def save_mlflow_files(folder: Path, schema: Schema, serving: Serving, outputs: M
         "conda.yaml": {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": requirements}]},
         "MLmodel": {
             "flavors": {"python_function": flavor | {"env": {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}}},
-            "signature": _signature(schema, serving.recipe, outputs),
+            "signature": _signature(heads, serving.recipe, outputs),
             "metadata": {"prepare": serving.recipe.data.prepare},
         },
     }

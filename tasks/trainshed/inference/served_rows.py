@@ -61,7 +61,7 @@ def checked_rows(prepared: Prepared, recipe: Recipe, raw: RawSignature) -> Serve
             tensors |= {field.input_name(extra): stored[field.key_of(extra)] for extra in ("", *field.extras)}
         _compare("`load`", field, values, stored, loaded)
     found = _by_raw(raw, schema.inputs, tensors)
-    for field in schema.inputs:
+    for field in schema.inputs if raw.specs else ():
         _compare("The signature `raw`", field, cells[field.name].combine_chunks(), stored, found)
     images = {key: loaded[key] for key in schema.encoded_keys}
     tensors = {name: np.asarray(tensors[name], spec.dtype.as_numpy_dtype) for name, spec in raw.specs.items()}

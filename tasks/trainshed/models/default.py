@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 import keras
-from keras import layers, ops
+from keras import layers
 
+from trainshed.data.labels.registry import label_kind
 from trainshed.models.default_inputs import Inputs
 from trainshed.models.language import word_lstm
-from trainshed.models.table_ensemble import ACTIVATIONS, in_own_units, table_ensemble
-from trainshed.models.towers import embedding, first_size
-from trainshed.spec import Column, DataSpec
-from trainshed.training.interfaces import Tensor
-from trainshed.training.parts.named_inputs import model_with_named_inputs
+from trainshed.models.table_ensemble import in_own_units, table_ensemble
+from trainshed.spec import DataSpec
+from trainshed.training.named_inputs import model_with_named_inputs
 
 
 def build(
@@ -29,11 +28,7 @@ def plain(spec: DataSpec, units: int | Sequence[int] = (256,), dropout: float = 
     if spec.vocabulary:
         return word_lstm(spec)
     inputs = Inputs(spec)
-    blocks = [
-        inputs.tower(name) if inputs.has_tower(spec, name) else _flat(inputs.tensors[name], column, inputs.names[name])
-        for name, column in inputs.columns.items()
-        if column.type != "mask"
-    ]
+    blocks = [inputs.vector(name) for name, column in inputs.columns.items() if column.type != "mask"]
     joined = layers.Concatenate(name="inputs_joined")(blocks) if len(blocks) > 1 else blocks[0]
     hidden = joined = layers.Dropout(dropout)(joined)
     for number, width in enumerate([units] if isinstance(units, int) else units, start=1):
@@ -42,12 +37,11 @@ def plain(spec: DataSpec, units: int | Sequence[int] = (256,), dropout: float = 
     both = layers.Concatenate(name="head_inputs")([joined, hidden])
     outputs = {}
     for name, label in spec.targets.items():
-        head = layers.Dense(label.size, ACTIVATIONS[label.type], dtype="float32", name=inputs.names[name])
+        head = layers.Dense(label.size, label_kind(label).activation, dtype="float32", name=inputs.names[name])
         outputs[name] = in_own_units(head(both), label, f"units_{inputs.names[name]}")
     return model_with_named_inputs(inputs.layers, outputs, "default")
 
 
-def _flat(values: Tensor, column: Column, name: str) -> Tensor:
-    if column.size:
-        return layers.Flatten()(embedding(column, 8 if first_size(column) <= 100 else 16, name)(values))
-    return ops.arcsinh(layers.Flatten()(ops.cast(values, "float32")))
+def generator(spec: DataSpec) -> keras.Model:
+    """Builds nothing around the pretrained generator that a label `text` names."""
+    return spec.encoder(spec.target_names[0])

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from keras import layers
+from keras import layers, ops
 
-from trainshed.models.towers import TOWERS
+from trainshed.models.towers import TOWERS, embedding, first_size
 from trainshed.spec import DataSpec
 from trainshed.training.interfaces import Tensor
 
@@ -37,6 +37,15 @@ class Inputs:
     @staticmethod
     def has_tower(spec: DataSpec, name: str) -> bool:
         return name in spec.encoders or (name in spec.columns and spec.columns[name].type in TOWERS)
+
+    def vector(self, name: str) -> Tensor:
+        """Returns one vector for each row of any column: its tower's, its embeddings, or its numbers."""
+        if self.has_tower(self._spec, name):
+            return self.tower(name)
+        column, values = self.columns[name], self.tensors[name]
+        if column.size:
+            return layers.Flatten()(embedding(column, 8 if first_size(column) <= 100 else 16, self.names[name])(values))
+        return ops.arcsinh(layers.Flatten()(ops.cast(values, "float32")))
 
     def tower(self, name: str) -> Tensor:
         """Returns the vector of a text, a sequence or an image."""

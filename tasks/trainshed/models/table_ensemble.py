@@ -14,15 +14,14 @@ import keras
 import numpy as np
 from keras import initializers, layers, ops
 
+from trainshed.data.labels.registry import label_kind
 from trainshed.errors import InputError
 from trainshed.models.default_inputs import Inputs
 from trainshed.models.towers import embedding, first_size
 from trainshed.spec import Column, DataSpec
 from trainshed.training.interfaces import Array, Tensor
+from trainshed.training.named_inputs import model_with_named_inputs
 from trainshed.training.parts.ensemble import Ensemble, NamedAxis
-from trainshed.training.parts.named_inputs import model_with_named_inputs
-
-ACTIVATIONS = {"class": "softmax", "classes": "sigmoid", "number": None}
 
 _WAVES, _RAMPS, _FEATURES_OF_A_NUMBER = 16, 32, 4
 _RATE, _RATE_WITH_TOWERS = 0.016, 0.001
@@ -133,7 +132,7 @@ def _head(hidden: Tensor, towers: Tensor, label: Column, name: str) -> Tensor:
         # What is linear in a tower's vector is learnt at once.
         direct = layers.Dense(label.size, use_bias=False, dtype="float32", name=f"direct_{name}")
         scores = ops.add(scores, ops.expand_dims(direct(towers), 1))
-    scores = layers.Activation(ACTIVATIONS[label.type], dtype="float32")(ops.reshape(scores, (-1, label.size)))
+    scores = layers.Activation(label_kind(label).activation, dtype="float32")(ops.reshape(scores, (-1, label.size)))
     return in_own_units(scores, label, f"units_{name}")
 
 

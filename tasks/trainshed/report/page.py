@@ -62,7 +62,7 @@ def report_page(run: Run, result: Result) -> str:
         result=result,
         split=split,
         scored=scored,
-        unit="token" if data and data.data_schema.unit == "tokens" else "row",
+        unit=(data.data_schema.unit if data else "samples").replace("samples", "rows").removesuffix("s"),
         scores={name: value for name, value in headed_by(headline, scores).items() if name != COUNT},
         intervals=result.intervals.get(split, {}),
         # Beside the model's scores it stands only if both are of the same rows.

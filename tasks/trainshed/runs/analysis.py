@@ -32,6 +32,16 @@ class WorstRow(Record):
     """What the model gave the true class."""
 
 
+class Example(Record):
+    """A scored row, with the model's answer. An image is a `data:` URI."""
+
+    id: str
+    given: str
+    truth: str
+    prediction: str
+    are_images: bool = False
+
+
 class Reference(Record):
     """scikit-learn's gradient boosting and the run's model, on the same rows."""
 
@@ -65,3 +75,6 @@ class Analysis(Record):
     """By label, the share of the rows whose truth lies between `lower` and `upper`."""
     worst_rows: list[WorstRow] = Field(default_factory=list)
     reference: Reference | None = None
+    examples: list[Example] = Field(default_factory=list)
+    sampled_scores: dict[str, float] = Field(default_factory=dict)
+    """Scores that are too costly for more than a few rows."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from trainshed.config.metric_names import Mode
+from trainshed.config.metric_names import MODES
 from trainshed.runs.scores import describe
 from trainshed.runs.stage_results import EvaluateResult
 from trainshed.runs.uncertainty import Replicates, is_clearly_better
@@ -36,9 +36,8 @@ def beats_baseline(baseline: Mapping[str, float], ours: Replicates, theirs: Repl
         # Among a few rows of a rare class, a guess may well look steady.
         if kind == "auc" and (ours[name][0] or 0) < 0.5 + _STANDARD_ERRORS * baseline.get(name + ERROR_SUFFIX, 1.0):
             return False
-        mode: Mode = "max" if kind in ("accuracy", "auc") else "min"
         paired = theirs[name] if len(theirs.get(name, ())) == len(constant) else constant
-        return is_clearly_better(mode, ours[name], paired, len(names))
+        return is_clearly_better(MODES[kind], ours[name], paired, len(names))
 
     return any(map(beats, names))
 

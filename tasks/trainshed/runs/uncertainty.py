@@ -9,14 +9,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trainshed.config.metric_names import Mode
+from trainshed.config.metric_names import OF_ONE_KIND, Mode
 from trainshed.runs.scores import COUNT
 
 Replicates = dict[str, list[float | None]]
 """By score, its value over all blocks and then without each of them. None where it then has no value."""
 
 LEVEL = 0.95
-_SHARES = {"accuracy": 1, "auc": 1, "pr_auc": 1, "recall": 1, "f1": 0.5, "precision": 0.25}
+_SHARES = {"accuracy": 1, "auc": 1, "pr_auc": 1, "recall": 1, "f1": 0.5, "precision": 0.25} | dict.fromkeys(
+    OF_ONE_KIND, 1
+)
 """Scores from 0 to 1. With no spread to go by, each is taken to rest on so much of the rarest class's rows."""
 _POSITIVE = ("loss", "cross_entropy", "perplexity", "mae", "mse", "rmse")
 _ROUNDING = 1e-6

@@ -8,6 +8,7 @@ from contextlib import suppress
 from trainshed.config.metric_names import MODES, Mode
 from trainshed.config.recipe import Recipe, Train
 from trainshed.data.catalog import catalog_inputs
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.notes import taking_notes
 from trainshed.data.plan import plan_data
 from trainshed.data.scores import judged_splits, score_names
@@ -63,7 +64,8 @@ def compare_with_latest(
     except TrainshedError as error:
         # Whatever is wrong with the earlier model, this run's own is worth keeping.
         return Comparison(**named, obstacle=str(error))
-    better, worse = differences(ours, theirs, _modes(train, ours))
+    incomparable = label_kind(prepared.schema.label).incomparable
+    better, worse = differences(ours, theirs, _modes(train, [name for name in ours if name not in incomparable]))
     scores = [{name: each[0] for name, each in some.items() if each[0] is not None} for some in (ours, theirs)]
     scores = [each | {COUNT: round(each[COUNT])} for each in scores]
     log.info("The latest model, of run %s, on this run's %s data: %s", latest.run_id, split, describe(scores[1]))
@@ -100,14 +102,15 @@ def _with_our_labels(theirs: Schema, ours: Schema) -> Schema:
     if theirs.source != ours.source or not kinds(ours) <= kinds(theirs):
         predicted = ", ".join(f"{label.name} ({label.type})" for label in theirs.labels)
         raise InputError(f"It predicts {predicted} from {theirs.source}, and this run something else.")
-    if ours.label.type == "blob":
-        raise InputError("Its labels are blobs, which only its own Caffe net can score.")
     if ours.sampling == "token_stream":
         return theirs
     # Our files are read as we read them, whatever its own looked like.
     read = {each.name: {"decimal": each.spelling.decimal, "dates": each.spelling.dates} for each in ours.inputs}
     inputs = tuple(each.spelt(**{k: v for k, v in read.get(each.name, {}).items() if v}) for each in theirs.inputs)
-    return theirs.model_copy(update={"inputs": inputs, "labels": ours.labels, "weight": ours.weight, "id": ours.id})
+    if (partner := ours.partner) and all(each.name != partner.name for each in inputs):
+        raise InputError(f"It does not take '{partner.name}', which this run's label goes with.")
+    labels = tuple(label_kind(each).for_comparison(each, theirs.label) for each in ours.labels)
+    return theirs.model_copy(update={"inputs": inputs, "labels": labels, "weight": ours.weight, "id": ours.id})
 
 
 def _reading_our_files(theirs: Recipe, ours: Recipe) -> Recipe:

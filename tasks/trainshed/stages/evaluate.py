@@ -9,6 +9,7 @@ import numpy as np
 from trainshed.config.recipe import Train
 from trainshed.data.baseline import baseline_replicates, baseline_scores
 from trainshed.data.distributions import DISTRIBUTIONS, Distributions, distributions_of, drift_between
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.scores import class_index, has_two_classes, headline_of, positive_class
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
@@ -66,6 +67,11 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
     # Training validates without a threshold, and not at all in a run of no steps.
     rescored = results[0].validation if recipe.evaluate.threshold is not None or not validation else None
     validation = rescored or validation
+    if (analysis := results[0].analysis) and analysis.sampled_scores:
+        if analysis.split == "test":
+            test = (test or {}) | analysis.sampled_scores
+        else:
+            rescored = validation = (validation or {}) | analysis.sampled_scores
     scores, replicates, label = {"test": test, "validation": validation}, results[0].replicates, prepared.schema.label
     scored = {split: found for split in replicates if (found := scores[split])}
     baselines = _baselines(run, prepared, scored, results[0].model)
@@ -74,7 +80,7 @@ def evaluate(context: StageContext, compare: Compare = lambda *_: None) -> Evalu
         validation=rescored,
         headline=headline_of(recipe, prepared.manifest, test or validation or {}),
         positive=positive_class(recipe, prepared.manifest, label) if has_two_classes(label) else None,
-        analysis=results[0].analysis,
+        analysis=analysis,
         confusion=commonest,
         charts=charts,
         baselines=baselines,
@@ -140,14 +146,17 @@ def auc_errors(prepared: Prepared, split: str, train: Train, scores: Scores) -> 
     """Returns the standard error under chance of each AUC among a split's scores, from its class counts."""
     stored, errors = prepared.manifest.splits[split], {}
     for label in prepared.schema.labels:
-        if label.type not in ("class", "classes") or (name := prepared.schema.score_name(label, "auc")) not in scores:
+        if (
+            not (kind := label_kind(label)).has_classes
+            or (name := prepared.schema.score_name(label, "auc")) not in scores
+        ):
             continue
         counts = Counter(stored.class_counts.get(label.key, {}))
-        if label.type == "classes":
-            # A row holds its classes' indices plus one, and then zeros.
-            for shard in stored.shards:
-                indices = column_array(read_table(prepared.folder / shard.name), label.key)
-                counts.update(dict(enumerate(np.bincount(indices)[1:].tolist())))
+        # The manifest counts only the classes of a label that picks one.
+        for shard in () if kind.picks_one else stored.shards:
+            indices = kind.indices(column_array(read_table(prepared.folder / shard.name), label.key))
+            assert indices is not None
+            counts.update(dict(enumerate(np.bincount(indices).tolist())))
         ranked = list(counts)
         for metric in train.metrics:
             if metric.name == "auc" and metric.label in (None, label.name) and "positive" in metric.args:

@@ -3,6 +3,7 @@
 import math
 
 from trainshed.config.recipe import Recipe
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.plan import slices_to_keep
 from trainshed.data.scores import has_two_classes, positive_class
 from trainshed.data.shards.prepared import Manifest
@@ -14,14 +15,14 @@ from trainshed.errors import InputError
 def check_evaluate(recipe: Recipe, manifest: Manifest) -> None:
     asked, schema = recipe.evaluate, manifest.data_schema
     kinds = " and ".join(
-        f"'{each.name}' has {each.about}" if each.type == "class" else f"'{each.name}' is of the type {each.type}"
+        f"'{each.name}' has {each.about}" if label_kind(each).picks_one else f"'{each.name}' is of the type {each.type}"
         for each in schema.labels
     )
     pairs = [label for label in schema.labels if has_two_classes(label)]
     for key in ("threshold", "positive"):
         if getattr(asked, key) is not None and not pairs:
             raise InputError(f"evaluate.{key} is for a label of two classes, and {kinds}. Remove it.")
-    if asked.interval and not any(label.type == "number" for label in schema.labels):
+    if asked.interval and not any(label_kind(label).is_number for label in schema.labels):
         raise InputError(f"evaluate.interval is for a label that is a number, and {kinds}. Remove it.")
     positives = {label.key: positive_class(recipe, manifest, label) for label in pairs}
     if key := asked.needs_validation or "":

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from trainshed.config.data import AUTO
 from trainshed.config.metric_names import BY_CLASS, METRIC_NAMES, RANKING
 from trainshed.config.metrics import Metric
 from trainshed.config.overrides import trial_recipes
 from trainshed.config.recipe import Recipe
 from trainshed.config.settings import suggestion
+from trainshed.data.labels.registry import KINDS, label_kind
 from trainshed.data.plan import Kind
 from trainshed.data.scores import class_weights, metrics_of, score_names
 from trainshed.data.shards.prepared import Manifest
@@ -34,6 +36,8 @@ def check_metrics(recipe: Recipe, manifest: Manifest | None = None, kind: Kind |
                 can_add = name in METRIC_NAMES - {"accuracy"} and len(recipe.data.labels) < 2
                 advice = "Add it to train.metrics." if can_add else suggestion(name, names)
                 raise InputError(f"{key}: the run will have no score '{name}'. {advice}")
+            if manifest and key != "gate.metric" and name in label_kind(manifest.data_schema.label).sampled:
+                raise InputError(f"{key}: '{name}' is computed only once training has ended. Go by the loss.")
             metric, has_mode = trained.train.metric_of(name), key == "gate.metric" and recipe.gate and recipe.gate.mode
             if metric and metric.is_own and not (metric.mode or has_mode):
                 raise InputError(
@@ -78,6 +82,7 @@ def _possible_names(recipe: Recipe, kind: Kind | None) -> set[str]:
         # Which of the defaults a label has depends on its type, which only prepare may find.
         defaults = set() if kind == "text" else {"mae", "rmse", "auc", "pr_auc", "f1"}
         always = {"perplexity"} if kind == "text" else {"accuracy"} if kind else {"accuracy", "perplexity"}
+        always |= set(stated.offered if (stated := KINDS.get(recipe.data.labels.get(label, AUTO).type)) else ())
         always |= set(BY_CLASS if recipe.evaluate.threshold is not None else ())
         names |= {f"{label}/{name}" if len(labels) > 1 else name for name in (own or defaults) | always | {"loss"}}
     return names

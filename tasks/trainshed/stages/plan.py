@@ -12,7 +12,7 @@ from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe, Train
 from trainshed.config.target import Target
 from trainshed.data.catalog import Catalog, catalog_inputs, fingerprint_for
-from trainshed.data.columns.registry import check_types
+from trainshed.data.column_types import check_labels, check_types
 from trainshed.data.plan import refuse_unused_keys
 from trainshed.data.pretrained.planning import check_pretrained, plan_pretrained
 from trainshed.errors import InputError
@@ -51,6 +51,7 @@ def check_plan(recipe: Recipe, target: Target, workers: int) -> None:
     for trained in [trial for _, trial in trial_recipes(recipe)] or [recipe]:
         _check_training(trained, target, recipe.sweep.workers if recipe.sweep else workers)
     check_types(data)
+    check_labels(recipe)
     check_metrics(recipe)
     if recipe.sweep and not (recipe.validates and all(trial.train.steps != 0 for _, trial in trial_recipes(recipe))):
         raise InputError("A sweep ranks trials by their validation score. Set data.validation or data.holdout.")

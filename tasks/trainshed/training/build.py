@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,27 +17,26 @@ from trainshed.config.user_code import find_function, unpack_code
 from trainshed.data.codes import codes_among
 from trainshed.data.columns.augment import augments_of
 from trainshed.data.columns.number import edges_of
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.epochs import in_steps
-from trainshed.data.scores import metrics_of
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import LABEL, VOCABULARY, Field
+from trainshed.data.shards.schema import LABEL, VOCABULARY, Schema
 from trainshed.errors import InputError
 from trainshed.launch.protocol import Job
 from trainshed.runs.run import Run
-from trainshed.spec import Column, DataSpec
+from trainshed.spec import DataSpec
 from trainshed.store import Location
 from trainshed.training.batch_norm import fuse_batch_norms
 from trainshed.training.cpu import speed_up_convolutions, speed_up_lstms
 from trainshed.training.distributed.collectives import Collectives
 from trainshed.training.hooks.compiled_loss import CompiledLoss
-from trainshed.training.hooks.parts import check_model, uses_hooks, with_hooks
+from trainshed.training.hooks.parts import check_model, refuse_hooks, uses_hooks, with_hooks
 from trainshed.training.hooks.several_workers import check_shareable, join_rows
 from trainshed.training.interfaces import Batch, Parts
-from trainshed.training.metrics.selection import accumulators_for
+from trainshed.training.labels.head import Head, heads_of
 from trainshed.training.parts.activations import layer_outputs
 from trainshed.training.parts.default_update import update_for
 from trainshed.training.parts.global_batch import ComparesRows, compares_rows
-from trainshed.training.parts.heads import HEADS, Head
 from trainshed.training.parts.preprocessing import Preprocessing
 from trainshed.training.parts.probe import ModelProbe, made_up_batch
 from trainshed.training.parts.published_model import Published
@@ -68,6 +67,8 @@ class BuiltModel:
     compares_rows: ComparesRows = None
     heads: Sequence[Head] = ()
     """Those that score the model's outputs. Empty if the model scores itself, or its outputs are no labels."""
+    all_heads: Sequence[Head] = ()
+    """One for each label."""
 
     def step_state(self, workers: int) -> StepState:
         """Finds the non-trainable state to synchronise. Refuses a model that workers would train otherwise than one."""
@@ -93,19 +94,14 @@ def build_model(job: Job) -> BuiltModel:
     return _built(run, prepared, files, PretrainedNetworks(run, prepared.schema, Path(job.scratch)), job.rank)
 
 
-def _target(label: Field, sequence_length: int) -> Column:
-    """Returns a label as a loss gets it."""
-    if label.type == "classes":
-        return replace(label.column, shape=(label.column.size,), dtype="float32")
-    return replace(label.column, shape=tuple(size or sequence_length for size in label.column.shape))
-
-
-def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[str, str]) -> DataSpec:
+def _spec(
+    recipe: Recipe, prepared: Prepared, feed: Preprocessing, heads: Sequence[Head], files: dict[str, str]
+) -> DataSpec:
     schema, splits = prepared.schema, prepared.manifest.splits.values()
     given = {name: feed.column(key) for name, key in schema.input_keys.items()}
     extras = {each.input_name(extra) for each in schema.inputs for extra in each.extras}
     by_name = schema.model_takes == "dict"
-    targets = {each.name if by_name else LABEL: _target(each, recipe.train.sequence_length) for each in schema.labels}
+    targets = {each.label.name if by_name else LABEL: each.as_target(recipe.train.sequence_length) for each in heads}
     return DataSpec(
         columns={name: column for name, column in given.items() if name not in extras} | targets,
         num_classes=schema.label.column.size or 1,
@@ -116,7 +112,7 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
         feature_names=prepared.packer.names or None,
         extras={name: column for name, column in given.items() if name in extras},
         target_names=tuple(targets),
-        codes=codes_among(prepared) if builder_of(recipe.model) == DEFAULT_BUILDERS[-1] else frozenset(),
+        codes=codes_among(prepared) if _builder(recipe, schema) == DEFAULT_BUILDERS[-1] else frozenset(),
         edges={each.input_name(): edges_of(each) for each in schema.inputs if by_name and "edges" in each.fitted},
     )
 
@@ -124,11 +120,15 @@ def _spec(recipe: Recipe, prepared: Prepared, feed: Preprocessing, files: dict[s
 def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: PretrainedNetworks, rank: int) -> BuiltModel:
     recipe, manifest, schema, train = run.recipe, prepared.manifest, prepared.schema, run.recipe.train
     feed = Preprocessing(recipe, prepared)
-    spec = replace(_spec(recipe, prepared, feed, files), encoders=encoders.by_input)
+    heads = [head.scored_by(recipe, manifest) for head in heads_of(schema, prepared.read)]
+    spec = replace(_spec(recipe, prepared, feed, heads, files), encoders=encoders.by_input)
     keras.config.set_dtype_policy(train.precision)
     keras.utils.set_random_seed(recipe.seed)
-    model = _build(recipe, spec)
+    model = _build(_builder(recipe, schema), recipe.model.args, spec)
     check_model(model)
+    if schema.label.stands_alone:
+        refuse_hooks(model, schema.label)
+        model = heads[0].network(model)
     wiring = Wiring(model, schema)
     if not model.built:
         columns = {key: feed.column(key) for key in wiring.keys.values()}
@@ -140,10 +140,10 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
     speed_up_convolutions(model)
     fuse_batch_norms(model)
     update = update_for(model, recipe)
-    probe = ModelProbe(model, wiring, made_up_batch(feed, schema, train.sequence_length), recipe.model.from_logits)
-    heads = [HEADS[label.type](label, recipe, manifest) for label in schema.labels]
+    from_logits = recipe.model.from_logits if heads[0].reads_probabilities else True
+    probe = ModelProbe(model, wiring, made_up_batch(feed, schema, train.sequence_length), from_logits)
     loss = CompiledLoss(model, wiring, probe, heads, schema, train) if uses_hooks(model) else None
-    published = Published(model, wiring, feed, schema, lambda: not loss or bool(loss.heads))
+    published = Published(model, wiring, feed, schema, lambda: not loss or bool(loss.heads), heads[0].trimmed_keys)
     defaults = Parts(
         feed=feed,
         objective=SampledSoftmax(model, spec, recipe)
@@ -154,7 +154,7 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
         start=partial(start_from, model, wiring, recipe, prepared),
         features=partial(layer_outputs, model, feed, wiring),
         set_rate_factor=update.rate_factor.assign,
-        accumulators=[accumulators_for(metrics_of(recipe, manifest, each), each.column) for each in schema.labels],
+        accumulators=[head.accumulators() for head in heads],
     )
     if loss:
         defaults = with_hooks(defaults, model, loss, heads, probe, recipe)
@@ -165,9 +165,10 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
     if is_default and not train.sampled_softmax:
         probe.run()
     scored = partial(published.expected, parts.feed) if parts.publish is defaults.publish else None
-    compares = None
+    compares: ComparesRows = "in the loss" if is_default and heads[0].compares_rows else None
     is_own_loss = is_default and not train.sampled_softmax and (loss or train.loss or probe.adds_own_losses)
-    if is_own_loss and schema.sampling == "rows" and isinstance(parts.objective, Supervised) and not parts.train_step:
+    is_own_loss = is_own_loss and schema.sampling == "rows" and not (compares or parts.train_step)
+    if is_own_loss and isinstance(parts.objective, Supervised):
         compares = compares_rows(model, parts.objective, probe)
         if compares:
             # The members' rows must not meet in such a loss.
@@ -182,11 +183,14 @@ def _built(run: Run, prepared: Prepared, files: dict[str, str], encoders: Pretra
             "evaluate.threshold and evaluate.interval need a model whose outputs are scores for its labels, and this "
             "one scores itself. Remove them."
         )
-    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored, compares, used)
+    return BuiltModel(run, prepared, model, parts, probe if is_default else None, loss, scored, compares, used, heads)
 
 
-def _build(recipe: Recipe, spec: DataSpec) -> keras.Model:
-    name, arguments = builder_of(recipe.model), recipe.model.args
+def _builder(recipe: Recipe, schema: Schema) -> str:
+    return recipe.model.builder or label_kind(schema.label).builder or builder_of(recipe.model)
+
+
+def _build(name: str, arguments: Mapping[str, Any], spec: DataSpec) -> keras.Model:
     builder = find_function("model.builder", name)
     try:
         inspect.signature(builder).bind(spec, **arguments)

@@ -32,6 +32,8 @@ class Outputs(NamedTuple):
     raw: Tensor
     logits: Tensor | None
     """A logit for each class, whatever the model ends in. None for regression."""
+    chosen: Tensor | None = None
+    """The class that is chosen for each row, word or pixel."""
 
 
 @dataclass

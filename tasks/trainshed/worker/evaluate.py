@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.scores import has_two_classes, judged_splits
 from trainshed.data.shards.schema import FEATURES
 from trainshed.inference.export import weights_sha256
@@ -33,6 +34,7 @@ from trainshed.training.devices import configure_devices
 from trainshed.training.evaluator import Evaluator
 from trainshed.training.images.batches import open_batches
 from trainshed.worker.analysis.decisions import decisions_for
+from trainshed.worker.analysis.examples import examples_of
 from trainshed.worker.analysis.findings import analyse
 from trainshed.worker.analysis.sample_scorer import SampleScorer
 from trainshed.worker.export import exporting
@@ -73,8 +75,11 @@ def evaluate(job: Job, reporter: Reporter) -> WorkerResult:
             analysis = None
             if job.rank == 0 and prepared.schema.sampling == "rows" and FEATURES not in prepared.manifest.columns:
                 with reporter.during(Phase.SCORING):
-                    has_default_loss = _has_default_loss(built) and prepared.schema.label.type == "class"
+                    has_default_loss = _has_default_loss(built) and label_kind(prepared.schema.label).picks_one
                     analysis = analyse(recipe, prepared, splits[0], scorer, decisions, has_default_loss)
+                    if prepared.schema.label.stands_alone and built.heads and built.scored_outputs:
+                        shown = examples_of(built, opened(prepared, splits[0]), reporter.note_progress)
+                        analysis = analysis.model_copy(update=shown)
             return result.model_copy(update={"replicates": replicates, "analysis": analysis})
 
     elif recipe.evaluate.threshold is not None:
@@ -134,7 +139,7 @@ def _stage_model(
     """Uploads the exported files to the attempt's folder, for the collect stage to publish."""
     prepared, decisions = built.prepared, serving.decisions
     sampled = []
-    if prepared.schema.label.type == "next_word":
+    if prepared.schema.sampling == "token_stream":
         language = saved_language_model(folder, prepared.vocabulary, run.recipe.data.text)
         sampled = language.sample([], _SAMPLED_SENTENCES, 1.0, run.recipe.seed, _SAMPLED_WORDS)
     lease.check()

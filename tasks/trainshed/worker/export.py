@@ -16,7 +16,6 @@ import tensorflow as tf
 
 from trainshed.config.recipe import Recipe
 from trainshed.config.user_code import code_for_serving
-from trainshed.data.columns.blob import BLOB
 from trainshed.data.shards.schema import LABEL
 from trainshed.errors import TrainshedError
 from trainshed.inference.export import (
@@ -30,7 +29,7 @@ from trainshed.inference.export import (
 from trainshed.inference.export_check import ExportCheck, floats_of
 from trainshed.inference.mlflow_model import csv_limits, save_mlflow_files
 from trainshed.inference.onnx_file import save_onnx
-from trainshed.inference.predictions import decoded
+from trainshed.inference.predictions import Decoding
 from trainshed.inference.raw.signature import RawSignature
 from trainshed.inference.served_rows import checked_rows
 from trainshed.launch.protocol import Job
@@ -60,10 +59,13 @@ def exporting(
         schema, rows = prepared.schema, _real_rows(built, folder.parent)
         inputs = inputs_from(rows, schema, input_of(model))
         flags = tuple(_output_kinds(built, model, inputs))
-        raw = RawSignature(prepared, recipe, flags, decisions)
+        decoding = Decoding(built.all_heads, flags, decisions)
+        raw = RawSignature(prepared, recipe, decoding)
         served = checked_rows(prepared, recipe, raw)
         save_model(model, folder, raw.add_to)
         save_schema(prepared, folder)
+        for head in built.all_heads:
+            head.save(folder)
         limits = [*raw.limits, *(served.limits if served else ()), *csv_limits(schema)]
         limits += [_UNDECIDED] if decisions else []
         serving = Serving(
@@ -78,7 +80,7 @@ def exporting(
             (folder / CODE).write_bytes(code)
 
         check.start(folder, model, inputs, served)
-        save_mlflow_files(folder, schema, serving, raw.outputs)
+        save_mlflow_files(folder, built.all_heads, serving, raw.outputs)
     yield model, serving
 
     def scored(batch: Batch) -> Any:
@@ -89,8 +91,8 @@ def exporting(
 
     with stock_operations(), without_cudnn(model):
         check.compare(["saved_model", "model.keras"], lambda: scored(rows))
-        if served:
-            check.compare(["load", "raw"], lambda: floats_of(decoded(scored(served.batch), flags, schema, decisions)))
+        if served and served.tensors:
+            check.compare(["load", "raw"], lambda: floats_of(decoding(served.batch, scored)))
         if with_onnx:
             save_onnx(model, folder, inputs)
         built.parts.export(Location(str(folder)), None)
@@ -108,8 +110,9 @@ def _real_rows(built: BuiltModel, scratch: Path) -> Batch:
 
 
 def _output_kinds(built: BuiltModel, model: keras.Model, inputs: Any) -> Sequence[bool]:
-    schema, from_logits = built.prepared.schema, built.run.recipe.model.from_logits
-    if (built.loss and not built.loss.heads) or schema.label.type == BLOB:
+    schema, head = built.prepared.schema, built.all_heads[0]
+    from_logits = built.run.recipe.model.from_logits if head.reads_probabilities else True
+    if (built.loss and not built.loss.heads) or not head.decodes:
         return []
     return gives_probabilities(model, schema, inputs) if from_logits is None else [not from_logits] * len(schema.labels)
 

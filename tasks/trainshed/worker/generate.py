@@ -1,4 +1,4 @@
-"""Prints sampled sentences: `python -m trainshed.worker.generate RUN PROMPT COUNT TEMPERATURE SEED WORDS`."""
+"""Prints sampled text: `python -m trainshed.worker.generate RUN PROMPT COUNT TEMPERATURE SEED WORDS`."""
 
 import sys
 import tempfile
@@ -7,13 +7,24 @@ from pathlib import Path
 import tensorflow as tf
 
 from trainshed.data.corpus.parts import sentences_in
+from trainshed.data.shards.prepared import trained_schema
+from trainshed.errors import InputError
+from trainshed.inference.predictions import Predictor
 from trainshed.runs.run import Run
+from trainshed.runs.serving import serving_of
+from trainshed.training.labels.text import TextHead
 from trainshed.worker.predict import load_language_model
 
 
 def main(run_uri: str, prompt: str, count: str, temperature: str, seed: str, most_words: str) -> None:
     tf.config.experimental.enable_op_determinism()
     run = Run.open(run_uri)
+    if (schema := trained_schema(run)).sampling == "rows":
+        with tempfile.TemporaryDirectory() as scratch:
+            (head,) = Predictor(run.model_folder.local_folder(Path(scratch)), schema, serving_of(run)).heads
+            assert isinstance(head, TextHead)
+            print(*head.sample(prompt, int(count), float(temperature), int(seed), int(most_words)), sep="\n")
+        return
     text = run.recipe.data.text
     words = [word for sentence in sentences_in(prompt, text) for word in sentence]
     with tempfile.TemporaryDirectory() as scratch:
@@ -25,4 +36,8 @@ def main(run_uri: str, prompt: str, count: str, temperature: str, seed: str, mos
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

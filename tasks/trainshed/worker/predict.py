@@ -36,7 +36,7 @@ def predict(job: Job, reporter: Reporter) -> WorkerResult:
     run, trained, scratch = Run.open(job.run_uri), Run.open(job.trained_uri or ""), Path(job.scratch)
     inputs, settings, workers = Prepared.open(Location(job.prepared_uri)), run.attempt.prediction, len(job.peers)
     assert settings is not None
-    if inputs.schema.label.type == "next_word":
+    if inputs.schema.sampling == "token_stream":
         language = load_language_model(trained, run.recipe.data.text, scratch)
         rows = _scored_sentences(language, inputs, job.rank, workers, reporter.note_progress)
     else:

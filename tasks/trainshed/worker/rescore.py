@@ -15,6 +15,7 @@ from trainshed.store import Location
 from trainshed.training.devices import configure_devices
 from trainshed.training.evaluator import Evaluator
 from trainshed.training.images.batches import open_batches
+from trainshed.training.labels.head import heads_of
 from trainshed.worker.replicates import replicates_of
 
 
@@ -33,13 +34,14 @@ def rescore(job: Job, reporter: Reporter) -> WorkerResult:
             Prepared.open(Location(job.rescored_uri or "") / name),
         )
         (copies := scratch / name).mkdir(exist_ok=True)
-        predictor = Predictor(model.model_folder.local_folder(copies), schema, serving)
+        predictor = Predictor(folder := model.model_folder.local_folder(copies), schema, serving)
         # A language model's labels are its own words.
         manifest = (data if schema.sampling == "token_stream" else ours).manifest
         batches = open_batches(data, "test", serving.recipe, job.rank, workers, copies, by_block=True)
-        parts = PublishedScores(predictor, schema, manifest, trained.recipe, batches)
+        heads = heads_of(data.schema, lambda file: (folder / file).read_bytes())
+        parts = PublishedScores(predictor, [head.scored_by(trained.recipe, manifest) for head in heads], batches)
         reporter.started = True
-        return replicates_of(Evaluator(parts, manifest.data_schema, parts, reporter), job, run, name, reporter)
+        return replicates_of(Evaluator(parts, data.schema, parts, reporter), job, run, name, reporter)
 
     models = zip(COMPARED, (run, Run.open(job.trained_uri or "")), strict=True)
     return WorkerResult(replicates={name: replicates(name, model) for name, model in models})

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainshed.config.recipe import Recipe
 from trainshed.errors import InputError
+from trainshed.inference.predictions import Decoding
 from trainshed.inference.raw.signature import RawSignature
 from trainshed.inference.served_rows import checked_rows
 from trainshed.launch.heartbeat import Reporter
@@ -63,7 +64,7 @@ def train(job: Job, reporter: Reporter) -> WorkerResult:
     reporter.phase = Phase.BUILDING
     built = build_model(job)
     if is_first:
-        checked_rows(built.prepared, recipe, RawSignature(built.prepared, recipe, (), {}))
+        checked_rows(built.prepared, recipe, RawSignature(built.prepared, recipe, Decoding(built.all_heads, (), {})))
     loop = Loop(job, collectives, built, reporter)
     loop.restore()
     loop.run()

@@ -1,8 +1,8 @@
 import pytest
 
 from trainshed.config.data import Data, Typed
+from trainshed.data.column_types import check_types, column_type
 from trainshed.data.columns.augment import Augment, Flip, Mixup
-from trainshed.data.columns.registry import check_types, column_type
 from trainshed.errors import InputError
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from tests.support.data import encoded, pictures
 from trainshed.config.data import Data, Typed
+from trainshed.data.column_types import check_types, column_type
 from trainshed.data.columns.column_type import BadValue
-from trainshed.data.columns.registry import check_types, column_type
 from trainshed.data.columns.statistics import Counts, Moments
 from trainshed.data.shards.schema import Field, Spelling
 from trainshed.errors import InputError

@@ -3,7 +3,7 @@ import warnings
 import keras
 import numpy as np
 
-from trainshed.training.parts.named_inputs import model_with_named_inputs
+from trainshed.training.named_inputs import model_with_named_inputs
 
 
 def model_of(*names):

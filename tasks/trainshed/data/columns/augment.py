@@ -83,6 +83,11 @@ class Augment(Settings):
         return self
 
 
+def moves_with(schema: Schema) -> str | None:
+    """Returns the key of the image whose every move the label must follow, if it is a mask."""
+    return partner.key if (partner := schema.partner) and partner.type == "image" else None
+
+
 def augments_of(recipe: Recipe, schema: Schema) -> dict[str, Augment]:
     """Returns the augmentations of each image input, by its key."""
     declared, augments = recipe.data.declared_inputs, {}

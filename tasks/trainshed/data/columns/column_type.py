@@ -1,6 +1,6 @@
-"""What a column type implements. To add one, write its file and name it in `registry`."""
+"""What a column type implements. To add one, write its file and name it in `data.column_types`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +12,9 @@ from trainshed.data.shards.schema import Field, Spelling
 
 Array = NDArray[Any]
 Encoder = Callable[[pa.Array], dict[str, Array]]
-"""Returns an array with a row for each value under "", and one for each of the field's extras."""
+"""Returns an array with a row for each value under "", and one for each of the field's extras.
+
+Under `SOURCE` it may add a text for each value, with what a prediction needs to know of it."""
 Reads = Literal["numbers", "dates", "paths"] | None
 
 
@@ -52,6 +54,13 @@ class ColumnType(Settings):
     reads: ClassVar[Reads] = None
     """What a column of text holds for this type. For numbers and dates, prepare first finds how they are spelt."""
     sees_held_out: ClassVar[bool] = False
+    identifies_row: ClassVar[bool] = False
+    """For a label, whether rows of equal inputs are different rows if their labels differ."""
+
+    @property
+    def joined_with(self) -> Sequence[str]:
+        """Further columns that it reads. `cleaned` then gets a struct of its own cells and theirs, by name."""
+        return ()
 
     def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
         """Cleans and parses cells, as a file or a caller wrote them. No cell's value depends on another's."""

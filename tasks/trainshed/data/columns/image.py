@@ -1,5 +1,6 @@
 """`image`: an image file's bytes, its path, or a record of raw pixels. It is stored as a file, or as pixels."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,12 +28,12 @@ from trainshed.data.readers.image_decoding import (
     shape_of_file,
 )
 from trainshed.data.readers.image_encoding import stored_file
-from trainshed.data.shards.schema import Field, Spelling
+from trainshed.data.shards.schema import SOURCE, Field, Spelling
 from trainshed.spec import Column
 from trainshed.store import Location
 
 _SAMPLED_PATHS = 32
-_LARGEST_KEPT_SIDE, _USUAL_SIDE = 512, 96
+_LARGEST_KEPT_SIDE, _USUAL_SIDE, _SIDE_BESIDE_A_MASK = 512, 96, 256
 # Up to this side, a file is not much smaller than its pixels.
 _LARGEST_DECODED_SIDE = 128
 _READS_AT_ONCE = 8
@@ -94,6 +95,8 @@ class Image(ColumnType, PretrainedOptions):
     fit_by: Literal["crop", "stretch"] = Limits("crop", alias="fit")
     root: str | None = None
     augment: Augment = Augment()
+    own_size: bool = False
+    """Set beside a mask, which is given back at each image's own size."""
     is_fitting: bool = False
     """Set while the training data is prepared. Stretching then needs a `size`, or it would hide a wrong record."""
 
@@ -114,8 +117,9 @@ class Image(ColumnType, PretrainedOptions):
         fitted: dict[str, Any] = {"color": color, "cropped": self.fit_by == "crop", "by_path": "path" in held_as}
         # Records were made for training, at the size that a net wants.
         is_kept = len(sizes) == 1 and (max(sizes[0]) <= _LARGEST_KEPT_SIDE or not held_as & {"file", "path"})
-        usual = statistics.most_common(1)[0][0].size if sizes and (is_kept or self.fit_by == "stretch") else None
-        size = self.size or usual or (_USUAL_SIDE, _USUAL_SIDE)
+        takes_commonest = is_kept or (self.fit_by == "stretch" and not self.own_size)
+        usual = statistics.most_common(1)[0][0].size if sizes and takes_commonest else None
+        size = self.size or usual or (_SIDE_BESIDE_A_MASK if self.own_size else _USUAL_SIDE,) * 2
         if not (self.size or usual):
             fitted["found_sizes"] = [f"{height}x{width}" for height, width in sizes[:2]]
         if len(dtypes := {form.dtype for form in statistics}) > 1:
@@ -146,8 +150,10 @@ class Image(ColumnType, PretrainedOptions):
         shape, dtype = tuple(side or 0 for side in field.column.shape), field.column.dtype
 
         def encode(values: pa.Array) -> dict[str, Array]:
+            sizes = np.full(len(values), json.dumps(shape[:2]), object)
+            sources = {SOURCE: sizes} if self.own_size else {}
             if not field.encoded and (block := records.as_one_array(values, shape[:2], dtype)) is not None:
-                return {"": _in_colors(0, block, "bgr", field)}
+                return {"": _in_colors(0, block, "bgr", field)} | sources
             images = np.full(len(values), b"", object) if field.encoded else np.zeros((len(values), *shape), dtype)
 
             def fill(position: int, cell: Cell) -> bool:
@@ -155,7 +161,8 @@ class Image(ColumnType, PretrainedOptions):
                 if not cell:
                     return field.encoded
                 pixels, original = read_cell(position, cell, field.encoded)
-                if self.is_fitting and self.fit_by == "stretch" and not self.size and pixels.shape[:2] != shape[:2]:
+                sizes[position], has_one_size = json.dumps(pixels.shape[:2]), not (self.size or self.own_size)
+                if self.is_fitting and self.fit_by == "stretch" and has_one_size and pixels.shape[:2] != shape[:2]:
                     found, usual = ("x".join(map(str, each)) for each in (pixels.shape, shape))
                     remedy = "Set transform.resize to [height, width], or make the images one size"
                     raise BadValue(position, f"has the shape {found}, and most training images {usual}. {remedy}")
@@ -166,7 +173,7 @@ class Image(ColumnType, PretrainedOptions):
             with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
                 each = pool.map if is_text(values.type) else map
                 count(BLANK_IMAGES, sum(each(fill, range(len(values)), values.to_pylist())))
-            return {"": images}
+            return {"": images} | sources
 
         return encode
 

@@ -27,7 +27,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 STANDS_ALONE = rf"([{UNSPACED}]|[^\p{{L}}\p{{N}}\p{{M}}\s\p{{Z}}])"
 
 
-def _rows(values: pa.Array) -> pa.Array:
+def text_rows(values: pa.Array) -> pa.Array:
     texts, indices = as_texts(values)
     return texts.take(pa.array(indices, mask=indices < 0))
 
@@ -45,7 +45,7 @@ def _from_hub(name: str) -> bytes:
         ) from None
 
 
-def _compiled(content: bytes) -> Any:
+def compiled(content: bytes) -> Any:
     import tokenizers
 
     # Spark runs a task on each core.
@@ -81,18 +81,18 @@ class Text(Indexed, PretrainedOptions):
     def reads_other_files(self, field: Field) -> bool:
         return self.tokenizer is not None and not self.tokenizer.startswith(HUB)
 
-    def _tokenizer_file(self, name: str) -> bytes:
+    def tokenizer_file(self, name: str) -> bytes:
         if name.startswith(HUB):
             return _from_hub(name)
         file = Location(name) if Location(name).is_file() else Location(name) / "tokenizer.json"
         try:
-            _compiled(content := file.read())
+            compiled(content := file.read())
         except (FileNotFoundError, ValueError):
             raise InputError(f"{name} is no tokenizer.json, nor a folder with one. Correct the path.") from None
         return content
 
     def _words(self, values: pa.Array) -> tuple[Array, Texts]:
-        rows = pc.replace_substring(_rows(values), "\u2019", "'")
+        rows = pc.replace_substring(text_rows(values), "\u2019", "'")
         spaced = pc.replace_substring_regex(pc.utf8_lower(rows) if self.lowercase else rows, STANDS_ALONE, r" \1 ")
         return present_items(pc.utf8_split_whitespace(spaced), None)
 
@@ -100,8 +100,8 @@ class Text(Indexed, PretrainedOptions):
         if self.subwords is None:
             lengths, words = self._words(values)
             return StatsTuple((self.counted(words), Quantiles.of(lengths[lengths > 0])))
-        texts = [] if self.max_length else _rows(values).drop_null().to_pylist()
-        pieces = _compiled(self._tokenizer_file(self.subwords)).encode_batch(texts, padding=None, truncation=None)
+        texts = [] if self.max_length else text_rows(values).drop_null().to_pylist()
+        pieces = compiled(self.tokenizer_file(self.subwords)).encode_batch(texts, padding=None, truncation=None)
         return StatsTuple((0, Quantiles.of(np.array([len(each.ids) for each in pieces]))))
 
     def fit(self, statistics: Any) -> Fit:
@@ -109,12 +109,16 @@ class Text(Indexed, PretrainedOptions):
         shape = (self.max_length or fitting_length(lengths),)
         if self.subwords is None:
             return with_mask(self.indexed(counts, "text", shape, "words"))
-        tokenizer = _compiled(content := self._tokenizer_file(self.subwords))
-        size, pad = max(tokenizer.get_vocab().values()) + 1, _padding(tokenizer)
+        return with_mask(self.in_subwords(shape[0]))
+
+    def in_subwords(self, width: int) -> Fit:
+        """Returns the fit of a column with a tokenizer. An encoder may take fewer tokens than `width`."""
+        tokenizer = compiled(content := self.tokenizer_file(self.subwords or ""))
+        size, pad = max(tokenizer.get_vocab().values()) + 1, padding_of(tokenizer)
         values: dict[str, Any] = {"about": f"{size:,} subwords"}
         if self.source:
-            shape, values["fitted"] = (min(shape[0], self._encoders_limit(size, pad)),), {"pad": pad}
-        return with_mask(Fit(values | {"column": Column(shape, "int32", "text", size)}, content))
+            width, values["fitted"] = min(width, self._encoders_limit(size, pad)), {"pad": pad}
+        return Fit(values | {"column": Column((width,), "int32", "text", size)}, content)
 
     def _encoders_limit(self, subwords: int, pad: int | None) -> int:
         model = describe(Location(self.source), "The encoder")
@@ -139,18 +143,18 @@ class Text(Indexed, PretrainedOptions):
         return encode
 
 
-def _padding(tokenizer: Any) -> int | None:
+def padding_of(tokenizer: Any) -> int | None:
     return next((found for name in ("[PAD]", "<pad>") if (found := tokenizer.token_to_id(name)) is not None), None)
 
 
 def _subword_encoder(content: bytes, width: int) -> Encoder:
     from tokenizers import Truncation
 
-    tokenizer = _compiled(content)
-    pad = _padding(tokenizer) or 0
+    tokenizer = compiled(content)
+    pad = padding_of(tokenizer) or 0
 
     def encode(values: pa.Array) -> dict[str, Array]:
-        texts = _rows(values).fill_null("").to_pylist()
+        texts = text_rows(values).fill_null("").to_pylist()
         pieces = [each.ids for each in tokenizer.encode_batch(texts, padding=None, truncation=Truncation(width))]
         rows, mask = padded(np.array(list(map(len, pieces))), np.concatenate(pieces), width)
         return {"": np.where(mask, rows, pad), "mask": mask}

@@ -12,6 +12,7 @@ from trainshed.data.columns.column_type import Array, BadValue
 
 BRACKETED, SEPARATORS, AROUND_ITEMS = r"^\s*\[(.*)\]\s*$", r"[,;|]", " \t\"'"
 """How a list is spelt as text."""
+EMPTY = "is empty. Fill it in, or drop such rows in data.prepare"
 _OTHER_TYPE = "Give the column another type in data.inputs, or convert it in data.prepare"
 
 
@@ -88,6 +89,14 @@ def as_floats(values: pa.Array) -> Array:
         in_a_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[values.type.unit]
         values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     numbers: Array = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / in_a_second
+    return numbers
+
+
+def complete_floats(values: pa.Array) -> Array:
+    """Returns `as_floats`, and refuses a value that is missing or that float32 cannot hold."""
+    numbers = as_floats(values)
+    refuse_any(np.isnan(numbers), EMPTY)
+    refuse_any(np.abs(numbers) > 1e38, "is infinite, or too large. Correct it, or drop such rows in data.prepare")
     return numbers
 
 
@@ -175,10 +184,10 @@ def present_items(values: pa.Array, separator: str | None) -> tuple[Array, Texts
     return np.bincount(rows[indices >= 0], minlength=len(values)), Texts(texts, indices[indices >= 0])
 
 
-def padded(lengths: Array, items: Array, width: int, keep_last: bool = False) -> tuple[Array, Array]:
-    """Returns each row's items, cut or filled up with zeros to `width`, and a mask of those that are there."""
+def padded(lengths: Array, items: Array, width: int, keep_last: bool = False, filler: int = 0) -> tuple[Array, Array]:
+    """Returns each row's items, cut or filled up to `width`, and a mask of those that are there."""
     ends, mask = np.cumsum(lengths), np.arange(width) < lengths[:, None]
     starts = ends - (np.minimum(lengths, width) if keep_last else lengths)
-    rows = np.zeros(mask.shape, np.int32)
+    rows = np.full(mask.shape, filler, np.int32)
     rows[mask] = items[(starts[:, None] + np.arange(width))[mask]]
     return rows, mask.astype(np.uint8)

@@ -17,7 +17,7 @@ from trainshed.data.loader.shard_cache import Columns, ShardCache
 from trainshed.data.shards.packing import Packer
 from trainshed.data.shards.permutation import uniform
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import SAMPLE_ID
+from trainshed.data.shards.schema import SAMPLE_ID, SOURCE
 
 POSITION = "trainshed:position"
 _RANDOM_NUMBERS = 4
@@ -62,7 +62,7 @@ class Batches(Protocol):
             rank: This worker's number, from 0.
             workers: How many workers share the pass.
             most: How many batches to sample from the split, or None for all.
-            ids: Whether to add each row's `SampleID`, and its `POSITION` in the split. Text has neither.
+            ids: Whether to add each row's `SampleID`, its `POSITION` in the split and any `SOURCE`. Text has none.
 
         Returns:
             Batches of arrays shaped [row, ...]. Over all ranks, each sample of those batches comes exactly once.
@@ -99,7 +99,7 @@ class _Records:
         for shard in np.unique(shards):
             chosen = shards == shard
             for name, column in self.cache[int(shard)].items():
-                if name != SAMPLE_ID or ids:
+                if name not in (SAMPLE_ID, SOURCE) or ids:
                     values = _taken(column, rows[chosen])
                     if name not in gathered:
                         gathered[name] = np.empty(shards.shape + values.shape[1:], values.dtype)

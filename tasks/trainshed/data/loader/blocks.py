@@ -27,7 +27,8 @@ def is_plain_table(schema: Schema) -> bool:
 
 
 def is_costly(schema: Schema) -> bool:
-    return schema.sampling != "rows" or any(e.type == "image" or "encoder" in e.declared for e in schema.inputs)
+    is_heavy = any(each.type == "image" or "encoder" in each.declared or each.is_given for each in schema.fields)
+    return schema.sampling != "rows" or is_heavy
 
 
 def most_rows(schema: Schema) -> int:

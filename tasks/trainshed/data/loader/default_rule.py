@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from trainshed.config.recipe import MOST_STEPS, Recipe
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.blocks import is_plain_table
 from trainshed.data.shards.prepared import Manifest
 from trainshed.data.shards.schema import Schema
@@ -37,7 +38,10 @@ def default_rule(recipe: Recipe, manifest: Manifest) -> dict[str, Any]:
     if not (recipe.has_default_rule or is_open):
         return {}
     rows = split.tokens / train.sequence_length or split.rows
+    own = label_kind(schema.label).rule(recipe, schema, rows)
+    most_epochs = own.pop("epochs", None)
     rule: dict[str, Any] = {"batch_size": train.batch_size if train.says("batch_size") else _batch_size(schema, rows)}
+    rule |= {key: value for key, value in own.items() if not train.says(key) or getattr(train, key) is None}
     epoch = rows / (rule["batch_size"] * train.accumulate)
     rule["validate_every"] = train.validate_every or max(
         _FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(epoch / _CHECKS_IN_AN_EPOCH)
@@ -48,7 +52,8 @@ def default_rule(recipe: Recipe, manifest: Manifest) -> dict[str, Any]:
     if is_open:
         # The more rows, the less a further pass over them gains.
         epochs = _MOST_EPOCHS * min(1, _MANY_ROWS / rows) ** 0.3
-        rule["steps"] = min(MOST_STEPS - 1, max(_LEAST_LIMIT, math.ceil(epochs * epoch)))
+        steps = most_epochs * epoch if most_epochs else max(_LEAST_LIMIT, epochs * epoch)
+        rule["steps"] = min(MOST_STEPS - 1, math.ceil(steps))
     if "validation" in manifest.splits and not train.patience:
         # A length that was asked for is kept, and the best step is published all the same.
         rule["patience"] = MOST_STEPS if not is_open else 10 if rows <= _MANY_ROWS else 4

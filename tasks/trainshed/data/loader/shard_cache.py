@@ -9,7 +9,7 @@ from typing import Any
 from trainshed.data.loader.node_cache import NodeCache
 from trainshed.data.shards.arrow_io import column_array, read_table
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import SAMPLE_ID
+from trainshed.data.shards.schema import SAMPLE_ID, SOURCE
 from trainshed.errors import TrainshedError
 from trainshed.store import Location
 from trainshed.store.records import Damaged, verify
@@ -88,7 +88,8 @@ class ShardCache:
         return local
 
     def _map(self, path: Path) -> Columns:
-        table, as_arrow = read_table(Location(str(path))), (SAMPLE_ID, *self._prepared.schema.encoded_keys)
+        table = read_table(Location(str(path)))
+        as_arrow = (SAMPLE_ID, *self._prepared.schema.encoded_keys, *[SOURCE] * (SOURCE in table.column_names))
         return {
             name: column_array(table, name, tuple(size for size in column.shape if size is not None))
             for name, column in self._prepared.manifest.columns.items()

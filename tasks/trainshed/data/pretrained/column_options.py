@@ -5,7 +5,7 @@ from typing import Any
 
 from trainshed.config.pretrained import pretrained_columns
 from trainshed.config.recipe import Recipe
-from trainshed.data.pretrained.description import ImageModel, TextModel, describe
+from trainshed.data.pretrained.description import GeneratorModel, ImageModel, TextModel, describe
 from trainshed.errors import InputError
 from trainshed.store import Location
 
@@ -17,8 +17,20 @@ def pretrained_options(recipe: Recipe, folders: Mapping[str, Location]) -> dict[
     """Returns, by column, its encoder's folder and the size and colours that it takes. Refuses a mismatch."""
     found = {}
     for name, options in pretrained_columns(recipe.data).items():
-        origin, typed = f"data.inputs.{name}: {options.source}", recipe.data.declared_inputs[name]
+        is_label = name in recipe.data.labels
+        origin = f"data.{'label' if is_label else 'inputs'}.{name}: {options.source}"
         model = describe(folders[name], origin)
+        if isinstance(model, GeneratorModel) != is_label:
+            remedy = (
+                "cannot write text. Name a gpt2 or llama model"
+                if is_label
+                else "is no encoder. Name one, such as a bert"
+            )
+            raise InputError(f"{origin} is a {model.family} model, which {remedy}.")
+        if isinstance(model, GeneratorModel):
+            found[name] = {"from": folders[name].uri}
+            continue
+        typed = recipe.data.declared_inputs[name]
         if isinstance(model, TextModel) != (typed.type == "text"):
             raise InputError(f"{origin} is a {model.family} model, which takes no {typed.type}. Name one that does.")
         found[name] = {"encoder": folders[name].uri}

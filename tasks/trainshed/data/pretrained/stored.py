@@ -5,7 +5,16 @@ import tempfile
 from pathlib import Path
 
 from trainshed.config.pretrained import HUB
-from trainshed.data.pretrained.description import CONFIG, SMALL_FILES, WEIGHTS, describe
+from trainshed.data.pretrained.description import (
+    CONFIG,
+    GENERATOR_FILES,
+    SHARDS,
+    SMALL_FILES,
+    WEIGHTS,
+    GeneratorModel,
+    describe,
+    weight_files,
+)
 from trainshed.data.pretrained.hub import download
 from trainshed.errors import InputError, TrainshedError
 from trainshed.store import Location
@@ -29,12 +38,19 @@ class StoredEncoder(Versioned):
     files: list[StoredFile]
 
 
-def check_folder(folder: Location, origin: str) -> None:
-    describe(folder, origin)
-    if not (folder / WEIGHTS).is_file():
-        raise InputError(
-            f"{origin} has no {WEIGHTS}. Save the model as one safetensors file into a folder, and name that."
-        )
+def _files_of(folder: Location, origin: str) -> tuple[list[str], list[str]]:
+    """Returns the small files that such a model may have, and the files of weights that it must."""
+    if isinstance(describe(folder, origin), GeneratorModel):
+        return [*SMALL_FILES, *GENERATOR_FILES], weight_files(folder, origin)
+    return [*SMALL_FILES], [WEIGHTS]
+
+
+def check_folder(folder: Location, origin: str) -> list[str]:
+    """Returns the files that are read of a model, and refuses one that lacks any."""
+    small, weights = _files_of(folder, origin)
+    for name in (name for name in weights if not (folder / name).is_file()):
+        raise InputError(f"{origin} has no {name}. Save the model as safetensors into a folder, and name that.")
+    return [*(name for name in small if (folder / name).is_file()), *weights]
 
 
 def place_of(source: str) -> str:
@@ -44,8 +60,8 @@ def place_of(source: str) -> str:
     """
     if source.startswith(HUB):
         return f"encoders/{digest_of(source)[:32]}"
-    check_folder(folder := Location(source), f"The encoder {source}")
-    found = {name: info for name in (*SMALL_FILES, WEIGHTS) if (info := (folder / name).stat())}
+    names = check_folder(folder := Location(source), f"The encoder {source}")
+    found = {name: (folder / name).stat() for name in names}
     # A remote file's version spares downloading it for every run.
     versions = {name: info if folder.scheme else (folder / name).sha256() for name, info in found.items()}
     return f"encoders/{digest_of({name: str(version) for name, version in versions.items()})[:32]}"
@@ -76,13 +92,12 @@ def keep(source: str, store: Location, place: str, own_cache: bool = False) -> N
             if not (folder / CONFIG).is_file():
                 raise InputError(f"The hub has no {CONFIG} for {source}. Correct the name.")
             # A model of the wrong kind is refused before its weights are downloaded.
-            describe(folder, origin)
-            download(source, [WEIGHTS], scratch, cache)
-            check_folder(folder, origin)
+            if isinstance(describe(folder, origin), GeneratorModel):
+                download(source, [*GENERATOR_FILES, SHARDS], scratch, cache)
+            download(source, [name for name in _files_of(folder, origin)[1] if name != SHARDS], scratch, cache)
         else:
             folder = Location(source)
-        present = [name for name in (*SMALL_FILES, WEIGHTS) if (folder / name).is_file()]
-        files = [_uploaded((folder / name).local_copy(scratch), copy, name) for name in present]
+        files = [_uploaded((folder / name).local_copy(scratch), copy, name) for name in check_folder(folder, origin)]
     write_record(copy / MANIFEST, StoredEncoder(source=source, files=files))
 
 

@@ -22,7 +22,7 @@ class BadRecord(Exception):
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
+def opened(data: bytes) -> Iterator[Image.Image]:
     try:
         image = Image.open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
@@ -42,7 +42,7 @@ def _is_grey(image: Image.Image) -> bool:
 
 def decode_image(data: bytes, upright: bool = True) -> Pixels:
     """Decodes an image file to grey or RGB pixels, of uint8 or float32. `upright` applies its EXIF orientation."""
-    with _opened(data) as image:
+    with opened(data) as image:
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode[0] in "IF":
@@ -53,7 +53,7 @@ def decode_image(data: bytes, upright: bool = True) -> Pixels:
 
 def shape_of_file(data: bytes, upright: bool) -> tuple[tuple[int, int, int], str]:
     """Returns the shape and type that `decode_image` would give, from the file's head."""
-    with _opened(data) as image:
+    with opened(data) as image:
         # Asking a PNG without the tag for it would decode the pixels.
         is_turned = upright and "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in range(5, 9)
         height, width = image.size if is_turned else image.size[::-1]

@@ -27,7 +27,8 @@ DATA_PROFILE = "data.json"
 """A run's own copy of the manifest, which outlives the prepared data."""
 GIVEN_TEST = "given"
 PREPARED_NAMES = (
-    r"manifest\.json|vocab\.txt|input\d+\.json|(mean|deviation)\.npy|trained\d+-\d{5,}\.keys|"
+    r"manifest\.json|vocab\.txt|input\d+\.json|label\.(json|npz)|(mean|deviation)\.npy|"
+    r"trained\d+-\d{5,}\.keys|"
     rf"(examples|(train|validation|test|{GIVEN_TEST})-\d{{5,}})\.arrow"
 )
 """The files that prepared data consists of."""

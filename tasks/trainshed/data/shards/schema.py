@@ -26,6 +26,9 @@ BLOCKS = 40
 """Scored rows fall into this many blocks, equal and related rows into the same. Their spread gives the intervals."""
 NUMBERED = "trainshed:numbered"
 """Among the columns that a key hashes, it stands for a row's number among those that equal it."""
+SOURCE = "trainshed:source"
+"""A column of JSON with what a prediction needs of a row and the model does not, such as its image's own size."""
+LABEL_SUMMARY = "label.npz"
 KEPT = "kept:"
 """In a shard, the start of the name of each column that is copied as it is, for a prediction's output or a slice."""
 
@@ -111,11 +114,26 @@ class Field(_Spelt):
         """The mean and the deviation by which a label's stored numbers were standardised."""
         return self.fitted.get("mean", 0.0), self.fitted.get("std", 1.0)
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is a label whose kind does."""
+        return bool(self.fitted.get("stands_alone"))
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is a label that the model also takes, as a generator takes the text that it is scored on."""
+        return bool(self.fitted.get("is_given"))
+
+    @property
+    def is_part(self) -> bool:
+        """Whether it is an input that reaches the model only within another."""
+        return bool(self.fitted.get("is_part"))
+
     def input_name(self, extra: str = "") -> str:
         return (self.input or self.name) + f":{extra}" * bool(extra)
 
     def key_of(self, extra: str) -> str:
-        return f"{self.key}_{extra}" if extra else self.key
+        return SOURCE if extra == SOURCE else f"{self.key}_{extra}" if extra else self.key
 
 
 class Schema(Versioned):
@@ -146,6 +164,11 @@ class Schema(Versioned):
         return self.labels[0]
 
     @property
+    def partner(self) -> Field | None:
+        """The input that the label goes with, as tags go with their words."""
+        return next((each for each in self.inputs if each.name == self.label.fitted.get("of")), None)
+
+    @property
     def fields(self) -> tuple[Field, ...]:
         return (*self.inputs, *self.labels, *([self.weight] if self.weight else []))
 
@@ -165,18 +188,21 @@ class Schema(Versioned):
         """The key in a batch of each input and extra, by the name that the model knows."""
         if self.model_takes == "packed":
             return {FEATURES: FEATURES}
-        return {each.input_name(extra): each.key_of(extra) for each in self.inputs for extra in ("", *each.extras)}
+        given = [*self.inputs, *(label for label in self.labels if label.is_given)]
+        return {each.input_name(extra): each.key_of(extra) for each in given for extra in ("", *each.extras)}
 
     @property
     def unit(self) -> str:
-        return "tokens" if self.sampling == "token_stream" else "samples"
+        """What the scores are means over."""
+        return "tokens" if self.sampling == "token_stream" else str(self.label.fitted.get("unit", "samples"))
 
     def for_model(self, recipe: Recipe) -> "Schema":
         """Returns the schema as a recipe's model meets it. The prepared data is the same for every model."""
         if self.model_takes:
             return self._with_earlier_cleaning(recipe)
         is_one = self.sampling == "token_stream" or [each.type for each in self.inputs] == ["image"]
-        takes = "dict" if recipe.takes_dict and self.sampling == "rows" else "tensor" if is_one else "packed"
+        by_name = (recipe.takes_dict or self.label.stands_alone) and self.sampling == "rows"
+        takes = "dict" if by_name else "tensor" if is_one else "packed"
         # The default model learns a number relative to its spread, so that one learning rate suits any unit.
         scales = builder_of(recipe.model) in DEFAULT_BUILDERS
         labels = [e.model_copy(update={"loss_unit": e.column.std or 1.0}) if scales else e for e in self.labels]

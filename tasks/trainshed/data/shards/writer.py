@@ -10,7 +10,7 @@ import pyarrow as pa
 from trainshed.data.shards.arrow_io import column_array, write_table
 from trainshed.data.shards.prepared import Shard, Split
 from trainshed.data.shards.row_facts import blank_images, only_value
-from trainshed.data.shards.schema import IMAGE, KEPT, SAMPLE_ID, SIDE, TOKENS, Schema
+from trainshed.data.shards.schema import IMAGE, KEPT, SAMPLE_ID, SIDE, SOURCE, TOKENS, Schema
 from trainshed.store import Location
 
 
@@ -100,7 +100,7 @@ class ShardWriter:
             # In a table, 0 stands for a missing value or for padding.
             stats.values[key] = tokens or int(np.count_nonzero(indices))
         keys = sorted(
-            name for name in table.column_names if name not in (SAMPLE_ID, SIDE) and not name.startswith(KEPT)
+            name for name in table.column_names if name not in (SAMPLE_ID, SIDE, SOURCE) and not name.startswith(KEPT)
         )
         stats.constant = {key: value for key in keys if (value := only_value(table, key)) is not None}
         for key, channels in self.channels.items():

@@ -23,6 +23,9 @@ def read_column(part: TablePart, table: pa.Table, column: TypedColumn) -> pa.Arr
         paths = clean_texts(values, spelling, keeps_spaces=True).array.to_pylist()
         find = base64.b64decode if part.origin.base64_images else partial(_below, root)
         values = pa.array([path and find(path) for path in paths])
+    if others := column.type.joined_with:
+        cells = [values, *(part.column(table, name) for name in others)]
+        values = pa.StructArray.from_arrays(cells, [column.name, *others])
     return column.type.cleaned(values, spelling)
 
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from trainshed.data.columns.column_type import Array, Encoder
 from trainshed.data.columns.values import decoded
+from trainshed.data.labels.kind import LabelType
 from trainshed.data.shards.arrow_io import file_column, tensor_column
-from trainshed.data.shards.schema import KEPT, SAMPLE_ID, SIDE, Field, Schema
+from trainshed.data.shards.schema import KEPT, SAMPLE_ID, SIDE, SOURCE, Field, Schema
 from trainshed.data.tables.cells import read_column, row_ids
 from trainshed.data.tables.parts import SOURCE_CELL, TablePart
 from trainshed.data.tables.roles import Roles, TypedColumn
@@ -63,8 +64,13 @@ class Encoding:
 
     def arrays(self, part: TablePart, table: pa.Table, encoders: dict[str, Encoder]) -> dict[str, Array]:
         """Returns all the encoded columns."""
-        found = (self.column_arrays(part, table, column, encoders[column.key]) for column in self.roles.columns)
-        return {key: array for arrays in found for key, array in arrays.items()}
+        found = {each.name: self.column_arrays(part, table, each, encoders[each.key]) for each in self.roles.columns}
+        for label in self.roles.labels:
+            if isinstance(label.type, LabelType) and (partner := self.schema.partner):
+                with part.blaming(table, label.name):
+                    label.type.check(self._fields[label.key], found[label.name], found[partner.name])
+                found[label.name].pop(SOURCE, None)
+        return {key: array for arrays in found.values() for key, array in arrays.items()}
 
     def finish(self, part: TablePart) -> pa.Table:
         """Returns a part's rows as a shard holds them."""
@@ -78,6 +84,8 @@ class Encoding:
             rows = arrays[key] if key in arrays else np.zeros((len(table), *filter(None, stored.shape)))
             rows = rows.astype(stored.dtype, copy=False)
             columns[key] = tensor_column(rows) if stored.shape else pa.array(rows)
+        if SOURCE in arrays:
+            columns[SOURCE] = pa.array(arrays[SOURCE], pa.string())
         for name, kind in self.kept.items():
             source = SOURCE_CELL + name
             cells = table[source].combine_chunks() if source in table.schema.names else part.column(table, name)

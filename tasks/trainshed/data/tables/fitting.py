@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 
 from trainshed.data.columns.column_type import BadValue, Fit
+from trainshed.data.labels.kind import LabelType
 from trainshed.data.loader.sample_order import share
 from trainshed.data.shards.earlier_model import EarlierModel
 from trainshed.data.shards.schema import LABEL, SIDE, TRAINED, Field, Schema, Spelling, input_name
@@ -123,10 +124,14 @@ def fit_schema(
     tasks = [(each, [(file, ends[n], ends[n + 1]) for file, ends in observed]) for n, each in enumerate(columns)]
     fitted = work.map(lambda task: _fitted(task[0], task[1], folder, origin, earlier), tasks)
     fields: dict[str, Field] = {field.key: field for field, _ in fitted}
-    labels = tuple(fields[each.key] for each in roles.labels)
+    inputs = [fields[each.key] for each in roles.inputs]
+    labels = tuple(
+        each.type.beside(fields[each.key], inputs) if isinstance(each.type, LabelType) else fields[each.key]
+        for each in roles.labels
+    )
     schema = Schema(
         source=work.plan.kind,
-        inputs=_with_input_names([fields[each.key] for each in roles.inputs], labels),
+        inputs=_with_input_names(inputs, labels),
         labels=labels,
         weight=fields[roles.weight.key] if roles.weight else None,
         id=roles.id,

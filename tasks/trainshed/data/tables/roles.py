@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from trainshed.config.data import AUTO, Typed
 from trainshed.config.settings import suggestion
+from trainshed.data.column_types import INPUT_TYPES, column_type
 from trainshed.data.columns.column_type import BadValue, ColumnType
-from trainshed.data.columns.registry import INPUT_TYPES, column_type
 from trainshed.data.columns.values import is_list, is_text
+from trainshed.data.labels.kind import LabelType
 from trainshed.data.notes import warn
 from trainshed.data.plan import DataPlan
 from trainshed.data.readers.rows import Names, ReadOptions
@@ -146,12 +147,20 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
     # pandas stores its index under such a name.
     others = [name for name in names if name not in {*taken, identifier} and not name.startswith("__index_level_")]
     inputs, left_out = _as_before(plan.inputs or dict.fromkeys(others, AUTO), plan, earlier)
-    open_names = [name for name, typed in inputs.items() if typed == AUTO]
+    leading = _leading_label(plan)
+    partner = leading[1].partner if leading else None
+    if partner and partner not in inputs:
+        found("data.label", partner)
+        raise InputError(
+            f"data.label names '{partner}', which is no input. Spell it as there, or add it to the inputs."
+        )
+    undecided = [name for name, typed in inputs.items() if typed == AUTO and name != partner]
+    open_names = [*undecided]
     open_names += [name for name, typed in plan.labels.items() if typed.type in _OPEN_LABELS]
     split_column = plan.split_by.column and found("data.split_by", plan.split_by.column)
     open_names += [split_column] if split_column and plan.split_by.time and split_column not in open_names else []
     sample = sample_columns(work, parts, open_names) if open_names else {}
-    for name in [name for name, typed in inputs.items() if typed == AUTO]:
+    for name in undecided:
         kind = input_type(name, sample[name], base, is_wanted=name in plan.inputs)
         if isinstance(kind, LeftOut):
             left_out[name] = kind.reason
@@ -162,6 +171,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
     if not inputs:
         reasons = "".join(f" '{name}' is {reason}." for name, reason in list(left_out.items())[:5])
         raise Undecided(f"{origin.name} has no column to learn from beside its label.{reasons} Add the inputs.")
+    inputs = leading[1].typed_inputs(leading[0], inputs) if leading else inputs
 
     def column(role: str, name: str, key: str, typed: Typed, options: Mapping[str, Any] = {}) -> TypedColumn:
         options = {**options, "is_fitting": True} if typed.type == "image" else options
@@ -174,7 +184,7 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
                 typed = _label(name, typed, sample[name], base, origin.format != "csv")
         except BadValue as error:
             raise Undecided(f"{origin.name}: the label '{name}' {error.problem.replace('NAME', name)}.") from None
-        return column("data.label", name, label_key(number), typed)
+        return column("data.label", name, label_key(number), typed, plan.pretrained.get(name, {}))
 
     def time(name: str) -> TypedColumn:
         stated = inputs.get(name, AUTO).type
@@ -187,15 +197,23 @@ def decide_roles(work: Workspace, parts: Sequence[TablePart], earlier: Schema | 
         return column("data.inputs", name, "time", Typed(type=str(kind)))
 
     keyed = _keyed_inputs(inputs, plan)
+    fetched = {name: plan.pretrained.get(typed.options.get("model_of", name), {}) for name, typed in inputs.items()}
     return Roles(
-        inputs=[column("data.inputs", name, *keyed[name], plan.pretrained.get(name, {})) for name in inputs],
+        inputs=[column("data.inputs", name, *keyed[name], fetched[name]) for name in inputs],
         labels=[label(number, *item) for number, item in enumerate(plan.labels.items())],
         weight=column("data.weight", plan.weight, ROW_WEIGHT, Typed(type="weight")) if plan.weight else None,
         id=identifier,
         left_out=left_out,
-        inferred=not plan.inputs or AUTO in plan.inputs.values(),
+        inferred=(not plan.inputs or AUTO in plan.inputs.values()) and not leading,
         time=time(split_column) if split_column and plan.split_by.time else None,
     )
+
+
+def _leading_label(plan: DataPlan) -> tuple[str, LabelType] | None:
+    """Returns the label that has a say in the inputs' types, if there is one, with its name."""
+    stated = {name: typed for name, typed in plan.labels.items() if typed.type not in _OPEN_LABELS}
+    types = ((name, column_type("data.label", name, typed)) for name, typed in stated.items())
+    return next(((name, each) for name, each in types if isinstance(each, LabelType)), None)
 
 
 def _as_before(

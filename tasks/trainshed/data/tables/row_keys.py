@@ -157,6 +157,7 @@ class RowHasher:
     def own(self, work: Workspace, parts: Sequence[TablePart]) -> Hashed:
         """Says what a row of this table is known by: its inputs or, where those repeat by chance, all that it has."""
         inputs = {each.name: _way(each) for each in self.roles.inputs}
+        inputs |= {each.name: _way(each) for each in self.roles.labels if each.type.identifies_row}
         if "paths" in inputs.values() or not self._repeats_are_natural(work, parts, inputs):
             return inputs
         names = dict.fromkeys(filter(None, [self.id, self.split_by.column]), _AS_TEXT)

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.columns import values as arrow
-from trainshed.data.columns.class_labels import MOST_GUESSED_CLASSES
 from trainshed.data.columns.cleaning import clean_texts
 from trainshed.data.columns.column_type import Array, BadValue
 from trainshed.data.columns.parsing import as_numbers, parsed
 from trainshed.data.columns.text import UNSPACED
 from trainshed.data.columns.text_ops import ARROW
 from trainshed.data.files.discovery import IMAGE_ENDINGS
+from trainshed.data.labels.one_class import MOST_GUESSED_CLASSES
 from trainshed.data.readers.image_decoding import BadRecord, decode_image
 from trainshed.data.readers.image_records import is_record
 from trainshed.data.shards.schema import Spelling

@@ -11,17 +11,16 @@ from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import FEATURES, Field
 from trainshed.data.tables.roles import TypedColumn
 from trainshed.inference.export import inputs_from, named_specs
-from trainshed.inference.predictions import decoded
+from trainshed.inference.predictions import Decoding
 from trainshed.inference.raw.columns import TYPES, RawColumn, encoded_columns, type_of
-from trainshed.runs.decisions import Decisions
 from trainshed.runs.serving import RawInput
 from trainshed.training.interfaces import Tensor
-
-_LANGUAGE = "A language model has no signature raw. Split its text into words, and give `serve` their ids in vocab.txt."
 
 
 def _obstacle(field: Field) -> str | None:
     """Returns what the graph cannot do with a column, and what the caller gives instead."""
+    if type_of(field) == "word_list":
+        return "the splitting of words into tokens. Give it the arrays that docs/labels.md describes, or use `load`"
     if type_of(field) not in TYPES:
         return f"the column type {field.type}. Give it what that class's encode returns, with the state in {field.file}"
     if field.type == "text" and (field.declared.get("tokenizer") or field.declared.get("encoder")):
@@ -37,20 +36,16 @@ def _obstacle(field: Field) -> str | None:
 class RawSignature:
     """The function from cells, as a file has them, to the columns of a prediction."""
 
-    def __init__(
-        self, prepared: Prepared, recipe: Recipe, are_probabilities: Sequence[bool], decisions: Decisions
-    ) -> None:
-        self._decisions = decisions
-        self._schema, self._packer, self._are_probabilities = prepared.schema, prepared.packer, are_probabilities
-        is_language = prepared.schema.sampling == "token_stream"
+    def __init__(self, prepared: Prepared, recipe: Recipe, decoding: Decoding) -> None:
+        self._schema, self._packer, self._decoding = prepared.schema, prepared.packer, decoding
         self.columns: dict[str, RawColumn] = {}
         """Those that the graph encodes itself."""
         self.outputs: Mapping[str, Tensor] = {}
-        self.limits: list[str] = [_LANGUAGE] if is_language else []
+        self.limits: list[str] = [limit for head in decoding.heads for limit in head.limits]
         if function := recipe.data.prepare:
             self.limits.append(f"No form of the model holds {function}. Give it the columns that function returns.")
         specs = {}
-        for field in () if is_language else prepared.schema.inputs:
+        for field in prepared.schema.inputs if decoding.heads[0].has_raw else ():
             if obstacle := _obstacle(field):
                 self.limits.append(f"For '{field.name}', the signature raw cannot hold {obstacle}.")
                 for extra, column in ({"": field.column} | field.extras).items():
@@ -94,10 +89,14 @@ class RawSignature:
 
     def add_to(self, archive: Any, serve: Any) -> None:
         def raw(given: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-            inputs = inputs_from(self.encoded(given), self._schema, serve.input_signature[0])
-            self.outputs = decoded(serve(inputs), self._are_probabilities, self._schema, self._decisions)
+            wanted = serve.input_signature[0]
+            self.outputs = self._decoding(
+                self.encoded(given), lambda each: serve(inputs_from(each, self._schema, wanted))
+            )
             return self.outputs
 
+        for head in self._decoding.heads:
+            head.add_endpoints(archive)
         if self.specs:
             # AutoGraph would spend seconds on code that needs none.
             archive.add_endpoint("raw", tf.autograph.experimental.do_not_convert(raw), [self.specs])

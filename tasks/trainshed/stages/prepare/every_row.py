@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame, functions
 from pyspark.sql.types import NullType
 
 from trainshed.data.columns.values import decoded
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.readers.rows import Names
 from trainshed.data.shards.arrow_io import write_table
 from trainshed.data.shards.schema import Field, Schema
@@ -55,7 +56,7 @@ def _stand_ins(field: Field, schema: Schema) -> list[Any]:
         own = [name == "true" for name in own] if field.fitted.get("dtype") == "bool" else own
     else:
         mean = field.column.mean or field.scaling[0] or 1.0
-        own = [mean, 2 * mean] if field.type != "class" else [0, 1]
+        own = [mean, 2 * mean] if field not in schema.labels or not label_kind(field).picks_one else [0, 1]
     before = schema.before_prepare.get(Names(schema.before_prepare).find(field.name) or "")
     return [*own, *(before.examples if before else ()), *own][:4]
 

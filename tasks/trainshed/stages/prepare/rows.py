@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trainshed.data.catalog import Catalog
 from trainshed.data.formats import Source
+from trainshed.data.labels.registry import label_summary
 from trainshed.data.readers.rows import ReadOptions
 from trainshed.data.shards.arrow_io import read_table
 from trainshed.data.shards.prepared import Manifest
@@ -72,6 +73,7 @@ def prepare_rows(job: PrepareJob, catalog: Catalog) -> Manifest:
     scored = next(table.parts[split][0] for split in ("test", "validation", "train") if split in table.parts)
     files = [*table.files, *job.map(lambda part: write_examples(encoding, part), [scored])]
     schema = encoding.schema.model_copy(update={"before_prepare": before_prepare})
+    files += label_summary(job.folder, schema, stats["train"].split())
     assert table.division is not None
     return job.manifest(schema, stats, [*files, *mean_files(job, schema, stats["train"])], table.division)
 

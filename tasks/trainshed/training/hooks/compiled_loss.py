@@ -13,7 +13,7 @@ from trainshed.data.shards.schema import Schema
 from trainshed.errors import InputError
 from trainshed.training.inspection import overrides
 from trainshed.training.interfaces import Batch, Tensor
-from trainshed.training.parts.heads import Head
+from trainshed.training.labels.head import Head
 from trainshed.training.parts.probe import ModelProbe
 from trainshed.training.parts.sample_weights import Target, product
 from trainshed.training.parts.wiring import Wiring
@@ -29,10 +29,8 @@ class HeadLoss(keras.losses.Loss):
         self._head, self._probabilities = head, probabilities
 
     def call(self, targets: Tensor, output: Tensor) -> Tensor:
-        are_classes = self._head.label.type in ("class", "next_word")
-        return self._head(tf.cast(targets, tf.int32) if are_classes else targets, output, self._probabilities)[0][
-            "loss"
-        ]
+        targets = tf.cast(targets, tf.int32) if self._head.takes_indices else targets
+        return self._head(targets, output, self._probabilities, {})[0]["loss"]
 
 
 def _wants_one_hot(loss: Any) -> bool:
@@ -136,7 +134,7 @@ class CompiledLoss:
     def _target(self, place: int, targets: Sequence[Target], training: bool) -> Target:
         label, loss = self._places.get(place, 0), self.losses[place]
         (values, weights), width = targets[label], keras.tree.flatten(self._probe.prediction)[place].shape[-1]
-        if self._all_heads[label].label.type in ("class", "next_word") and width != 1 and _wants_one_hot(loss):
+        if self._all_heads[label].takes_indices and width != 1 and _wants_one_hot(loss):
             values = tf.one_hot(values, width)
         if training and getattr(loss, "reduction", "") == "sum":
             # The workers' losses are averaged, so a sum over this worker's rows must stand for one over all.

@@ -26,7 +26,7 @@ from trainshed.training.interfaces import (
     Variable,
     signature_of,
 )
-from trainshed.training.parts.heads import Head
+from trainshed.training.labels.head import Head
 from trainshed.training.parts.optimizer import KerasUpdate
 from trainshed.training.parts.probe import ModelProbe
 from trainshed.training.parts.sample_weights import Target, product, targets_of

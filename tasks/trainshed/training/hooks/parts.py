@@ -6,13 +6,14 @@ from dataclasses import replace
 import keras
 
 from trainshed.config.recipe import Recipe
+from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.training.hooks.compiled_loss import CompiledLoss
 from trainshed.training.hooks.model_metrics import ModelMetrics, own_metrics
 from trainshed.training.hooks.own_steps import FitData, OwnTestStep, OwnTrainStep
 from trainshed.training.inspection import all_layers, overrides
 from trainshed.training.interfaces import Parts
-from trainshed.training.parts.heads import Head
+from trainshed.training.labels.head import Head
 from trainshed.training.parts.optimizer import KerasUpdate
 from trainshed.training.parts.probe import ModelProbe
 
@@ -22,6 +23,16 @@ _HOOKS = ("compute_loss", "compute_metrics", *_STEPS)
 
 def uses_hooks(model: keras.Model) -> bool:
     return bool(model.compiled or model.metrics) or any(overrides(model, hook) for hook in _HOOKS)
+
+
+def refuse_hooks(model: keras.Model, label: Field) -> None:
+    """Refuses a model that would score itself, where only the label's head can."""
+    own = [hook for hook in _HOOKS if overrides(model, hook)] + ["compile"] * bool(model.compiled)
+    if own:
+        raise InputError(
+            f"The model uses {own[0]}, and a label of the type {label.type} brings its own loss and metrics. "
+            "Remove that, and set train.optimizer in the recipe."
+        )
 
 
 def check_model(model: keras.Model) -> None:

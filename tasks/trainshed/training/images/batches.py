@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.config.recipe import Recipe
-from trainshed.data.columns.augment import Augment, augments_of
+from trainshed.data.columns.augment import Augment, augments_of, moves_with
 from trainshed.data.loader import batches as stored
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.permutation import mix
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import Schema
 from trainshed.system.stopwatch import Stopwatch
-from trainshed.training.images.decoder import SEEDS, Decoder
+from trainshed.training.images.decoder import SEEDS, Decoder, moved_mask
 from trainshed.training.interfaces import Array
 from trainshed.training.prefetcher import one_ahead
 
@@ -72,9 +72,14 @@ class _Decoded:
         self._stored, self._schema, self._augments = _ReadAhead(batches), schema, augments
 
     @cached_property
-    def _augmenting(self) -> dict[str, Decoder]:
-        fields = (field for field in self._schema.inputs if field.key in self._augments)
-        return {field.key: Decoder(field, self._augments[field.key]) for field in fields}
+    def _augmenting(self) -> list[dict[str, Decoder]]:
+        """For each image, its decoder and that of its mask, by their keys. They get the same seeds."""
+        label, found = self._schema.label, []
+        for field in (field for field in self._schema.inputs if field.key in self._augments):
+            augment = self._augments[field.key]
+            mask = {label.key: Decoder(label, augment, moved_mask)} if moves_with(self._schema) == field.key else {}
+            found.append({field.key: Decoder(field, augment)} | mask)
+        return found
 
     @cached_property
     def _central(self) -> CentralViews:
@@ -82,11 +87,12 @@ class _Decoded:
 
     def training(self, batches: range) -> Columns:
         columns = self._stored.training(batches)
-        for number, (key, decode) in enumerate(self._augmenting.items()):
-            images = columns[key]
-            with DECODING.running():
-                pixels = decode(images.reshape(-1, *images.shape[2:]), _seeds(columns["random"], number))
-            columns[key] = pixels.reshape(*images.shape[:2], *pixels.shape[1:])
+        for number, decoders in enumerate(self._augmenting):
+            for key, decode in decoders.items():
+                images = columns[key]
+                with DECODING.running():
+                    pixels = decode(images.reshape(-1, *images.shape[2:]), _seeds(columns["random"], number))
+                columns[key] = pixels.reshape(*images.shape[:2], *pixels.shape[1:])
         return columns
 
     def scoring(self, rank: int, workers: int, most: int | None = None, ids: bool = False) -> Iterator[Columns]:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -11,11 +12,31 @@ from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.training.images.colors import jittered
 from trainshed.training.images.rand_augment import rand_augmented
-from trainshed.training.images.views import central_view, random_view
+from trainshed.training.images.views import central_view, random_view, random_view_of_a_mask
 from trainshed.training.interfaces import Array, Tensor
 
 SEEDS = (5, 2)
 """The shape of an image's seeds: a pair for each random choice."""
+
+
+def _flipped(pixels: Tensor, augment: Augment, seeds: Tensor) -> Tensor:
+    if augment.flip and augment.flip.horizontal:
+        pixels = tf.image.stateless_random_flip_left_right(pixels, seeds[3])
+    if augment.flip and augment.flip.vertical:
+        pixels = tf.image.stateless_random_flip_up_down(pixels, seeds[4])
+    return pixels
+
+
+def moved_mask(mask: Tensor, field: Field, augment: Augment | None, seeds: Tensor) -> Tensor:
+    """Moves a mask as `model_pixels` moves its image, given the same seeds."""
+    assert augment is not None
+    height, width = (side or 0 for side in field.column.shape)
+    view = tf.cast(mask[..., None], tf.float32)
+    if augment.resized_crop:
+        view = random_view_of_a_mask(view, (height, width, 1), augment.resized_crop, seeds[0])
+    if augment.rand_augment:
+        view = rand_augmented(view, augment.rand_augment, seeds[1], is_mask=True)
+    return _flipped(tf.cast(view, tf.uint8), augment, seeds)[..., 0]
 
 
 def model_pixels(image: Tensor, field: Field, augment: Augment | None = None, seeds: Tensor = None) -> Tensor:
@@ -31,11 +52,7 @@ def model_pixels(image: Tensor, field: Field, augment: Augment | None = None, se
             view = rand_augmented(view, chosen.rand_augment, seeds[1])
         if chosen.color_jitter:
             view = jittered(view, chosen.color_jitter, seeds[2])
-        pixels = tf.cast(view + 0.5, tf.uint8)
-        if chosen.flip and chosen.flip.horizontal:
-            pixels = tf.image.stateless_random_flip_left_right(pixels, seeds[3])
-        if chosen.flip and chosen.flip.vertical:
-            pixels = tf.image.stateless_random_flip_up_down(pixels, seeds[4])
+        pixels = _flipped(tf.cast(view + 0.5, tf.uint8), chosen, seeds)
         return pixels[..., ::-1] if is_bgr else pixels
 
     return tf.cond(tf.strings.length(image) > 0, present, lambda: tf.zeros(shape, tf.uint8)) if is_file else present()
@@ -47,7 +64,9 @@ class Decoder:
     It reads its input from variables when a result is asked for, and never ahead.
     """
 
-    def __init__(self, field: Field, augment: Augment | None = None) -> None:
+    def __init__(
+        self, field: Field, augment: Augment | None = None, view: Callable[..., Tensor] = model_pixels
+    ) -> None:
         self._name, self._lock = field.name, threading.Lock()
         threads = tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count()
         dtype, stored = (tf.string, ()) if field.encoded else (tf.uint8, field.column.shape)
@@ -55,7 +74,7 @@ class Decoder:
         # AutoGraph would spend seconds on code that needs none.
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def one(image: Tensor, seeds: Tensor) -> Tensor:
-            return model_pixels(image, field, augment, seeds)
+            return view(image, field, augment, seeds)
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def those_given(_: Tensor) -> tf.data.Dataset:

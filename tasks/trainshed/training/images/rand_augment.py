@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from trainshed.data.columns.augment import STRONGEST_MAGNITUDE, RandAugment
+from trainshed.data.labels.mask import UNSCORED
 from trainshed.training.images import colors
 from trainshed.training.interfaces import Tensor
 
@@ -20,14 +21,17 @@ _FILL = 128.0
 Pair = tuple[Tensor, Tensor]
 
 
-def _warped(image: Tensor, across: Pair = (1, 0), down: Pair = (0, 1), shift: Pair = (0, 0)) -> Tensor:
+def _warped(
+    image: Tensor, across: Pair = (1, 0), down: Pair = (0, 1), shift: Pair = (0, 0), is_mask: bool = False
+) -> Tensor:
     """Reads each pixel from where a matrix with the rows `across` and `down` takes it, about the image's middle."""
     height, width, _ = image.shape
     x, y = (width - 1) / 2, (height - 1) / 2
     first = [*across, x - across[0] * x - across[1] * y + shift[0] * width]
     second = [*down, y - down[0] * x - down[1] * y + shift[1] * height]
     matrix = tf.stack([tf.cast(each, tf.float32) for each in (*first, *second, 0, 0)])
-    return keras.ops.image.affine_transform(image, matrix, fill_value=_FILL, data_format="channels_last")
+    method, fill = ("nearest", UNSCORED) if is_mask else ("bilinear", _FILL)
+    return keras.ops.image.affine_transform(image, matrix, method, fill_value=fill, data_format="channels_last")
 
 
 def operations(strength: float, sign: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
@@ -53,12 +57,18 @@ def operations(strength: float, sign: Tensor) -> dict[str, Callable[[Tensor], Te
     }
 
 
-def rand_augmented(image: Tensor, options: RandAugment, seed: Tensor) -> Tensor:
+def _on_a_mask(operation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A mask moves with its image, and keeps its classes whatever happens to the colours."""
+    return partial(operation, is_mask=True) if getattr(operation, "func", None) is _warped else tf.identity  # type: ignore[call-arg]
+
+
+def rand_augmented(image: Tensor, options: RandAugment, seed: Tensor, is_mask: bool = False) -> Tensor:
     drawn = tf.random.stateless_uniform((options.operations, 2), seed)
 
     def apply_next(done: Tensor, image: Tensor) -> Pair:
         sign = tf.where(drawn[done, 0] < 0.5, -1.0, 1.0)
-        choices = [partial(each, image) for each in operations(options.magnitude / STRONGEST_MAGNITUDE, sign).values()]
+        found = operations(options.magnitude / STRONGEST_MAGNITUDE, sign).values()
+        choices = [partial(_on_a_mask(each) if is_mask else each, image) for each in found]
         changed = tf.switch_case(tf.cast(drawn[done, 1] * len(choices), tf.int32), choices)
         return done + 1, tf.ensure_shape(changed, image.shape)
 

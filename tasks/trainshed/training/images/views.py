@@ -68,6 +68,14 @@ def random_view(image: Tensor, shape: Shape, crop: ResizedCrop, seed: Tensor) ->
     )
 
 
+def random_view_of_a_mask(mask: Tensor, image: Shape, crop: ResizedCrop, seed: Tensor) -> Tensor:
+    """Takes the window that `random_view` takes of its image, whose pixels have the model's size."""
+    corner, sides = _window(tf.constant(image), image, crop, seed)
+    return tf.image.resize(
+        mask[corner[0] : corner[0] + sides[0], corner[1] : corner[1] + sides[1]], image[:2], "nearest"
+    )
+
+
 def _window(found: Tensor, shape: Shape, crop: ResizedCrop, seed: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the top left corner of a random window, and its height and width."""
     narrowest, widest = (aspect * shape[1] / shape[0] for aspect in crop.aspect)

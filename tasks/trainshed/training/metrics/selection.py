@@ -8,7 +8,8 @@ import keras
 from trainshed.config.metric_names import BY_CLASS, RANKING
 from trainshed.config.metrics import Metric
 from trainshed.config.user_code import find_function
-from trainshed.data.scores import class_index
+from trainshed.data.labels.registry import label_kind
+from trainshed.data.scores import class_index, has_two_classes
 from trainshed.errors import InputError
 from trainshed.spec import Column
 from trainshed.training.interfaces import Accumulator
@@ -38,7 +39,7 @@ def accumulators_for(metrics: Sequence[Metric], label: Column) -> list[Accumulat
         for metric in (metric for metric in metrics if metric.name in group):
             names_by_classes.setdefault(_scored_classes(metric, label), []).append(metric.result_name)
         accumulators += [make(names, classes) for classes, names in names_by_classes.items()]
-    if (label.type, label.size) == ("class", 2) and not any(metric.name in RANKING for metric in metrics):
+    if has_two_classes(label) and not any(metric.name in RANKING for metric in metrics):
         # It has no score to give, only the report's curves.
         accumulators.append(Ranking([], [1]))
     return accumulators
@@ -46,13 +47,15 @@ def accumulators_for(metrics: Sequence[Metric], label: Column) -> list[Accumulat
 
 def _check_label(metric: Metric, label: Column) -> None:
     problem, by_label = None, "With several labels, list each one's metrics under its name."
-    if label.type == "next_word":
+    if (kind := label_kind(label)).generates:
         problem = "is not offered for language models. Use a function that scores each token."
-    elif label.type == "number" and metric.name in (*RANKING, *BY_CLASS):
+    elif kind.stands_alone:
+        problem = f"is not offered for a label of the type {label.type}. It has {', '.join(kind.offered)}."
+    elif kind.is_number and metric.name in (*RANKING, *BY_CLASS):
         problem = (
             f"needs classes, and the label is a number. Use rmse or mae, or give the label the type `class`. {by_label}"
         )
-    elif label.type != "number" and metric.name == "rmse":
+    elif not kind.is_number and metric.name == "rmse":
         problem = f"needs a number, and this label is a class. Use auc or f1, or give it the type `number`. {by_label}"
     elif metric.name in RANKING and (label.size or 0) > MOST_RANKED_CLASSES and "positive" not in metric.args:
         problem = f"takes at most {MOST_RANKED_CLASSES:,} classes. Use f1, or name one with args: {{positive: CLASS}}."
@@ -65,4 +68,4 @@ def _scored_classes(metric: Metric, label: Column) -> Sequence[int]:
         raise InputError(f"train.metrics '{metric.name}' takes no argument '{unknown[0]}'. It takes only 'positive'.")
     if "positive" in metric.args:
         return (class_index(label, metric.args["positive"], f"train.metrics '{metric.name}'"),)
-    return (1,) if (label.type, label.size) == ("class", 2) else range(label.size or 0)
+    return (1,) if has_two_classes(label) else range(label.size or 0)

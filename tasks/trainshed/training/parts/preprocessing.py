@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.config.recipe import Recipe, Transform
-from trainshed.data.columns.augment import augments_of
+from trainshed.data.columns.augment import augments_of, moves_with
 from trainshed.data.shards.prepared import Prepared
-from trainshed.data.shards.schema import FEATURES, IMAGE
+from trainshed.data.shards.schema import FEATURES, IMAGE, LABEL
 from trainshed.errors import InputError
 from trainshed.spec import Column
 from trainshed.training.images.mixup import Mixer
@@ -30,6 +30,7 @@ class Preprocessing:
             self._transforms[IMAGE] = ImageTransform(recipe.transform, prepared)
         length = recipe.train.sequence_length
         self._stored = {key: _as_given(stored[key], length) for key in schema.input_keys.values()}
+        self._mirrors_mask = recipe.transform.mirror and moves_with(schema) == IMAGE
         self._mixer = Mixer.of(augments_of(recipe, schema))
 
     def published_column(self, key: str) -> Column:
@@ -46,6 +47,8 @@ class Preprocessing:
             key: each(given[key], batch["random"] if training else None) for key, each in self._transforms.items()
         }
         fed = {**batch, **given, **transformed}
+        if training and self._mirrors_mask:
+            fed[LABEL] = _mirrored(batch[LABEL], batch["random"])
         return self._mixer(fed) if training and self._mixer else fed
 
     def layers(self, key: str) -> list[keras.layers.Layer]:
@@ -55,6 +58,11 @@ class Preprocessing:
 def _as_given(stored: Column, sequence_length: int) -> Column:
     dtype = "float32" if stored.type == "image" else stored.dtype if stored.dtype.startswith("float") else "int32"
     return replace(stored, shape=tuple(size or sequence_length for size in stored.shape), dtype=dtype)
+
+
+def _mirrored(images: Tensor, random: Tensor) -> Tensor:
+    """Mirrors every other image or mask, by each row's own random number."""
+    return tf.where(random[(slice(None), 2, *[None] * (images.shape.rank - 1))] < 0.5, tf.reverse(images, [2]), images)
 
 
 class Standardisation:
@@ -106,7 +114,7 @@ class ImageTransform:
             if slack:
                 images = self._cropped(images, axis, slack, None if random is None else random[:, axis - 1])
         if random is not None and self._transform.mirror:
-            images = tf.where(random[:, 2, None, None, None] < 0.5, tf.reverse(images, [2]), images)
+            images = _mirrored(images, random)
         return images
 
     def _cropped(self, images: Tensor, axis: int, slack: int, random: Tensor | None) -> Tensor:

@@ -12,7 +12,7 @@ from trainshed.data.shards.schema import ROW_WEIGHT, Schema
 from trainshed.spec import Column
 from trainshed.training.inspection import all_layers, restoring
 from trainshed.training.interfaces import Batch, Tensor, Variable, signature_of
-from trainshed.training.parts.logits import are_probabilities
+from trainshed.training.logits import are_probabilities
 from trainshed.training.parts.preprocessing import Preprocessing
 from trainshed.training.parts.wiring import Wiring
 

@@ -8,8 +8,8 @@ import keras
 
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Batch, Feed, Tensor
+from trainshed.training.named_inputs import model_with_named_inputs
 from trainshed.training.parts.ensemble import ensemble_of
-from trainshed.training.parts.named_inputs import model_with_named_inputs
 from trainshed.training.parts.preprocessing import Preprocessing
 from trainshed.training.parts.wiring import Wiring
 
@@ -24,6 +24,8 @@ class Published:
     schema: Schema
     scores_labels: Callable[[], bool]
     """If not, as with an autoencoder, the outputs stay as they are."""
+    open_keys: Sequence[str] = ()
+    """The inputs that may have any length."""
 
     def model(self) -> keras.Model:
         wiring, schema = self.wiring, self.schema
@@ -40,7 +42,9 @@ class Published:
             column = self.feed.published_column(key)
             # A network that takes text of any length keeps doing so.
             shape = own_inputs[0].shape[1:] if own_inputs and schema.sampling == "token_stream" else column.shape
-            given[name] = keras.layers.InputLayer(shape, dtype=column.dtype, name=name)
+            given[name] = keras.layers.InputLayer(
+                (None,) if key in self.open_keys else shape, dtype=column.dtype, name=name
+            )
             batch[key] = given[name].output
             for layer in layers[key]:
                 batch[key] = layer(batch[key])

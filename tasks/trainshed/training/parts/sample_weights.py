@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from trainshed.data.shards.schema import MIXED_WITH, OWN_SHARE, ROW_WEIGHT
 from trainshed.training.interfaces import Batch, Tensor
-from trainshed.training.parts.heads import Head
+from trainshed.training.labels.head import Head
 
 
 class Target(NamedTuple):
@@ -18,9 +18,10 @@ class Target(NamedTuple):
 
 
 def product(*factors: Tensor | None) -> Tensor | None:
+    """Multiplies those that are given. A row's factor holds for each of its words or pixels."""
     result = None
     for factor in (factor for factor in factors if factor is not None):
-        result = factor if result is None else result * factor
+        result = factor if result is None else result * factor[(..., *[None] * (result.shape.rank - factor.shape.rank))]
     return result
 
 

@@ -8,11 +8,12 @@ import keras
 import tensorflow as tf
 
 from trainshed.config.recipe import Train
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.schema import Schema
 from trainshed.training.interfaces import Batch, Outputs, Scores, Tensor
+from trainshed.training.labels.head import CROSS_ENTROPY, Head
 from trainshed.training.parts.ensemble import ensemble_of
 from trainshed.training.parts.global_batch import GlobalBatch
-from trainshed.training.parts.heads import CROSS_ENTROPY, Head
 from trainshed.training.parts.probe import ModelProbe
 from trainshed.training.parts.sample_weights import Target, product, targets_of, with_mixup
 from trainshed.training.parts.wiring import Wiring
@@ -73,7 +74,7 @@ class Supervised:
             prediction, next_state = ensemble.members()(self._wiring.inputs(batch), training=True), list[Tensor]()
             batch, share = ensemble.for_each_member(batch), 1 / ensemble.size
         else:
-            prediction, next_state = self._wiring.predict(batch, state, training=training)
+            prediction, next_state = self._wiring.predict(self._heads[0].fed(batch), state, training=training)
         if training and self.global_batch:
             (batch, prediction), share = self.global_batch(batch, prediction), self.global_batch.share
         outputs = keras.tree.flatten(prediction)
@@ -84,10 +85,10 @@ class Supervised:
             return tf.math.divide_no_nan(tf.reduce_sum(values * counted), count)
 
         passes = with_mixup(batch, targets_of(batch, self._heads, training))
-        results = [self._means(targets, outputs, mean) for targets in passes]
+        results = [self._means(targets, outputs, mean, batch, training) for targets in passes]
         for targets, (means, _) in zip(passes, results, strict=True):
             if self._model_loss:
-                if scored and self._schema.label.type == "next_word":
+                if scored and self._schema.sampling == "token_stream":
                     means.setdefault(CROSS_ENTROPY, means["loss"])
                 weighted = [Target(values, product(weights, padding)) for values, weights in targets]
                 total, parts = self._model_loss(batch, prediction, weighted, training)
@@ -102,15 +103,15 @@ class Supervised:
             missing = self._batch_size / tf.cast(own_rows, tf.float32) - 1
             losses = self._model.losses
             means["loss"] += missing * sum(tf.cast(tf.reduce_sum(losses[place]), tf.float32) for place in summed)
-        is_class = by_label and self._schema.label.type == "class"
-        predictions = tf.argmax(by_label[0].logits, -1, tf.int32) if is_class else None
+        predictions = by_label[0].chosen if by_label and label_kind(self._schema.label).picks_one else None
         return Scores(
             means, count * share, [tf.cast(tensor, tf.float32) for tensor in next_state], predictions, by_label
         )
 
-    @staticmethod
-    def _counted(batch: Batch, output: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _counted(self, batch: Batch, output: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Returns ones for the samples that count, and the weights with which Keras's mean is over just those."""
+        if (places := self._heads[0].counted(batch)) is not None:
+            return places, None
         everything = tf.ones(tf.shape(batch["label"])[: 2 if "weight" in batch else 1])
         # Keras's guide to masking documents this attribute.
         mask = getattr(output, "_keras_mask", None)
@@ -121,12 +122,14 @@ class Supervised:
         return counted, batch["weight"] * tf.math.divide_no_nan(tf.reduce_sum(unmasked), tf.reduce_sum(counted))
 
     def _means(
-        self, targets: Sequence[Target], outputs: Sequence[Tensor], mean: Any
+        self, targets: Sequence[Target], outputs: Sequence[Tensor], mean: Any, batch: Batch, training: bool
     ) -> tuple[dict[str, Tensor], list[Outputs]]:
         means: dict[str, Tensor] = {}
         losses, by_label = [], []
         for (head, place, probabilities), target in zip(self._scored, targets, strict=False):
-            values, scores = head(target.values, outputs[place], probabilities)
+            values, scores = (head.in_training if training else head)(
+                target.values, outputs[place], probabilities, batch
+            )
             values["loss"] = product(values["loss"], target.weights)
             own = {name: mean(each) for name, each in values.items()}
             losses.append(own["loss"])

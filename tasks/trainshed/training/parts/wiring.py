@@ -53,7 +53,9 @@ class Wiring:
     @property
     def unused(self) -> list[str]:
         taken, fields = set(self.keys.values()), self._schema.inputs if self._schema.model_takes == "dict" else ()
-        return [each.name for each in fields if taken.isdisjoint(map(each.key_of, ("", *each.extras)))]
+        return [
+            each.name for each in fields if not each.is_part and taken.isdisjoint(map(each.key_of, ("", *each.extras)))
+        ]
 
     def inputs(self, batch: Mapping[str, Tensor]) -> Any:
         return tf.nest.map_structure(lambda name: batch[self.keys[name]], self._names)

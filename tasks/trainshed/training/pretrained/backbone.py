@@ -1,5 +1,6 @@
 """Loads a pretrained model's folder as a keras-hub backbone, and sets which of its weights learn."""
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,10 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
 
 from trainshed.config.pretrained import PretrainedOptions
-from trainshed.data.pretrained.description import CONFIG, WEIGHTS, ImageModel, TextModel
+from trainshed.data.pretrained.description import CONFIG, WEIGHTS, Described, GeneratorModel, ImageModel
 from trainshed.errors import InputError
-
-Described = TextModel | ImageModel
 
 # keras-hub wants the names of a model that was saved with a head. One saved without has no such prefix.
 _PREFIXED = ("distilbert", "roberta", "vit")
@@ -25,7 +24,10 @@ _TOKEN_TYPES = "embeddings.token_type_embeddings.weight"
 def load_backbone(folder: Path, model: Described, options: PretrainedOptions) -> keras.Model:
     try:
         with tempfile.TemporaryDirectory(prefix="trainshed-encoder-") as scratch:
-            preset = _as_keras_hub_reads_it(folder, model, Path(scratch)) if options.pretrained else folder
+            if isinstance(model, GeneratorModel):
+                preset = _with_whole_config(folder, model, Path(scratch))
+            else:
+                preset = _as_keras_hub_reads_it(folder, model, Path(scratch)) if options.pretrained else folder
             backbone = keras_hub.models.Backbone.from_preset(
                 str(preset), load_weights=options.pretrained, **_arguments(model, options)
             )
@@ -41,12 +43,21 @@ def load_backbone(folder: Path, model: Described, options: PretrainedOptions) ->
 def _arguments(model: Described, options: PretrainedOptions) -> dict[str, Any]:
     """What keras-hub does not take from the configuration."""
     config = model.config
+    if isinstance(model, GeneratorModel):
+        return {"layer_norm_epsilon": config["rms_norm_eps"]} if model.family == "llama" else {}
     if isinstance(model, ImageModel):
         return {"layer_norm_epsilon": config.get("layer_norm_eps", 1e-12)} if model.family == "vit" else {}
     segments = {"num_segments": config.get("type_vocab_size", 2)} if model.family == "bert" else {}
     # Keras would drop values even in a layer that does not learn.
     dropout = 0.0 if options.tune == "frozen" else config.get("hidden_dropout_prob", config.get("dropout", 0.1))
     return segments | {"dropout": dropout}
+
+
+def _with_whole_config(folder: Path, model: GeneratorModel, scratch: Path) -> Path:
+    for file in folder.glob("*.safetensors*"):
+        (scratch / file.name).symlink_to(file.resolve())
+    (scratch / CONFIG).write_text(json.dumps(model.config))
+    return scratch
 
 
 def _as_keras_hub_reads_it(folder: Path, model: Described, scratch: Path) -> Path:
@@ -76,6 +87,8 @@ def _as_keras_hub_reads_it(folder: Path, model: Described, scratch: Path) -> Pat
 def _tune(backbone: keras.Model, model: Described, options: PretrainedOptions) -> None:
     if options.tune == "frozen":
         backbone.trainable = False
+    elif options.tune == "lora" and isinstance(model, GeneratorModel):
+        backbone.enable_lora(options.rank, ["query", "key", "value"])
     elif options.tune == "lora":
         # By default it adapts attention's queries and values, and a ResNet has none.
         convolutions = [layer.name for layer in backbone.layers if isinstance(layer, keras.layers.Conv2D)]

@@ -8,12 +8,12 @@ from pathlib import Path
 import keras
 
 from trainshed.config.pretrained import pretrained_columns
-from trainshed.data.pretrained.description import ImageModel, TextModel, describe
+from trainshed.data.pretrained.description import Described, ImageModel, TextModel, describe
 from trainshed.data.pretrained.stored import verified_folder
 from trainshed.data.shards.schema import Field, Schema
 from trainshed.errors import InputError
 from trainshed.runs.run import Run
-from trainshed.spec import Column
+from trainshed.spec import Column, View
 from trainshed.store import Location
 from trainshed.system.extras import require_extra
 from trainshed.training.pretrained.pooled import image_encoder, text_encoder
@@ -24,10 +24,11 @@ class PretrainedNetworks:
 
     def __init__(self, run: Run, schema: Schema, scratch: Path) -> None:
         self._run, self._scratch, self._options = run, scratch, pretrained_columns(run.recipe.data)
-        self._backbones: dict[str, tuple[keras.Model, TextModel | ImageModel]] = {}
-        self._built: dict[tuple[str, bool], keras.Model] = {}
-        self.by_input: dict[str, Callable[[Column, bool], keras.Model]] = {
-            each.input_name(): partial(self._encoder, each) for each in schema.inputs if each.name in self._options
+        self._backbones: dict[str, tuple[keras.Model, Described]] = {}
+        self._built: dict[tuple[str, View], keras.Model] = {}
+        named = {each.input_name(): each for each in schema.inputs} | {each.name: each for each in schema.labels}
+        self.by_input: dict[str, Callable[[Column, View], keras.Model]] = {
+            name: partial(self._encoder, each) for name, each in named.items() if each.name in self._options
         }
 
     def refuse_unused(self) -> None:
@@ -37,7 +38,7 @@ class PretrainedNetworks:
                 "builder, or remove model.builder or the encoder."
             )
 
-    def _backbone(self, name: str) -> tuple[keras.Model, TextModel | ImageModel]:
+    def _backbone(self, name: str) -> tuple[keras.Model, Described]:
         if name not in self._backbones:
             require_extra("pretrained", "A pretrained encoder")
             # Imported late: keras-hub is optional, and takes seconds.
@@ -50,19 +51,22 @@ class PretrainedNetworks:
             self._backbones[name] = load_backbone(folder, model, options), model
         return self._backbones[name]
 
-    def _encoder(self, field: Field, column: Column, pooled: bool) -> keras.Model:
-        if (field.name, pooled) not in self._built:
-            backbone, model = self._backbone(field.name)
-            name = self._layer_name(field, pooled)
+    def _encoder(self, field: Field, column: Column, view: View) -> keras.Model:
+        if (field.name, view) not in self._built:
+            (backbone, model), options = self._backbone(field.name), self._options[field.name]
+            name, rate = self._layer_name(field, view), options.own_rate
             if isinstance(model, TextModel):
-                encoder = text_encoder(backbone, model, column, field.fitted["pad"], pooled, name)
+                encoder = text_encoder(backbone, model, column, field.fitted["pad"], view == "pooled", name)
+            elif isinstance(model, ImageModel):
+                encoder = image_encoder(backbone, model, column, view, name)
             else:
-                encoder = image_encoder(backbone, model, column, pooled, name)
-            if (rate := self._options[field.name].own_rate) is not None:
+                # It is the whole model, so the recipe's rate is its own.
+                encoder, rate = backbone, options.learning_rate
+            if rate is not None:
                 encoder.own_learning_rate = rate
-            self._built[field.name, pooled] = encoder
-        return self._built[field.name, pooled]
+            self._built[field.name, view] = encoder
+        return self._built[field.name, view]
 
-    def _layer_name(self, field: Field, pooled: bool) -> str:
-        name = f"{'encoder' if pooled else 'unpooled'}_of_" + re.sub(r"\W", "_", field.name, flags=re.ASCII)
+    def _layer_name(self, field: Field, view: View) -> str:
+        name = f"{'encoder' if view == 'pooled' else view}_of_" + re.sub(r"\W", "_", field.name, flags=re.ASCII)
         return name + f"_{field.key}" * any(name == each.name for each in self._built.values())

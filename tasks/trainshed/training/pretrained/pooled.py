@@ -4,7 +4,8 @@ import keras
 from keras import layers, ops
 
 from trainshed.data.pretrained.description import ImageModel, TextModel
-from trainshed.spec import Column
+from trainshed.errors import InputError
+from trainshed.spec import Column, View
 from trainshed.training.interfaces import Tensor
 
 # Within float16's range.
@@ -34,7 +35,11 @@ def _pooled(vectors: Tensor, mask: Tensor, pooling: str) -> Tensor:
     return ops.sum(vectors * present, axis=1) / ops.maximum(ops.sum(present, axis=1), 1)
 
 
-def image_encoder(backbone: keras.Model, model: ImageModel, column: Column, pooled: bool, name: str) -> keras.Model:
+def image_encoder(backbone: keras.Model, model: ImageModel, column: Column, view: View, name: str) -> keras.Model:
+    if view == "pyramid":
+        if model.family != "resnet":
+            raise InputError(f"A mask needs features of several sizes, and a {model.family} has one. Use a ResNet.")
+        backbone = keras.Model(backbone.input, list(backbone.pyramid_outputs.values()), name=backbone.name)
     features = pixels = keras.Input(column.shape)
     if column.shape[-1] == 1:
         features = ops.repeat(features, 3, axis=-1)
@@ -43,6 +48,6 @@ def image_encoder(backbone: keras.Model, model: ImageModel, column: Column, pool
         # The layer Resizing would pass its default, training=True, on to the dropout after it.
         features = ops.image.resize(features, model.size)
     features = backbone(layers.Rescaling(model.scale, model.offset, dtype="float32")(features))
-    if pooled:
+    if view == "pooled":
         features = features[:, 0] if model.family == "vit" else layers.GlobalAveragePooling2D()(features)
     return keras.Model(pixels, features, name=name)

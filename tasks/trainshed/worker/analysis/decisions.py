@@ -4,6 +4,7 @@ import numpy as np
 
 from trainshed.config.evaluate import Goal
 from trainshed.config.recipe import Recipe
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.blocks import most_rows
 from trainshed.data.loader.row_sample import sample_rows
 from trainshed.data.scores import has_two_classes, positive_class
@@ -68,6 +69,6 @@ def decisions_for(recipe: Recipe, prepared: Prepared, scorer: SampleScorer | Non
                 own = answers[label.name]
                 value = threshold_for(value, own.truth == positive, own.of_class(positive))
             decisions[label.name] = Threshold(positive=positive, probability=value)
-        if asked.interval and label.type == "number":
+        if asked.interval and label_kind(label).is_number:
             decisions[label.name] = interval_for(asked.interval, *answers[label.name][:2])
     return decisions

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trainshed.config.recipe import Recipe
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.blocks import is_costly, most_rows
 from trainshed.data.loader.row_sample import RowSample, sample_rows
 from trainshed.data.scores import has_two_classes, positive_class, score_names
@@ -11,6 +12,7 @@ from trainshed.data.shards.schema import Field
 from trainshed.data.slices import categories_of_few_values, groups_of
 from trainshed.runs.analysis import Analysis, CalibrationBin, Slices, WorstRow
 from trainshed.runs.decisions import Decisions, Interval
+from trainshed.runs.scores import COUNT
 from trainshed.training.interfaces import Array
 from trainshed.worker.analysis.importance import importance_of
 from trainshed.worker.analysis.reference import reference_for
@@ -59,13 +61,15 @@ def _worst_rows(label: Field, answers: Answers, sample: RowSample) -> list[Worst
 def _slices(recipe: Recipe, prepared: Prepared, sample: RowSample, scorer: SampleScorer, ranked: list[str]) -> Slices:
     """By default it takes the categories of few values that matter most."""
     names, gated = list(recipe.sliced_columns), dict(filter(None, [recipe.gate.sliced if recipe.gate else None]))
+    # A slice's size is its rows, also where the scores are over words or pixels.
+    counts_places = prepared.schema.unit != "samples"
     if recipe.evaluate.slices is None:
         few = categories_of_few_values(prepared.schema)
         ranked = [name for name in dict.fromkeys([*ranked, *few]) if name in few and name not in names]
         names += ranked[:_DEFAULT_SLICES]
     return {
         name: {
-            value: scorer.scores(sample.rows(rows))
+            value: scorer.scores(sample.rows(rows)) | ({COUNT: len(rows)} if counts_places else {})
             for value, rows in groups_of(prepared, sample, name, recipe.data.csv.missing, gated.get(name)).items()
         }
         for name in names
@@ -91,7 +95,9 @@ def analyse(
         samples=len(sample),
         slices=_slices(recipe, prepared, sample, scorer, list(importance)),
         importance=importance,
-        calibration={e.name: _calibration(e, answers[e.name], positive[e.name]) for e in labels if e.type == "class"},
+        calibration={
+            e.name: _calibration(e, answers[e.name], positive[e.name]) for e in labels if label_kind(e).picks_one
+        },
         coverage={name: _coverage(e, answers[name]) for name, e in decisions.items() if isinstance(e, Interval)},
         worst_rows=_worst_rows(labels[0], answers[labels[0].name], sample) if labels else [],
         reference=reference,

@@ -31,7 +31,9 @@ def searched(names: Sequence[str], rise_of: Callable[[Sequence[str]], float]) ->
 
 
 def importance_of(prepared: Prepared, sample: RowSample, scorer: SampleScorer) -> dict[str, float]:
-    fields, chance = {each.name: each for each in prepared.schema.inputs}, np.random.default_rng(0)
+    # The input that a label goes with cannot be another row's.
+    fields = {e.name: e for e in prepared.schema.inputs if not e.is_part and e != prepared.schema.partner}
+    chance = np.random.default_rng(0)
     if len(fields) < 2 or len(sample) < _FEWEST_TO_TELL:
         return {}
     affordable = _MOST_VALUES // (min(len(fields), _MOST_PASSES) * values_of_a_row(prepared))

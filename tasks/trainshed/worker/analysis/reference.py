@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from trainshed.config.metric_names import MODES
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.row_sample import RowSample, sample_rows, values_of_a_row
 from trainshed.data.shards.prepared import Prepared
 from trainshed.data.shards.schema import LABEL, ROW_WEIGHT, Schema
@@ -47,7 +48,7 @@ def _boosted(prepared: Prepared, train: RowSample, scored: RowSample) -> Answers
     # It cannot bin a column that has no value.
     used = ~np.isnan(rows).all(axis=0)
     given, labels, truth = _features(prepared.schema, scored)[0][:, used], train.columns[LABEL], scored.columns[LABEL]
-    is_number = label.type == "number"
+    is_number = label_kind(label).is_number
     stops = len(train) >= _FEWEST_TO_STOP_EARLY and (is_number or np.unique(labels, return_counts=True)[1].min() > 1)
     model = (HistGradientBoostingRegressor if is_number else HistGradientBoostingClassifier)(
         categorical_features=np.array(are_categories)[used],

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.loader.blocks import is_plain_table
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.schema import LABEL
@@ -16,7 +17,7 @@ from trainshed.training.build import BuiltModel
 from trainshed.training.evaluator import Evaluator
 from trainshed.training.images.batches import CentralViews
 from trainshed.training.interfaces import Array, Outputs
-from trainshed.training.parts.heads import Head
+from trainshed.training.labels.head import Head
 
 _ROWS_OF_A_TABLE, _ROWS = 512, 64
 
@@ -91,9 +92,10 @@ class SampleScorer:
     def answers(self, columns: Columns) -> dict[str, Answers]:
         """Returns the answers for each label that is one class or one number."""
         found: dict[str, list[Answers]] = {}
-        for batch in self.batches(columns):
+        heads = [e for e in self._built.heads if label_kind(e.label).picks_one or label_kind(e.label).is_number]
+        for batch in self.batches(columns) if heads else ():
             for head, outputs in zip(self._built.heads, self._evaluator.of(batch).outputs, strict=False):
-                if head.label.type in ("class", "number") and outputs.labels.shape.rank == 1:
+                if head in heads and outputs.labels.shape.rank == 1:
                     found.setdefault(head.label.name, []).append(_answers(head, outputs))
         return {
             name: Answers(*(None if each[0] is None else np.concatenate(each) for each in zip(*some, strict=True)))  # type: ignore[arg-type]

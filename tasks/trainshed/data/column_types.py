@@ -4,19 +4,24 @@ import inspect
 from collections.abc import Mapping
 
 from trainshed.config.data import AUTO, Data, Typed
+from trainshed.config.recipe import Recipe
 from trainshed.config.settings import suggestion, validate
 from trainshed.config.user_code import find_function
-from trainshed.data.columns import class_labels, number_labels, packed
+from trainshed.data.columns import packed
 from trainshed.data.columns.blob import BLOB, Blob, BlobImage
 from trainshed.data.columns.category import Category, Id
 from trainshed.data.columns.column_type import ColumnType
 from trainshed.data.columns.datetime import Datetime
 from trainshed.data.columns.image import Image
 from trainshed.data.columns.number import Number
+from trainshed.data.columns.prompt import Prompt, PromptPart
 from trainshed.data.columns.sequence import Sequence
 from trainshed.data.columns.text import Text
 from trainshed.data.columns.user_type import UserColumnType
 from trainshed.data.columns.vector import Vector
+from trainshed.data.columns.weight import Weight
+from trainshed.data.columns.word_list import WordList
+from trainshed.data.labels.registry import KINDS
 from trainshed.errors import InputError
 
 Types = Mapping[str, type[ColumnType]]
@@ -33,20 +38,16 @@ INPUT_TYPES: Types = {
     BLOB: Blob,
     "blob_image": BlobImage,
 }
-LABEL_TYPES: Types = {
-    "class": class_labels.Class,
-    "number": number_labels.NumberLabel,
-    "classes": class_labels.Classes,
-    BLOB: Blob,
-}
+LABEL_TYPES: Types = {name: kind.types[name] for name, kind in KINDS.items() if name in kind.types}
 _UNLISTED: Types = {
     "unscaled": packed.Unscaled,
     "unscaled_dates": packed.UnscaledDates,
     "one_hot": packed.OneHot,
-    "image_class": class_labels.ImageClass,
-    "flags": class_labels.Flags,
-    "guessed_class": class_labels.GuessedClass,
-    "weight": number_labels.Weight,
+    "word_list": WordList,
+    "prompt": Prompt,
+    "prompt_part": PromptPart,
+    "weight": Weight,
+    **{name: each for kind in KINDS.values() for name, each in kind.types.items() if name not in KINDS},
 }
 """Prepare chooses these, and no recipe names them."""
 
@@ -84,3 +85,10 @@ def check_types(data: Data) -> None:
                     f"{key}.{name}: there is no type '{typed.type}'. {suggestion(typed.type, _listed(key))}"
                 )
             column_type(key, name, typed)
+
+
+def check_labels(recipe: Recipe) -> None:
+    """Refuses what the kinds of the recipe's labels cannot honour."""
+    for name, typed in recipe.data.labels.items():
+        if typed.type in KINDS:
+            KINDS[typed.type].check(recipe, name)

@@ -1,81 +1,39 @@
-"""The labels `class` and `classes`."""
+"""The label `class`: one class for each row."""
 
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field as Limits
 
+from trainshed.config.recipe import Train
 from trainshed.config.values import Positive
-from trainshed.data.columns.cleaning import NA_WORDS, respelt, trimmed_texts
-from trainshed.data.columns.column_type import Array, BadValue, ColumnType, Encoder, Fit
-from trainshed.data.columns.lookup import FIRST, UNKNOWN, Lookup, value_lookup
+from trainshed.data.columns.cleaning import NA_WORDS, trimmed_texts
+from trainshed.data.columns.column_type import Array, BadValue, Encoder, Fit
+from trainshed.data.columns.lookup import FIRST
 from trainshed.data.columns.parsing import as_numbers
 from trainshed.data.columns.statistics import Counts, Extremes, StatsTuple
 from trainshed.data.columns.text_ops import ARROW
 from trainshed.data.columns.values import (
-    Texts,
+    EMPTY,
     as_floats,
     as_texts,
     decoded,
-    is_list,
-    padded,
-    present_items,
     refuse_any,
 )
-from trainshed.data.columns.vector import Vector, dense
+from trainshed.data.labels.kind import Kind, Rowwise, stored
+from trainshed.data.labels.named import MOST_CLASSES, Named, refuse_new_classes
+from trainshed.data.shards.prepared import Manifest, Prepared
 from trainshed.data.shards.schema import Field, Spelling
 from trainshed.spec import Column
 
 MOST_GUESSED_CLASSES = 100
-MOST_IN_A_ROW = 128
-_MOST_CLASSES, _MOST_NUMBERED_CLASSES = 100_000, 1_000_000
+_MOST_NUMBERED_CLASSES = 1_000_000
 # With more such pairs, the classes are an alphabet.
 _MOST_MISSPELT = 5
-EMPTY = "is empty. Fill it in, or drop such rows in data.prepare"
-_DTYPES = {"bool": "true|false", "int64": r"0|-?[1-9]\d{0,17}", "float64": r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?"}
-
-
-def _keys(texts: pa.Array) -> pa.Array:
-    """Returns what tells classes apart: `True` and `true` are one."""
-    return respelt(ARROW, texts, Spelling())
-
-
-class _Named(ColumnType):
-    """A label with named classes. Held-out rows count too, or a rare class among them would fail the run."""
-
-    sees_held_out = True
-
-    as_text: bool = False
-    """Whether the file's own type for the label is text, so that "1" is no number."""
-
-    def _names(self, counts: Counts) -> tuple[tuple[str, ...], str]:
-        """Returns the classes in sorted order, and the type in which a prediction gives them."""
-        written = counts.commonest()["value"].combine_chunks()
-        if not 0 < len(written) <= _MOST_CLASSES:
-            raise BadValue(0, f"has {len(written):,} classes, and a label takes 1 to {_MOST_CLASSES:,}. Check it")
-        keys = _keys(written)
-        found = next((dtype for dtype, pattern in _DTYPES.items() if ARROW.matches(keys, pattern).all()), "string")
-        dtype = "string" if self.as_text else found
-        # Each class is named by its commonest spelling.
-        spelt = written if dtype == "string" else keys
-        names = dict(zip(keys.to_pylist()[::-1], spelt.to_pylist()[::-1], strict=True))
-        by_value = ARROW.matches(keys, r"-?\d+(\.\d+)?(e[-+]?\d+)?").all()
-        return tuple(sorted(names.values(), key=lambda name: (float(name) if by_value else 0, name))), dtype
-
-    def _lookup(self, field: Field) -> Lookup:
-        find = value_lookup(_keys(pa.array(field.column.names or (), pa.string())).to_pylist())
-        return lambda column: find(Texts(_keys(column.texts), column.indices))
-
-
-def _refuse_new_classes(rows: Array, column: Texts, indices: Array) -> None:
-    if (indices == UNKNOWN).any():
-        item = np.argmax(indices == UNKNOWN)
-        problem = f"has the class '{column.texts[column.indices[item]]}', which the training data lacks"
-        raise BadValue(int(rows[item]), f"{problem}. Spell it as there, or remove its rows")
+_RARE = 4
 
 
 def _refuse_doubtful(names: Sequence[str]) -> None:
@@ -91,7 +49,7 @@ def _refuse_doubtful(names: Sequence[str]) -> None:
         raise BadValue(0, f"has both {pairs[0][0]!r} and {pairs[0][1]!r}. Spell the class one way {remedy}")
 
 
-class Class(_Named):
+class Class(Named):
     """One class for each row."""
 
     inferred: bool = False
@@ -104,21 +62,21 @@ class Class(_Named):
 
     def observe(self, values: pa.Array) -> Any:
         column = as_texts(values)
-        return Counts.of(column.texts, column.counts, 2 * _MOST_CLASSES)
+        return Counts.of(column.texts, column.counts, 2 * MOST_CLASSES)
 
     def fit(self, statistics: Any) -> Fit:
-        names, dtype = self._names(statistics)
+        names, dtype = self.names_of(statistics)
         if self.inferred:
             _refuse_doubtful(names)
         column = Column((), "int32", "class", len(names), names)
         return Fit({"column": column, "fitted": {"dtype": dtype}, "about": f"{len(names):,} classes"})
 
     def encoder(self, field: Field, file: bytes | None) -> Encoder:
-        lookup = self._lookup(field)
+        lookup = self.lookup(field)
 
         def encode(values: pa.Array) -> dict[str, Array]:
             indices = lookup(column := as_texts(values))
-            _refuse_new_classes(np.arange(len(values)), column, indices)
+            refuse_new_classes(np.arange(len(values)), column, indices)
             return {"": indices - FIRST}
 
         return encode
@@ -189,57 +147,48 @@ class ImageClass(Class):
         return encode
 
 
-class Classes(_Named):
-    """A set of classes for each row. It is stored as their indices plus one, and then zeros."""
-
-    separator: Annotated[str, Limits(min_length=1)] | None = None
-
-    def cleaned(self, values: pa.Array, spelling: Spelling) -> pa.Array:
-        return values if is_list(values.type) else trimmed_texts(values, spelling, na_words=False).array
-
-    def observe(self, values: pa.Array) -> Any:
-        _, items = present_items(values, self.separator)
-        return Counts.of(items.texts, items.counts, 2 * _MOST_CLASSES)
-
-    def fit(self, statistics: Any) -> Fit:
-        names, dtype = self._names(statistics)
-        column = Column((min(len(names), MOST_IN_A_ROW),), "int32", "classes", len(names), names)
-        return Fit({"column": column, "fitted": {"dtype": dtype}, "about": f"any of {len(names):,} classes"})
-
-    def encoder(self, field: Field, file: bytes | None) -> Encoder:
-        lookup, size = self._lookup(field), field.column.size or 1
-
-        def encode(values: pa.Array) -> dict[str, Array]:
-            lengths, items = present_items(values, self.separator)
-            rows, indices = np.repeat(np.arange(len(values)), lengths), lookup(items)
-            _refuse_new_classes(rows, items, indices)
-            return _as_sets(len(values), *np.divmod(np.unique(rows * size + indices - FIRST), size), field)
-
-        return encode
+def has_a_rare_class(manifest: Manifest, label: Field) -> bool:
+    """Whether accuracy would hide what becomes of some classes: one is rare, and another has most of the rows."""
+    counts = manifest.splits["train"].class_counts.get(label.key, {}).values()
+    return len(counts) > 1 and min(counts) * _RARE < max(counts) >= sum(counts) / 2
 
 
-def _as_sets(count: int, rows: Array, classes: Array, field: Field) -> dict[str, Array]:
-    lengths, width = np.bincount(rows, minlength=count), field.column.shape[0] or 1
-    refuse_any(lengths > width, f"has more than {width} classes in one row. Keep the most important")
-    return {"": padded(lengths, classes + 1, width)[0]}
+class ClassKind(Kind):
+    head = "one_class:ClassHead"
+    types: ClassVar = {"class": Class, "image_class": ImageClass, "guessed_class": GuessedClass}
+    activation = "softmax"
+    headline = ("accuracy",)
+    has_classes = picks_one = True
 
+    def goal(self, label: Field) -> str:
+        return f"{label.column.size:,} classes"
 
-class Flags(Vector):
-    """A set of classes that is written as a 0 or a 1 for each class."""
+    def always(self, label: Field) -> Sequence[str]:
+        return ("accuracy",)
 
-    def fit(self, statistics: Any) -> Fit:
-        (size,) = super().fit(statistics).values["column"].shape
-        column = Column((min(size, MOST_IN_A_ROW),), "int32", "classes", size, tuple(map(str, range(size))))
-        return Fit({"column": column, "fitted": {"dtype": "flags"}, "about": f"{size:,} flags"})
+    def default_metrics(self, train: Train, manifest: Manifest, label: Field, positive: int) -> list[str]:
+        is_rare = has_a_rare_class(manifest, label)
+        if label.column.size != 2:
+            return ["f1"] * is_rare
+        # Nobody asked for it, so it must not fail for want of a class among the scored rows.
+        both = all(len(split.class_counts.get(label.key, ())) == 2 for split in manifest.splits.values())
+        counts = manifest.splits["train"].class_counts.get(label.key, {})
+        is_rare = is_rare and counts.get(positive, 0) < counts.get(1 - positive, 0)
+        return ["auc", *["pr_auc"] * is_rare] if both and not train.validation_batches else ["f1"] * is_rare
 
-    def carried_over(self, fit: Fit, earlier: Fit) -> Fit:
-        return fit
+    def indices(self, values: Array) -> Array:
+        return values.ravel()
 
-    def encoder(self, field: Field, file: bytes | None) -> Encoder:
-        def encode(values: pa.Array) -> dict[str, Array]:
-            flags = dense(values, (field.column.size or 1,))
-            refuse_any(~np.isin(flags, (0, 1)).all(axis=1), "holds {}. Give each row a 0 or a 1 for each class", values)
-            rows, classes = np.nonzero(flags)
-            return _as_sets(len(values), rows, classes, field)
+    def baseline(self, prepared: Prepared, label: Field) -> Rowwise:
+        """Predicts the commonest class."""
+        splits = prepared.manifest.splits
+        classes = np.array(sorted({index for each in splits.values() for index in each.class_counts[label.key]}))
+        # What training never saw counts as seen once.
+        trained = np.array([splits["train"].class_counts[label.key].get(index, 1) for index in classes.tolist()])
 
-        return encode
+        def scored(table: pa.Table) -> dict[str, Array]:
+            own = np.searchsorted(classes, stored(table, label)[:, 0])
+            losses = -np.log(trained[own] / trained.sum())
+            return {"loss": losses, "accuracy": own == trained.argmax(), "auc": np.full(len(own), 0.5)}
+
+        return scored
