@@ -17,6 +17,7 @@ PEERS = Path(__file__).parent / "peers"
 ENVIRONMENTS = {
     "trees": ["python=3.12", "catboost", "lightgbm", "pandas", "scikit-learn"],
     "torch": ["pytorch-cpu=2.14.1", "numpy"],
+    "transformers": ["pytorch-cpu=2.14.1", "transformers", "peft", "seqeval"],
     "torch-gpu": ["pytorch-gpu=2.14.1", "numpy"],
     "horovod": ["horovod=0.28.1", "tensorflow=2.15.0=cpu*"],
 }

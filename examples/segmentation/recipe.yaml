@@ -1,10 +1,10 @@
 name: segmentation
 description: Finds the membranes between cells in electron micrographs.
 data:
-  # The ISBI 2012 challenge, by Arganda-Carreras et al. Each row has the paths of an `image` and its `mask`.
+  # The ISBI 2012 challenge, by Cardona et al. Each row has the paths of an `image` and its `mask`.
   train: train.csv
   test: test.csv
   inputs:
     image: {type: image, augment: [{flip: {vertical: true}}, {resized_crop: {area: [0.6, 1]}}]}
   label: {mask: {type: mask, of: image}}
-train: {steps: 300, batch_size: 2, learning_rate: 0.01}
+train: {steps: 300, batch_size: 4, learning_rate: 0.01}

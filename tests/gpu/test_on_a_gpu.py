@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.caffe.harness import CASES
+from tests.caffe.harness import CASES, assert_same_files
 from tests.support.commands import Command, Project, trainshed
 from tests.support.data import SHARED, make_text, sentences
 from tests.support.kills import STEPS_A_KILL, run_with_kills
@@ -106,10 +106,11 @@ def test_each_bundled_recipe_trains(tmp_path, name):
 def test_each_example_trains(tmp_path, example):
     settings = {"script": [], "own-train-step": [], "transformer": []}.get(example)
     if settings is None:
-        files = {"fine-tuning": ("banking77/train.csv", "banking77/test.csv")}[example]
+        sets = {"tagging": "snips", "segmentation": "membrane", "recommendation": "lastfm", "text-generation": "e2e"}
         if not SHARED.is_dir():
             pytest.skip("the public data sets are not beside the checkout")
-        settings = [f"data.train={SHARED / files[0]}", f"data.test={SHARED / files[1]}", "train.steps=20"]
+        files = (SHARED / sets.get(example, "banking77")).glob("t*.*")
+        settings = [*(f"data.{file.stem}={file}" for file in files), "train.epochs=null", "train.steps=20"]
     assert run(EXAMPLES / example / "recipe.yaml", tmp_path, *settings)["status"] == "succeeded"
 
 
@@ -139,9 +140,9 @@ def test_augmented_photographs_train_and_export_as_onnx(tmp_path):
 
 def test_a_caffe_case_ends_as_in_caffe(tmp_path):
     case = CASES / "sgd_inv"
-    result = run(case / "solver.prototxt", tmp_path, f"train.init_from={case / 'initial.caffemodel'}")
-    expected = json.loads((case / "expected.json").read_text())["final"]["loss"]
-    assert (result["test"] or result["validation"])["loss"] == pytest.approx(expected, rel=0.02)
+    run(case / "solver.prototxt", tmp_path, f"train.init_from={case / 'initial.caffemodel'}")
+    (ours,) = (tmp_path / "store/runs/one/model").glob("*.caffemodel")
+    assert_same_files(ours, case / "caffe_iter_12.caffemodel", tolerance=2e-2)
 
 
 def test_a_killed_run_ends_near_an_undisturbed_one_and_goes_on_between_devices(tmp_path):

@@ -92,7 +92,9 @@ def test_items(tmp_path):
     held_out = [int(name.rpartition(":")[2]) for name in project.scored_ids("one", "validation")]
     had, found = train.drop(held_out).groupby("user")["song"].agg(set), model.predict(test)
     assert not any(had[user] & set(songs) for user, songs in zip(test["user"], found["prediction"], strict=True))
-    places = np.array([[*songs, song].index(song) for song, songs in zip(test["song"], found["prediction"], strict=True)])
+    places = np.array(
+        [[*songs, song].index(song) for song, songs in zip(test["song"], found["prediction"], strict=True)]
+    )
     assert result["test"]["recall@10"] == pytest.approx(np.mean(places < 10))
     assert result["test"]["ndcg@10"] == pytest.approx(np.mean((places < 10) / np.log2(places + 2)), abs=1e-6)
     assert result["test"]["recall@10"] > 0.4

@@ -26,7 +26,9 @@ def _shapes(family):
         dense = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
         shapes = {f"h.0.{name}.weight": (WIDTH * a, WIDTH * b) for name, (a, b) in dense.items()}
         shapes |= {f"h.0.{name}.bias": (WIDTH * b,) for name, (_, b) in dense.items()}
-        shapes |= {f"{name}.{part}": (WIDTH,) for name in ("h.0.ln_1", "h.0.ln_2", "ln_f") for part in ("weight", "bias")}
+        shapes |= {
+            f"{name}.{part}": (WIDTH,) for name in ("h.0.ln_1", "h.0.ln_2", "ln_f") for part in ("weight", "bias")
+        }
         shapes |= {"wte.weight": (len(WORDS), WIDTH), "wpe.weight": (POSITIONS, WIDTH)}
         return {f"transformer.{name}": shape for name, shape in shapes.items()}
     own = {f"self_attn.{name}_proj": (WIDTH // (1 + (name in "kv")), WIDTH) for name in "qkvo"}

@@ -28,7 +28,9 @@ def tagged_rows(count, seed):
 
 
 def tags_recipe(folder):
-    files = {name: write_lines(folder / f"{name}.jsonl", tagged_rows(300, n)) for n, name in enumerate(("train", "test"))}
+    files = {
+        name: write_lines(folder / f"{name}.jsonl", tagged_rows(300, n)) for n, name in enumerate(("train", "test"))
+    }
     data = files | {"label": {"tags": {"type": "tags", "of": "words"}}}
     return {"name": "tags", "data": data, "model": {"args": {"units": 16}}, "train": {"steps": 60}}
 
@@ -44,7 +46,11 @@ def mask_recipe(folder, size=(18, 14), **image):
             Image.fromarray(mask // 2 + chance.integers(0, 100, size, np.uint8)).save(folder / f"{split}{number}.png")
         lines = [f"{split}{number}.png,{split}{number}-mask.png\n" for number in range(count)]
         (folder / f"{split}.csv").write_text("photo,region\n" + "".join(lines))
-    data = {"train": folder / "train.csv", "test": folder / "test.csv", "label": {"region": {"type": "mask", "of": "photo"}}}
+    data = {
+        "train": folder / "train.csv",
+        "test": folder / "test.csv",
+        "label": {"region": {"type": "mask", "of": "photo"}},
+    }
     data |= {"inputs": {"photo": {"type": "image"} | image}} if image else {}
     train = {"steps": 60, "batch_size": 8, "learning_rate": 0.02}
     return {"name": "mask", "data": data, "model": {"args": {"units": [4, 4, 4]}}, "train": train}
@@ -58,7 +64,11 @@ def item_recipe(folder):
     table = pd.DataFrame({"user": users, "song": [f"s{each}" for each in songs]}).drop_duplicates()
     table[200:].to_csv(folder / "train.csv", index=False)
     table[:200].to_csv(folder / "test.csv", index=False)
-    data = {"train": folder / "train.csv", "test": folder / "test.csv", "label": {"song": {"type": "item", "per": "user"}}}
+    data = {
+        "train": folder / "train.csv",
+        "test": folder / "test.csv",
+        "label": {"song": {"type": "item", "per": "user"}},
+    }
     return {"name": "item", "data": data, "model": {"args": {"units": 8}}, "train": {"steps": 100}}
 
 

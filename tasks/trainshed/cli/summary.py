@@ -59,6 +59,8 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
     run = Run.open(run_folder)
     # With a rare class, accuracy must not be the first thing that is read.
     first = result.headline if result.headline not in ("accuracy", "rmse", "perplexity") else None
+    data = read_record(run.folder / DATA_PROFILE, Manifest)
+    unit = data.data_schema.label.fitted.get("unit", "samples") if data else "samples"
     length = "" if run.recipe.train.script else f" after {result.steps:,} steps"
     yield f"Run {run.id} {result.status}{length}{ending}."
     if result.error:
@@ -67,9 +69,9 @@ def result_lines(run_folder: Location, result: Result) -> Iterator[str]:
         yield f"Time:  {result.time.summary} {result.time.advice}".rstrip()
     if result.validation and not result.test:
         scores = describe(headed_by(first, result.validation), result.intervals.get("validation", {}))
-        yield f"Validation: {scores} on {result.validation[COUNT]:,} samples"
+        yield f"Validation: {scores} on {result.validation[COUNT]:,} {unit}"
     if result.test:
-        counted = f" on {result.test[COUNT]:,} samples" if COUNT in result.test else ""
+        counted = f" on {result.test[COUNT]:,} {unit}" if COUNT in result.test else ""
         yield f"Test:  {describe(headed_by(first, result.test), result.intervals.get('test', {}))}{counted}"
     for split, rows in result.not_scored.items():
         yield f"Not scored: {rows:,} of the {split} rows, which training has seen"

@@ -23,7 +23,7 @@ def _from_scratch(inputs: Inputs, words: str, units: int, dropout: float) -> Ten
 
     traits = [name for name in inputs.columns if name.startswith(f"{words}:") and inputs.columns[name].size]
     vectors = layers.Concatenate()([embedded(words, units), *(embedded(name, _WIDTH_OF_A_TRAIT) for name in traits)])
-    hidden = layers.Dense(units, name="words")(vectors)
+    hidden = layers.Dense(units, name="word_vectors")(vectors)
     present = ops.expand_dims(ops.cast(inputs.tensors[f"{words}:mask"], hidden.dtype), -1)
     for number, dilation in enumerate(_DILATIONS, start=1):
         normed = layers.Dropout(dropout)(layers.LayerNormalization(name=f"norm{number}")(hidden)) * present
@@ -56,7 +56,7 @@ def build(spec: DataSpec, units: int = 128, dropout: float | None = None) -> ker
     ]:
         context = layers.Dense(hidden.shape[-1], name="other_inputs")(layers.Concatenate()(others))
         hidden = ops.add(hidden, ops.expand_dims(context, 1))
-    scores = layers.Dense(spec.num_classes, dtype="float32", name="tags")(layers.Dropout(dropout)(hidden))
+    scores = layers.Dense(spec.num_classes, dtype="float32", name="tag_scores")(layers.Dropout(dropout)(hidden))
     model = model_with_named_inputs(inputs.layers, scores, "tagger")
     # XLA would compile it anew for each length.
     model.supports_jit = False

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.data.distributions import DISTRIBUTIONS
+from trainshed.data.labels.registry import label_kind
 from trainshed.data.shards.prepared import DATA_PROFILE, Manifest
 from trainshed.errors import InputError, LeaseError, TrainshedError
 from trainshed.report.page import report_page
@@ -202,7 +203,12 @@ def _result(
     reference = evaluated.analysis.reference if evaluated and evaluated.analysis else None
     warnings += [reference.verdict] if reference and reference.standing == "clearly better" else []
     if evaluated and trained:
-        overfits = overfitting(trainer.folder, trained, evaluated.intervals.get("validation", {}).get("loss"))
+        data, interval = (
+            read_record(run.folder / DATA_PROFILE, Manifest),
+            evaluated.intervals.get("validation", {}).get("loss"),
+        )
+        is_same_loss = not (data and "loss" in label_kind(data.data_schema.label).incomparable)
+        overfits = overfitting(trainer.folder, trained, interval, is_same_loss)
         warnings += filter(None, [no_better_than(evaluated, evaluated.test or validation or {}, split), overfits])
     declined = verdict.reason if verdict and run.recipe.gate and not verdict.has_earned_it else None
     comparison = evaluated.comparison if evaluated else None

@@ -23,6 +23,9 @@ from trainshed.errors import InputError
 
 _MOST_VALUES = 20_000_000
 _MOST_UPDATED_WHOLE = 100_000
+_LARGEST_BATCH, _SCORING_ROWS = 4096, 256
+# Each of them is scored against all items.
+_MOST_VALIDATED = 25_600
 
 
 def at_a_rank(name: str, places: Any, log: Any) -> Any:
@@ -107,7 +110,15 @@ class ItemKind(Kind):
 
     def rule(self, recipe: Recipe, schema: Schema, rows: float) -> dict[str, Any]:
         is_large = max(each.column.size or 0 for each in schema.fields) > _MOST_UPDATED_WHOLE
-        return {"learning_rate": 0.01, "clip_norm": 1.0, "embedding_update": "rows" if is_large else "all"}
+        return {
+            # A batch's items are its negatives, and its memory grows with their square.
+            "batch_size": int(np.clip(2 ** round(np.log2(2 * np.sqrt(rows))), 64, _LARGEST_BATCH)),
+            "learning_rate": 0.01,
+            "clip_norm": 1.0,
+            "embedding_update": "rows" if is_large else "all",
+            "scoring_batch_size": _SCORING_ROWS,
+            "validation_batches": _MOST_VALIDATED // _SCORING_ROWS,
+        }
 
     def unhonoured(self, recipe: Recipe) -> dict[str, Any]:
         return {"train.loss": recipe.train.loss}

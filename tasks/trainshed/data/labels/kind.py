@@ -72,7 +72,7 @@ class Kind:
     sampled: ClassVar[Sequence[str]] = ()
     """Those of them that are computed once, on a sample, after training."""
     incomparable: ClassVar[Sequence[str]] = ()
-    """The scores that mean something else in each model."""
+    """The scores that mean something else in each model, and in training."""
 
     has_classes: ClassVar[bool] = False
     """Whether AUC, F1 and their like apply."""

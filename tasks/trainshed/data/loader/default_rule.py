@@ -48,7 +48,7 @@ def default_rule(recipe: Recipe, manifest: Manifest) -> dict[str, Any]:
     )
     # A user's loss may compare rows, and is then scored on batches as large as those it trains on.
     if is_plain_table(schema) and not (train.scoring_batch_size or train.validation_batches or train.loss):
-        rule["scoring_batch_size"] = max(_SMALLEST_BATCH, min(_SCORING_ROWS, _largest_batch(schema)))
+        rule.setdefault("scoring_batch_size", max(_SMALLEST_BATCH, min(_SCORING_ROWS, _largest_batch(schema))))
     if is_open:
         # The more rows, the less a further pass over them gains.
         epochs = _MOST_EPOCHS * min(1, _MANY_ROWS / rows) ** 0.3

@@ -10,7 +10,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.layers import Conv1D, Conv2D, Conv3D
+from keras.layers import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose
 
 from trainshed.training.devices import uses_cpu_kernels
 from trainshed.training.inspection import all_layers
@@ -21,6 +21,8 @@ def speed_up_convolutions(model: keras.Model) -> None:
     for layer in all_layers(model):
         if type(layer) in (Conv1D, Conv2D, Conv3D) and layer.data_format == "channels_last" and layer.groups == 1:
             layer.convolution_op = partial(_convolve, layer)
+        elif type(layer) in (Conv1DTranspose, Conv2DTranspose, Conv3DTranspose):
+            layer.call = partial(never_alone, partial(type(layer).call, layer))
 
 
 def never_alone(convolve: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
