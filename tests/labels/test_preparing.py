@@ -93,7 +93,7 @@ def test_a_mask_that_does_not_fit_is_refused(prepared, tmp_path, name, change, p
 
 def test_masks_may_be_colours_or_a_palette_and_have_a_value_to_ignore(prepared, tmp_path):
     document = mask_recipe(tmp_path)
-    grey = columns_of(prepared(document))["region"]
+    grey = columns_of(prepared(document))["region"].copy()
     for file in tmp_path.glob("*-mask.png"):
         Image.fromarray(np.asarray(Image.open(file))[..., None] * np.uint8([1, 0, 0])).save(file)
     coloured = prepared(document)
@@ -110,7 +110,13 @@ def test_masks_may_be_colours_or_a_palette_and_have_a_value_to_ignore(prepared, 
 
 
 @pytest.mark.parametrize(
-    "augment", [{"flip": {"vertical": True}}, "resized_crop", {"rand_augment": {"operations": 1}}, "color_jitter"]
+    "augment",
+    [
+        {"flip": {"vertical": True}},
+        {"resized_crop": {"probability": 0.7}},
+        {"rand_augment": {"operations": 1}},
+        "color_jitter",
+    ],
 )
 def test_a_mask_moves_with_its_image(prepared, tmp_path, augment):
     document = mask_recipe(tmp_path, size=(60, 44), augment=[augment]) | {"transform": {"mirror": True}}

@@ -99,6 +99,8 @@ def test_items(tmp_path):
     assert result["test"]["ndcg@10"] == pytest.approx(np.mean((places < 10) / np.log2(places + 2)), abs=1e-6)
     assert result["test"]["recall@10"] > 0.4
     assert list(map(list, predicted(project, tmp_path / "test.csv")["prediction"])) == found["prediction"].tolist()
+    popular = train["song"].value_counts()
+    assert popular[model.predict([{"user": "new"}])["prediction"][0]].mean() > 1.3 * popular.mean()
 
     folder = project.folder("one").local_path / "model"
     saved, vectors = tf.saved_model.load(folder / "saved_model"), pd.read_parquet(folder / "items.parquet")

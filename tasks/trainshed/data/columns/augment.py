@@ -26,6 +26,7 @@ _Strength = Annotated[float, Field(ge=0, le=1)]
 class ResizedCrop(Settings):
     area: Annotated[tuple[_Share, _Share], AfterValidator(_rising)] = (0.08, 1.0)
     aspect: Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_rising)] = (3 / 4, 4 / 3)
+    probability: _Share = 1.0
 
 
 class Flip(Settings):

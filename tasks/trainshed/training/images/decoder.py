@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from trainshed.data.columns.augment import Augment
+from trainshed.data.columns.augment import Augment, ResizedCrop
 from trainshed.data.shards.schema import Field
 from trainshed.errors import InputError
 from trainshed.training.images.colors import jittered
@@ -17,6 +17,14 @@ from trainshed.training.interfaces import Array, Tensor
 
 SEEDS = (5, 2)
 """The shape of an image's seeds: a pair for each random choice."""
+
+
+def _cropped(
+    crop: ResizedCrop | None, seeds: Tensor, part: Callable[[ResizedCrop], Tensor], whole: Callable[[], Tensor]
+) -> Tensor:
+    if crop is None or crop.probability == 1:
+        return part(crop) if crop else whole()
+    return tf.cond(tf.random.stateless_uniform((), seeds[0][::-1]) < crop.probability, lambda: part(crop), whole)
 
 
 def _flipped(pixels: Tensor, augment: Augment, seeds: Tensor) -> Tensor:
@@ -31,9 +39,13 @@ def moved_mask(mask: Tensor, field: Field, augment: Augment | None, seeds: Tenso
     """Moves a mask as `model_pixels` moves its image, given the same seeds."""
     assert augment is not None
     height, width = (side or 0 for side in field.column.shape)
-    view = tf.cast(mask[..., None], tf.float32)
-    if augment.resized_crop:
-        view = random_view_of_a_mask(view, (height, width, 1), augment.resized_crop, seeds[0])
+    whole = tf.cast(mask[..., None], tf.float32)
+    view = _cropped(
+        augment.resized_crop,
+        seeds,
+        lambda crop: random_view_of_a_mask(whole, (height, width, 1), crop, seeds[0]),
+        lambda: whole,
+    )
     if augment.rand_augment:
         view = rand_augmented(view, augment.rand_augment, seeds[1], is_mask=True)
     return _flipped(tf.cast(view, tf.uint8), augment, seeds)[..., 0]
@@ -47,7 +59,9 @@ def model_pixels(image: Tensor, field: Field, augment: Augment | None = None, se
 
     def present() -> Tensor:
         source, crop = image[..., ::-1] if is_bgr and not is_file else image, chosen.resized_crop
-        view = random_view(source, shape, crop, seeds[0]) if crop else central_view(source, shape)
+        view = _cropped(
+            crop, seeds, lambda crop: random_view(source, shape, crop, seeds[0]), lambda: central_view(source, shape)
+        )
         if chosen.rand_augment:
             view = rand_augmented(view, chosen.rand_augment, seeds[1])
         if chosen.color_jitter:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from trainshed.config.metric_names import AT_A_RANK
-from trainshed.data.columns.lookup import FIRST
+from trainshed.data.columns.lookup import FIRST, UNKNOWN
 from trainshed.data.labels.item import Choices, at_a_rank
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.arrow_io import tensor_column
@@ -34,6 +34,7 @@ from trainshed.training.labels.head import (
 SCORES, ITEM_VECTORS = "scores", "items.parquet"
 _SHARPNESS = 8.0
 """Turns a cosine into a logit."""
+_SHARE_OF_STRANGERS = 0.02
 _SCORES_AT_ONCE = 2**23
 _PASSED_OVER = -2.0
 """Below any cosine."""
@@ -78,6 +79,13 @@ class ItemHead(Head):
         nothing = keras.ops.stop_gradient(table(keras.ops.zeros_like(query[:, 0], "int32"))) * 0
         given = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         return keras.Model(given, keras.layers.UnitNormalization(dtype="float32")(query + nothing), name="two_towers")
+
+    def fed(self, batch: Batch) -> Batch:
+        """Hides the user of a few training rows, so that the model learns what to offer one that it has not met."""
+        if not (self._owner and "random" in batch):
+            return batch
+        key = self._owner.key
+        return {**batch, key: tf.where(batch["random"][:, 3] < _SHARE_OF_STRANGERS, UNKNOWN, batch[key])}
 
     def serve_with(self, saved: Any, wanted: Any) -> None:
         self._vectors_of = saved.item_vectors
