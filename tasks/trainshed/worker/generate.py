@@ -21,7 +21,8 @@ def main(run_uri: str, prompt: str, count: str, temperature: str, seed: str, mos
     run = Run.open(run_uri)
     if (schema := trained_schema(run)).sampling == "rows":
         with tempfile.TemporaryDirectory() as scratch:
-            (head,) = Predictor(run.model_folder.local_folder(Path(scratch)), schema, serving_of(run)).heads
+            predictor = Predictor(run.model_folder.local_folder(Path(scratch)), schema, serving_of(run))
+            (head,) = predictor.heads
             assert isinstance(head, TextHead)
             print(*head.sample(prompt, int(count), float(temperature), int(seed), int(most_words)), sep="\n")
         return
