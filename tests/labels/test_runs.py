@@ -111,7 +111,14 @@ def test_items(tmp_path):
     np.testing.assert_allclose(cosines.drop(list(had[test["user"][0]])).nlargest(10), found["scores"][0], atol=1e-5)
 
 
-@pytest.mark.parametrize(("family", "tune"), [("llama", "full"), pytest.param("gpt2", "lora", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("family", "tune"),
+    [
+        ("tied-llama", "full"),
+        pytest.param("gpt2", "lora", marks=pytest.mark.slow),
+        pytest.param("llama", "lora", marks=pytest.mark.extended),
+    ],
+)
 def test_text(tmp_path, family, tune):
     project, result, model = trained(tmp_path, recipe := text_recipe(tmp_path, family, tune=tune), tune == "full")
     test, tuned = pd.read_csv(tmp_path / "test.csv"), Reference(project.folder("one").local_path / "model/huggingface")

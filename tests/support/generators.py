@@ -35,14 +35,20 @@ def _shapes(family):
     own |= {"mlp.gate_proj": (12, WIDTH), "mlp.up_proj": (12, WIDTH), "mlp.down_proj": (WIDTH, 12)}
     own |= {"input_layernorm": (WIDTH,), "post_attention_layernorm": (WIDTH,)}
     shapes = {f"model.layers.0.{name}": shape for name, shape in own.items()} | {"model.norm": (WIDTH,)}
-    shapes |= dict.fromkeys(("model.embed_tokens", "lm_head"), (len(WORDS), WIDTH))
+    shapes |= dict.fromkeys(["model.embed_tokens", *["lm_head"] * (family == "llama")], (len(WORDS), WIDTH))
     return {f"{name}.weight": shape for name, shape in shapes.items()}
 
 
 def generator(folder, family="gpt2", **changes):
-    """GPT-2 has one file and no chat template. Llama has shards, a template, and heads that share their keys."""
+    """GPT-2 has one file and no chat template. Llama has shards, a template, and heads that share their keys.
+
+    A `tied-llama` has one table for its tokens and its logits.
+    """
     folder.mkdir(parents=True)
-    chance, config = np.random.default_rng(0), {"model_type": family, "vocab_size": len(WORDS), "eos_token_id": 0}
+    chance, config = (
+        np.random.default_rng(0),
+        {"model_type": family.removeprefix("tied-"), "vocab_size": len(WORDS), "eos_token_id": 0},
+    )
     weights = {
         name: chance.normal(len(shape) == 1 and "weight" in name, 0.3, shape).astype(np.float32)
         for name, shape in _shapes(family).items()
@@ -53,6 +59,7 @@ def generator(folder, family="gpt2", **changes):
     else:
         config |= {"num_hidden_layers": 1, "num_attention_heads": HEADS, "num_key_value_heads": 1, "rms_norm_eps": 1e-2}
         config |= {"hidden_size": WIDTH, "intermediate_size": 12, "max_position_embeddings": POSITIONS}
+        config |= {"tie_word_embeddings": True} if family == "tied-llama" else {}
         files = {name: f"model-{n % 2}.safetensors" for n, name in enumerate(weights)}
         documents["model.safetensors.index.json"] = {"weight_map": files}
         documents["tokenizer_config.json"] = {"chat_template": TEMPLATE, "eos_token": {"content": "<end>"}}
@@ -112,7 +119,10 @@ class Reference:
         query, key, value = ((normed @ weights[f"self_attn.{n}_proj"].T).reshape(len(ids), -1, 4) for n in "qkv")
         x = x + self._attended(rotated(query), rotated(key), value) @ weights["self_attn.o_proj"].T
         gate, up = (norm("post_attention_layernorm", x) @ weights[f"mlp.{name}_proj"].T for name in ("gate", "up"))
-        return norm("norm", x + (up * gate / (1 + np.exp(-gate))) @ weights["mlp.down_proj"].T) @ weights["lm_head"].T
+        return (
+            norm("norm", x + (up * gate / (1 + np.exp(-gate))) @ weights["mlp.down_proj"].T)
+            @ weights.get("lm_head", weights["embed_tokens"]).T
+        )
 
     def log_probabilities(self, ids):
         return log_softmax((self._gpt2 if self._is_gpt2 else self._llama)(ids), axis=-1)

@@ -57,7 +57,11 @@ class AnswerScores(keras.layers.Layer):
         self.supports_jit = False
 
     def get_config(self) -> dict[str, Any]:
-        return dict(super().get_config(), backbone=keras.saving.serialize_keras_object(self.backbone))
+        backbone = keras.saving.serialize_keras_object(self.backbone)
+        if not is_gpt2(self.backbone):
+            # keras-hub leaves this out.
+            backbone["config"]["tie_word_embeddings"] = self.backbone.tie_word_embeddings
+        return dict(super().get_config(), backbone=backbone)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
