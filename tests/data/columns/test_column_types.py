@@ -183,7 +183,8 @@ def test_a_bad_value_is_refused_with_its_position(kind, good, bad, message):
         ({"inputs": {"x": "catgory"}}, "Did you mean 'category'"),
         ({"inputs": {"x": {"type": "id", "bucket": 5}}}, "Did you mean 'buckets'"),
         ({"inputs": {"x": {"type": "text", "tokenizer": "t.json", "vocab_size": 5}}}, "Remove 'vocab_size'"),
-        ({"label": {"y": "text"}}, "there is no type 'text'"),
+        ({"label": {"y": "image"}}, "there is no type 'image'"),
+        ({"label": {"y": "text"}}, "'from' is missing"),
     ],
 )
 def test_plan_refuses_an_unknown_type_or_option(columns, message):

@@ -4,7 +4,7 @@ The strategy starts each only once the one before it has ended, as NCCL needs. O
 whenever a bucket is copied or added up.
 """
 
-from itertools import count
+from itertools import count, cycle
 
 import tensorflow as tf
 
@@ -21,16 +21,26 @@ class ConcurrentRings:
     def __init__(self, workers: int) -> None:
         self._workers, self._keys = workers, count(_GROUP_KEY)
         # TensorFlow orders the operations that use the same variable.
-        self._lanes = [tf.Variable(0.0) for _ in range(_AT_ONCE)]
+        self._variables = [tf.Variable(0.0) for _ in range(_AT_ONCE)]
+        self._lanes = cycle(self._variables)
+
+    def _key(self) -> Tensor:
+        """Returns a key that is new in each call of a traced function, since TensorFlow holds a key to one shape."""
+        if tf.executing_eagerly():
+            return tf.constant(next(self._keys))
+        graph = tf.compat.v1.get_default_graph()
+        while getattr(graph, "is_control_flow_graph", False):
+            graph = graph.outer_graph
+        with graph.as_default():
+            return graph.capture_call_time_value(self._key, tf.TensorSpec((), tf.int32))
 
     def __call__(self, buffer: Tensor) -> Tensor:
-        key = next(self._keys)
         return tf.raw_ops.CollectiveReduceV2(
             input=buffer,
             group_size=self._workers,
             group_key=_GROUP_KEY,
-            instance_key=key,
-            ordering_token=[self._lanes[key % _AT_ONCE].handle],
+            instance_key=self._key(),
+            ordering_token=[next(self._lanes).handle],
             merge_op="Add",
             final_op="Id",
             communication_hint="ring",

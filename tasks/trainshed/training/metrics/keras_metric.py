@@ -49,18 +49,18 @@ class KerasMetric:
     def update(self, outputs: Outputs) -> None:
         if not self._is_checked:
             self._check(outputs)
-        self._update(*outputs)
+        self._update(outputs.labels, outputs.raw, outputs.logits)
 
     def _check(self, outputs: Outputs) -> None:
         """Refuses a metric that is not one number, or whose state does not add up: twice a batch must double it."""
         try:
-            self._update(*outputs)
+            self._update(outputs.labels, outputs.raw, outputs.logits)
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise self._error(f"it does not suit this model's output. {str(error).strip()[-500:]}") from None
         once, result = self.totals(), self._metric.result()
         if isinstance(result, dict) or np.size(result) != 1:
             raise self._error("it gives several numbers. Make it give one, for example with args: {average: macro}.")
-        self._update(*outputs)
+        self._update(outputs.labels, outputs.raw, outputs.logits)
         if not all(np.allclose(2 * a, b, equal_nan=True) for a, b in zip(once, self.totals(), strict=True)):
             raise self._error("its variables are no sums over samples, so workers cannot share it. Keep only sums.")
         self._is_checked = True
