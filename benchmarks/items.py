@@ -19,10 +19,7 @@ def main(rounds):
     data = {split: WORK / f"{split}-items.parquet" for split in chosen}
     data |= {"holdout": 0, "label": {"item": {"type": "item", "per": "user"}}}
     result = product.run(product.recipe_file("items", {"data": data, "train": {"steps": 20}}), {}, 2, True, True)
-    row = [
-        f"{_ITEMS:,}",
-        f"{result['test']['samples']:,}",
-        f"{result['seconds']['evaluate']:.0f}",
-        f"{result['peak']['worker']:,.0f}",
-    ]
-    print_table(["Items", "Scored rows", "The evaluate stage, s", "A worker's peak, MB"], [row])
+    peaks = [f"{peak:,.0f}" for _, peak in sorted(result["peak"]["each worker"].items())]
+    print_table(
+        ["Peak MB of the two that train", "Of those that score, export and check the export"], [[peaks[:2], peaks[2:]]]
+    )

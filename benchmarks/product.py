@@ -60,6 +60,8 @@ def _note_peaks(command, peak):
                 role = "fork server"
             kilobytes = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
             peak[role] = max(peak.get(role, 0), kilobytes / 1000)
+            if role == "worker":
+                peak.setdefault("each worker", {})[process.create_time(), process.pid] = kilobytes / 1000
 
 
 def figure_from(name, commands):

@@ -52,13 +52,16 @@ def write_arrays(path: Path, arrays: Arrays) -> Path:
 
 
 def load_arrays(snapshots: Snapshots, snapshot: Snapshot, scratch: Path, rank: int | None = None) -> Arrays:
-    """Loads a snapshot's arrays and, with `rank`, that worker's own state. A new rank takes over an old one's."""
+    """Loads a snapshot's arrays and, with `rank`, that worker's own state. A new rank takes over an old one's.
+
+    Without a rank nothing is trained, so the optimizer's state is left out. It may be twice the size of the model.
+    """
     own = [snapshot.by_rank[rank % len(snapshot.by_rank)]] if snapshot.by_rank and rank is not None else []
     parts: dict[str, list[NDArray[Any]]] = {}
     for file in (*snapshot.pieces, snapshot.state, *own):
         with np.load(snapshots.fetch(snapshot, scratch, file), allow_pickle=False) as archive:
-            for key, array in archive.items():
-                name, rows = _upgraded(key.partition("@")[0], array, rank or 0)
+            for key in (key for key in archive.files if rank is not None or not key.startswith("update")):
+                name, rows = _upgraded(key.partition("@")[0], archive[key], rank or 0)
                 parts.setdefault(name, []).append(rows)
     return {name: np.concatenate(cut) if len(cut := parts.pop(name)) > 1 else cut[0] for name in list(parts)}
 

@@ -1,6 +1,7 @@
 """The update rule of the default model, unless the recipe names an optimizer: Adam, and an average of the weights."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import keras
 import tensorflow as tf
@@ -25,10 +26,19 @@ class AveragingUpdate(KerasUpdate):
 
     def __init__(self, optimizer: keras.optimizers.Optimizer, model: keras.Model, settings: Train) -> None:
         super().__init__(optimizer, model.trainable_variables, settings)
-        by_rows = set(map(id, self.row_weights))
-        changing = {id(w) for layer in all_layers(model) if layer.trainable for w in own_weights(layer) if is_float(w)}
-        self._sources = [weight for weight in model.weights if id(weight) in changing - by_rows]
-        self._averages = [tf.Variable(weight.value, trainable=False) for weight in self._sources]
+        self._model = model
+
+    @cached_property
+    def _sources(self) -> list[Variable]:
+        """Finding them builds the optimizer's state, which a model that is only scored never needs."""
+        by_rows, layers = set(map(id, self.row_weights)), all_layers(self._model)
+        changing = {id(w) for layer in layers if layer.trainable for w in own_weights(layer) if is_float(w)}
+        return [weight for weight in self._model.weights if id(weight) in changing - by_rows]
+
+    @cached_property
+    def _averages(self) -> list[Variable]:
+        with tf.init_scope():
+            return [tf.Variable(weight.value, trainable=False) for weight in self._sources]
 
     @property
     def variables(self) -> Sequence[Variable]:
