@@ -56,10 +56,7 @@ def test_tagging_commands(tmp_path, encoder, least):
 
 def test_segmenting_membranes(tmp_path):
     plain = scores_of("segmentation", "membrane", tmp_path, "plain", {"data.inputs": None})["mean_iou"]
-    augmented = scores_of("segmentation", "membrane", tmp_path, "augmented")["mean_iou"]
-    assert min(plain, augmented) >= 0.75
-    if augmented < plain:
-        pytest.xfail(f"flips and crops lower it from {plain:.3f} to {augmented:.3f}; docs/benchmarks.md says why")
+    assert scores_of("segmentation", "membrane", tmp_path, "augmented")["mean_iou"] >= plain >= 0.75
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
