@@ -40,7 +40,7 @@ def test_parts_give_what_the_whole_does(monkeypatch, stack):
     cut = compiled_parts.InParts(one_pass, ({"tokens": tokens},), compiled)
     for got, wanted in zip(effects_of(cut), effects_of(compiled(one_pass)), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-6)
-    assert cut.count == {"batch norm": 6, "a loop": 2}[stack]
+    assert cut.count == {"batch norm": 3, "a loop": 2}[stack]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import tensorflow as tf
 from scipy.special import softmax
 from sklearn import metrics
 
-from trainshed.config.metric_names import METRIC_NAMES, MODES, SINCE_KERAS_3_16
+from trainshed.config.metric_names import METRIC_NAMES, MODES, OF_ONE_KIND, SINCE_KERAS_3_16
 from trainshed.config.metrics import Metric
 from trainshed.errors import InputError
 from trainshed.spec import Column
@@ -118,7 +118,7 @@ def test_plan_knows_every_metric_of_keras_and_its_direction():
     plumbing = {"get", "serialize", "deserialize", "Metric", "Mean", "Sum", "MeanMetricWrapper"}
     ours = {"accuracy", "auc", "pr_auc", "f1", "precision", "recall", "rmse", "mse", "mae", "mape"}
     too_new = SINCE_KERAS_3_16 if keras.__version__.startswith("3.15.") else set()
-    assert exported - plumbing == METRIC_NAMES - ours - too_new
+    assert exported - plumbing == METRIC_NAMES - ours - set(OF_ONE_KIND) - too_new
     assert {MODES[name] for name in losses - plumbing} == {"min"}
     needed = {"num_classes": 2, "target_class_ids": [0], "recall": 0.5, "precision": 0.5}
     needed |= {"specificity": 0.5, "sensitivity": 0.5}

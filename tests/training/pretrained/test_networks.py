@@ -19,7 +19,7 @@ TEXT, PIXELS = Column((8,), "int32", "text"), Column((8, 8, 3), "float32", "imag
 def spec_of(folder, column, **options):
     data = Data(train="unread", inputs={"x": {"type": column.type, "encoder": str(folder)} | options})
     run = SimpleNamespace(recipe=SimpleNamespace(data=data), attempt=SimpleNamespace(encoders={}))
-    schema = SimpleNamespace(inputs=[Field(name="x", key="input0", column=column, fitted={"pad": 1})])
+    schema = SimpleNamespace(inputs=[Field(name="x", key="input0", column=column, fitted={"pad": 1})], labels=[])
     return DataSpec({"x": column}, 2, encoders=PretrainedNetworks(run, schema, folder).by_input)
 
 
