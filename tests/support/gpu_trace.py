@@ -28,6 +28,8 @@ def _group(job, workers, hosts):
     exchange = collectives._strategy.extended._cross_device_ops
     for part in (exchange, *exchange._launchers):
         part._group_size = workers
+    # The other workers do not exist, so nothing can be exchanged outside a trace.
+    collectives.all_reduce_now = list
     return collectives
 
 
