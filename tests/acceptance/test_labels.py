@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import trainshed
-from benchmarks.product import PEERS
-from benchmarks.training import environment
+from benchmarks.training import PEERS, environment
 from tests.acceptance.test_pretrained import result_of
 from tests.support.commands import scored_ids
 from tests.support.data import SHARED, needs_shared
