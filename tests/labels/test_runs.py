@@ -50,7 +50,7 @@ def unseen(rows, folder):
     return [row for row in rows if row["words"] not in known]
 
 
-@pytest.mark.parametrize("pretrained", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("pretrained", [False, pytest.param(True, marks=pytest.mark.extended)])
 def test_tags(tmp_path, pretrained):
     recipe = tags_recipe(tmp_path)
     if pretrained:
@@ -115,7 +115,7 @@ def test_items(tmp_path):
     ("family", "tune"),
     [
         ("tied-llama", "full"),
-        pytest.param("gpt2", "lora", marks=pytest.mark.slow),
+        pytest.param("gpt2", "lora", marks=pytest.mark.extended),
         pytest.param("llama", "lora", marks=pytest.mark.extended),
     ],
 )
