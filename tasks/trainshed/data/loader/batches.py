@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.config.recipe import Recipe
+from trainshed.config.recipe import Recipe, Train
 from trainshed.data.loader.blocks import BlockedRows, blocked_rows
 from trainshed.data.loader.sample_order import Integers, RecordOrder, first_token, locate, share
 from trainshed.data.loader.shard_cache import Columns, ShardCache
@@ -67,6 +67,11 @@ class Batches(Protocol):
         Returns:
             Batches of arrays shaped [row, ...]. Over all ranks, each sample of those batches comes exactly once.
         """
+
+
+def scoring_size_of(train: Train) -> int:
+    """Returns how many rows are scored at a time."""
+    return train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS)
 
 
 def _upcoming(batches: range) -> range:
@@ -234,5 +239,5 @@ def open_batches(
         )
     sizes = [shard.rows for shard in cache.shards]
     order = RecordOrder(sizes, train.batch_size, recipe.seed, prepared.manifest.order == "shuffled", streams)
-    shared = cache, order, rows, train.scoring_batch_size or min(train.batch_size, _SCORING_ROWS), prepared.packer
+    shared = cache, order, rows, scoring_size_of(train), prepared.packer
     return _RecordsByBlock(*shared, blocked_rows(prepared, split)) if by_block else _Records(*shared)

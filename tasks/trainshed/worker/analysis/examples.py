@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from trainshed.data.labels.registry import label_kind
-from trainshed.data.loader.batches import Batches
+from trainshed.data.loader.batches import Batches, scoring_size_of
 from trainshed.inference.predictions import Decoding
 from trainshed.runs.analysis import Example
 from trainshed.training.build import BuiltModel
@@ -21,7 +21,7 @@ def examples_of(built: BuiltModel, batches: Batches, note_progress: Callable[[],
     assert built.scored_outputs is not None
     decoding = Decoding(built.heads, built.probe.probabilities[:1], {})
     wanted = _SAMPLED if label_kind(head.label).sampled else _SHOWN
-    for batch in batches.scoring(0, 1, -(-wanted // (train.scoring_batch_size or min(train.batch_size, 64))), ids=True):
+    for batch in batches.scoring(0, 1, -(-wanted // scoring_size_of(train)), ids=True):
         batch = {key: column[: wanted - len(examples)] for key, column in batch.items()}
         tensors: dict[str, Tensor] = {key: column for key, column in batch.items() if column.dtype != object}
         decoded = {name: np.asarray(each) for name, each in decoding(tensors, built.scored_outputs).items()}

@@ -32,7 +32,8 @@ def searched(names: Sequence[str], rise_of: Callable[[Sequence[str]], float]) ->
 
 def importance_of(prepared: Prepared, sample: RowSample, scorer: SampleScorer) -> dict[str, float]:
     # The input that a label goes with cannot be another row's.
-    fields = {e.name: e for e in prepared.schema.inputs if not e.is_part and e != prepared.schema.partner}
+    partner = prepared.schema.partner
+    fields = {e.name: e for e in prepared.schema.inputs if not e.is_part and e is not partner}
     chance = np.random.default_rng(0)
     if len(fields) < 2 or len(sample) < _FEWEST_TO_TELL:
         return {}

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from trainshed.data.labels.registry import label_kind
+from trainshed.data.loader.batches import scoring_size_of
 from trainshed.data.loader.blocks import is_plain_table
 from trainshed.data.loader.shard_cache import Columns
 from trainshed.data.shards.schema import LABEL
@@ -19,7 +20,7 @@ from trainshed.training.images.batches import CentralViews
 from trainshed.training.interfaces import Array, Outputs
 from trainshed.training.labels.head import Head
 
-_ROWS_OF_A_TABLE, _ROWS = 512, 64
+_ROWS_OF_A_TABLE = 512
 
 
 class Answers(NamedTuple):
@@ -70,7 +71,7 @@ class SampleScorer:
         self._built, self._evaluator, self.note_progress = built, evaluator, reporter.note_progress
         schema, train = built.prepared.schema, built.run.recipe.train
         is_light = is_plain_table(schema) and built.run.recipe.model.builder is None
-        self._size = train.scoring_batch_size or (_ROWS_OF_A_TABLE if is_light else min(_ROWS, train.batch_size))
+        self._size = (train.scoring_batch_size or _ROWS_OF_A_TABLE) if is_light else scoring_size_of(train)
         self._pixels = CentralViews(schema)
 
     def batches(self, columns: Columns) -> Iterator[Columns]:
